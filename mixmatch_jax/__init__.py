@@ -1,0 +1,1 @@
+"""Semi-supervised learning for vision-and-language models, in JAX."""

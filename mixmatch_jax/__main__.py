@@ -1,0 +1,3 @@
+from mixmatch_jax.cli.main import main
+
+main()

@@ -1,0 +1,27 @@
+"""The arrays that pass from the data pipeline to models and methods."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+AnyArray = Array | np.ndarray
+
+
+class Inputs(NamedTuple):
+    """Sentences with their images. Masks are true where a word or region is real."""
+
+    token_ids: Int[AnyArray, "batch tokens"]
+    token_mask: Bool[AnyArray, "batch tokens"]
+    features: Float[AnyArray, "batch images regions feature"]
+    boxes: Float[AnyArray, "batch images regions 4"]
+    region_mask: Bool[AnyArray, "batch images regions"]
+
+
+class Batch(NamedTuple):
+    """One step's examples. The unlabelled ones have no place for a label."""
+
+    labeled: Inputs
+    labels: Int[AnyArray, " batch"]
+    unlabeled: Inputs | None = None

@@ -1,0 +1,1 @@
+"""One thin module per command. Nothing else sees flags."""

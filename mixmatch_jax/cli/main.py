@@ -1,0 +1,70 @@
+"""The `mixmatch-jax` program."""
+
+import importlib
+import json
+import logging
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from mixmatch_jax.errors import UserError, require
+
+COMMANDS = {
+    "demo": "Pre-train, then compare MixMatch with its baselines, on generated data.",
+    "prepare": "Turn a corpus's files into a store to train and evaluate on.",
+    "convert": "Convert PyTorch weights to a model folder, or back.",
+    "pretrain": "Pre-train a model on generated statements and counting questions.",
+    "train": "Fine-tune a model on labelled and unlabelled examples.",
+    "evaluate": "Score a model on a split, and write its predictions.",
+}
+_HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Runs a command, and returns the exit status. A user's mistake is one line on stderr."""
+    _configure_logging()
+    try:
+        _dispatch(arguments)
+    except (UserError, flags.Error, OSError) as error:
+        print("Error:", *str(error).split(), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt as interrupt:
+        print(str(interrupt) or "Interrupted.", file=sys.stderr)
+        return getattr(interrupt, "exit_status", 130)
+    return 0
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    if not arguments or arguments[0] in {*_HELP_FLAGS, "help"}:
+        print("Usage: mixmatch-jax COMMAND [--flag=value ...]\n")
+        print(*(f"  {name:12}{summary}" for name, summary in COMMANDS.items()), sep="\n")
+        print("\n`mixmatch-jax COMMAND --help` lists a command's flags.")
+        return
+    name = arguments[0]
+    require(name in COMMANDS, f"There is no command {name!r}; choose from {', '.join(COMMANDS)}.")
+    command = importlib.import_module(f"mixmatch_jax.cli.{name}")
+    values = flags.FlagValues()
+    argv = [name, *values.read_flags_from_files(list(arguments[1:]))]
+    if _HELP_FLAGS.intersection(argv):
+        command.define_flags(values, [name])
+        print(f"mixmatch-jax {name}: {COMMANDS[name]}\n{values.get_help(include_special_flags=False)}")
+        return
+    argv = command.define_flags(values, argv) or argv
+    _, *stray = values(argv)
+    require(not stray, f"Unexpected argument {' '.join(stray)!r}; flags look like --name=value.")
+    if (result := command.run(values)) is not None:
+        print(json.dumps(result, indent=2))
+
+
+def _configure_logging() -> None:
+    logger = logging.getLogger("mixmatch_jax")
+    logger.handlers = [logging.StreamHandler()]
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    # Orbax and TFDS report routine matters as warnings, and their failures reach us as exceptions.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)

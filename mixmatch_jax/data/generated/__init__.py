@@ -1,0 +1,1 @@
+"""NLVR-like scenes with sentences about them, generated from a seed."""

@@ -1,0 +1,42 @@
+"""Generated statements as batches."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+from tokenizers import Tokenizer
+
+from mixmatch_jax.batch import AnyArray, Inputs
+from mixmatch_jax.data.generated.statements import Statements
+from mixmatch_jax.data.tokenization import tokenize
+
+
+class CountingBatch(NamedTuple):
+    """The fields of `Drawn`, for a whole batch."""
+
+    inputs: Inputs
+    labels: Int[AnyArray, " batch"]
+    tallies: Int[AnyArray, "batch images"]
+    counts: Int[AnyArray, "batch images"]
+
+
+@dataclasses.dataclass(frozen=True)
+class CountingBatches:
+    statements: Statements
+    tokenizer: Tokenizer
+    batch_size: int
+
+    def __call__(self, step: int, host: int = 0, num_hosts: int = 1) -> CountingBatch:
+        share = self.batch_size // num_hosts
+        drawn = self.statements.draw(self.batch_size, step)
+        sentences, regions, *targets = zip(*drawn, strict=True)
+        tokens = tokenize(self.tokenizer, sentences)
+        # One length serves a tokenizer of whole words. One of word pieces may need more.
+        length = self.statements.grammar.max_words + 2
+        length += 8 * max(0, math.ceil((tokens.lengths.max() - length) / 8))
+        own = slice(host * share, (host + 1) * share)
+        images = (np.stack(arrays) for arrays in zip(*regions[own], strict=True))
+        inputs = Inputs(*tokens.padded(own, length), *images)
+        return CountingBatch(inputs, *(np.array(values[own], np.int32) for values in targets))

@@ -1,0 +1,129 @@
+"""Region features on disk: a TFDS data set of ArrayRecord files, with one record per image."""
+
+import contextlib
+import functools
+import io
+import itertools
+import math
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
+from etils import epath
+from jaxtyping import Int
+from tensorflow_datasets.proto import tf_example_pb2
+
+from mixmatch_jax.data.dataset import Image, Regions
+from mixmatch_jax.errors import UserError
+
+# TFDS holds a whole shard in memory while it writes it: 150 MB of obj36 features.
+IMAGES_PER_SHARD = 512
+_SPLIT = "images"
+
+
+class _UncompressedWriter(tfds.core.writer.ExampleWriter):
+    """Features barely compress, and reading them is several times faster if they are not."""
+
+    def write(self, path: epath.PathLike, examples: Iterable[tuple[Any, bytes]]) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            local = epath.Path(scratch, "shard")
+            writer = ArrayRecordWriter(os.fspath(local), "group_size:1,uncompressed")
+            for _, record in examples:
+                writer.write(record)
+            writer.close()
+            local.copy(path)
+
+
+class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):
+    """`GeneratorBasedBuilder` would import TensorFlow as soon as the data passes 1 GiB."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def __init__(self, folder: epath.Path, images: Iterable[Image], at_most: int) -> None:
+        self._images = enumerate(images)
+        self._num_shards = math.ceil(at_most / IMAGES_PER_SHARD)
+        super().__init__(data_dir=folder, file_format="array_record")
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = {name: tfds.features.Tensor(shape=(), dtype=np.str_) for name in Image._fields}
+        return tfds.core.DatasetInfo(
+            builder=self,
+            description="Region features and boxes, as row-major little-endian float32 bytes.",
+            features=tfds.features.FeaturesDict(features),
+            disable_shuffling=True,
+        )
+
+    def _shard_iterators_per_split(self, dl_manager: Any) -> dict[str, list[Any]]:
+        # Shards are written in turn, each taking the next images from the one stream.
+        limits = [IMAGES_PER_SHARD] * (self._num_shards - 1) + [None]
+        return {_SPLIT: [functools.partial(self._shard, limit) for limit in limits]}
+
+    def _shard(self, limit: int | None) -> Iterator[tuple[int, dict[str, bytes]]]:
+        for row, image in itertools.islice(self._images, limit):
+            features, boxes = (array.astype("<f4").tobytes() for array in image[1:])
+            yield row, {"id": image.id.encode(), "features": features, "boxes": boxes}
+
+    def _example_writer(self) -> tfds.core.writer.ExampleWriter:
+        return _UncompressedWriter(self.info.file_format)
+
+
+def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> list[str]:
+    """Returns the shards' paths within the folder."""
+    builder = RegionFeatures(folder, images, at_most)
+    # TFDS prints that it is downloading, which it is not.
+    with tempfile.TemporaryDirectory() as downloads, contextlib.redirect_stdout(io.StringIO()):
+        builder.download_and_prepare(
+            download_dir=downloads,
+            download_config=tfds.download.DownloadConfig(try_download_gcs=False),
+        )
+    shards = sorted(builder.data_path.glob("*.array_record-*"), key=os.fspath)
+    return [os.fspath(shard.relative_to(folder)) for shard in shards]
+
+
+class ImageRecords:
+    """Reads images by row. Safe to call from several threads."""
+
+    def __init__(self, shards: list[epath.Path], num_regions: int, feature_size: int) -> None:
+        self._shards = shards
+        self._shape = num_regions, feature_size
+        self._reader = functools.cache(self._open)
+
+    def read(self, rows: Int[np.ndarray, "*images"]) -> Regions:
+        num_regions, feature_size = self._shape
+        regions = Regions(
+            features=np.empty((*rows.shape, num_regions, feature_size), np.float32),
+            boxes=np.zeros((*rows.shape, num_regions, 4), np.float32),
+            mask=np.zeros((*rows.shape, num_regions), bool),
+        )
+        for place, row in np.ndenumerate(rows):
+            fields = tf_example_pb2.Example.FromString(self._record(row)).features.feature
+            features, boxes = (
+                np.frombuffer(fields[name].bytes_list.value[0], "<f4")
+                for name in ("features", "boxes")
+            )
+            count = len(boxes) // 4
+            regions.features[place][:count] = features.reshape(count, feature_size)
+            regions.features[place][count:] = 0
+            regions.boxes[place][:count] = boxes.reshape(count, 4)
+            regions.mask[place][:count] = True
+        return regions
+
+    def _record(self, row: int) -> bytes:
+        shard, index = divmod(int(row), IMAGES_PER_SHARD)
+        try:
+            return self._reader(shard).read([index])[0]
+        except (RuntimeError, IndexError, ValueError) as error:
+            raise UserError(
+                f"{self._shards[shard]} is missing or damaged; run `prepare` again."
+            ) from error
+
+    def _open(self, shard: int) -> ArrayRecordReader:
+        return ArrayRecordReader(
+            os.fspath(self._shards[shard]),
+            options="readahead_buffer_size:0,max_parallelism:0",
+            file_reader_buffer_size=32768,
+        )

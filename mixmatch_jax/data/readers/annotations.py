@@ -1,0 +1,108 @@
+"""Finding and parsing the JSON files that hold a corpus's examples."""
+
+import collections
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from etils import epath
+
+from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.errors import UserError, require, some_of
+
+MAX_SENTENCE_CHARACTERS = 10_000
+
+Row = dict[str, Any]
+_LABELS = {"false": 0, "true": 1, "0": 0, "1": 1, "0.0": 0, "1.0": 1, "": None, "none": None}
+
+
+def split_files(source: epath.Path, names: Mapping[str, str]) -> dict[str, epath.Path]:
+    """Each split's file. `names` maps file names, without their suffix, to splits.
+
+    A folder is searched together with those of its subfolders that are named after a split.
+    One file of another name becomes a split of that name.
+    """
+    require(source.exists(), f"{source} does not exist; check --source.")
+    if not source.is_dir():
+        return {names.get(source.stem.lower(), source.stem): source}
+    inner = [path for path in source.iterdir() if path.name.lower() in names and path.is_dir()]
+    found: dict[str, epath.Path] = {}
+    for path in sorted(path for folder in [source, *inner] for path in folder.iterdir()):
+        if path.suffix.lower() in (".json", ".jsonl") and (split := names.get(path.stem.lower())):
+            require(
+                split not in found,
+                f"{found.get(split)} and {path} both hold the split {split}; keep one of them.",
+            )
+            found[split] = path
+    expected = ", ".join(f"{name}.json" for name in names)
+    require(found, f"{source} holds none of {expected}; check --source.")
+    return found
+
+
+def read_examples(path: epath.Path, parse: Callable[[Row], Example]) -> list[Example]:
+    """Parses every row. `parse` raises KeyError or ValueError to say what is wrong with one."""
+    examples = []
+    for place, row in _rows(path):
+        require(isinstance(row, dict), f"{path}, {place}: expected a JSON object for each example.")
+        try:
+            examples.append(parse(row))
+        except KeyError as error:
+            raise UserError(f"{path}, {place}: {error} is missing; check --format.") from error
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{path}, {place}: {error}.") from error
+    require(examples, f"{path} holds no examples.")
+    counts = collections.Counter(example.id for example in examples)
+    repeated = [name for name, count in counts.items() if count > 1]
+    require(not repeated, f"{path} repeats the identifiers {some_of(repeated)}; remove the copies.")
+    return examples
+
+
+def _rows(path: epath.Path) -> Iterator[tuple[str, Any]]:
+    """The rows of a JSON array or of JSON Lines, each with its place for messages."""
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    if text.lstrip().startswith("["):
+        for number, row in enumerate(_parse(text, path, first_line=1), 1):
+            yield f"row {number}", row
+    else:
+        for number, line in enumerate(text.split("\n"), 1):
+            if line.strip():
+                yield f"line {number}", _parse(line, path, first_line=number)
+
+
+def _parse(text: str, path: epath.Path, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}); "
+            "expected one JSON object per line, or one array of them."
+        ) from error
+
+
+def truth_label(row: Row) -> int | None:
+    """A row without a label is unlabelled."""
+    spelling = str(row.get("label")).strip().lower()
+    if spelling not in _LABELS:
+        raise ValueError(f"the label {row['label']!r} is neither true nor false")
+    return _LABELS[spelling]
+
+
+def sentence_text(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("the sentence is empty or not text")
+    if len(value) > MAX_SENTENCE_CHARACTERS:
+        raise ValueError(f"the sentence is longer than {MAX_SENTENCE_CHARACTERS:,} characters")
+    value.encode()  # JSON can spell half of a surrogate pair, which no tokenizer takes
+    return value.strip()
+
+
+def identifier_parts(row: Row, form: str) -> list[str]:
+    """The parts of a row's identifier, which must look like `form`, such as "group-index"."""
+    identifier = str(row["identifier"]).strip()
+    if not re.fullmatch(r"\w+" + r"-\w+" * form.count("-"), identifier):
+        raise ValueError(f"the identifier {identifier[:80]!r} is not {form}; check --format")
+    return identifier.split("-")

@@ -1,0 +1,66 @@
+"""NLVR (Suhr et al. 2017), from its structured scenes. Each box is one image."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+
+from mixmatch_jax.data.dataset import Example, Image
+from mixmatch_jax.data.readers import annotations
+from mixmatch_jax.data.readers.corpus import Corpus
+from mixmatch_jax.data.scenes import COLORS, MAX_OBJECTS, SHAPES, SIDE, SIZES, Scenes, Shape
+from mixmatch_jax.errors import require
+from mixmatch_jax.task import TRUTH_VALUES, Task
+
+_SPLITS = {name: name for name in ("train", "dev", "test", "hidden")}
+_TASK = Task(TRUTH_VALUES, num_images=3, ordered=False)
+
+Box = tuple[Shape, ...]
+
+
+def read_nlvr(source: epath.Path, features: epath.Path | None) -> Corpus:
+    require(features is None, "NLVR's features come from its own scenes; leave out --features.")
+    ids: dict[Box, str] = {}
+
+    def example(row: annotations.Row) -> Example:
+        group, index = annotations.identifier_parts(row, "group-index")
+        boxes = [_box(objects) for objects in row["structured_rep"]]
+        if len(boxes) != _TASK.num_images:
+            raise ValueError(f"the scene has {len(boxes)} boxes, where NLVR has three")
+        return Example(
+            id=f"{group}-{index}",
+            sentence=annotations.sentence_text(row["sentence"]),
+            images=tuple(ids.setdefault(box, f"box-{len(ids)}") for box in boxes),
+            label=annotations.truth_label(row),
+            group=group,
+            statement=group,
+        )
+
+    files = annotations.split_files(source, _SPLITS)
+    splits = {name: annotations.read_examples(path, example) for name, path in files.items()}
+    return Corpus(_TASK, splits, _images(ids))
+
+
+def _images(ids: dict[Box, str]) -> Iterator[Image]:
+    regions = Scenes.of(list(ids)).regions()
+    for name, features, boxes, mask in zip(ids.values(), *regions, strict=True):
+        yield Image(name, features[mask], boxes[mask])
+
+
+def _box(objects: list[dict[str, Any]]) -> Box:
+    """Sorted, so that equal boxes are stored once whatever the order of their objects."""
+    if not 1 <= len(objects) <= MAX_OBJECTS:
+        raise ValueError(f"a box has {len(objects)} objects, where 1 to {MAX_OBJECTS} are allowed")
+    return tuple(sorted(map(_shape, objects)))
+
+
+def _shape(entry: dict[str, Any]) -> Shape:
+    color = str(entry["color"]).strip().lower().replace("#0099ff", "blue")
+    shape = str(entry["type"]).strip().lower()
+    x, y, size = (float(entry[name]) for name in ("x_loc", "y_loc", "size"))
+    for value, known in ((color, COLORS), (shape, SHAPES), (size, SIZES)):
+        if value not in known:
+            raise ValueError(f"an object is {value!r}, where NLVR has only {known}")
+    if not (0 <= x <= SIDE - size and 0 <= y <= SIDE - size):
+        raise ValueError(f"an object at ({x:g}, {y:g}) reaches outside its box")
+    return Shape(round(x), round(y), round(size), COLORS.index(color), SHAPES.index(shape))

@@ -1,0 +1,41 @@
+"""NLVR2 (Suhr et al. 2019), as published or as the LXMERT repository rewrites it."""
+
+from etils import epath
+
+from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.readers import annotations
+from mixmatch_jax.data.readers.corpus import Corpus, image_ids
+from mixmatch_jax.data.readers.region_tsv import feature_files, read_images
+from mixmatch_jax.errors import UserError
+from mixmatch_jax.task import TRUTH_VALUES, Task
+
+_SPLITS = {name: name for name in ("train", "dev", "test1", "test2")}
+_LXMERT_SPLITS = {"valid": "dev", "test": "test1"}
+
+
+def read_nlvr2(source: epath.Path, features: epath.Path | None) -> Corpus:
+    if features is None:
+        raise UserError("NLVR2 needs --features: an obj36 TSV file, its zip, or a folder of them.")
+    files = feature_files(features)
+    splits = read_nlvr2_splits(source)
+    task = Task(TRUTH_VALUES, num_images=2, ordered=True)
+    return Corpus(task, splits, read_images(files, image_ids(splits)))
+
+
+def read_nlvr2_splits(source: epath.Path) -> dict[str, list[Example]]:
+    files = annotations.split_files(source, _SPLITS | _LXMERT_SPLITS)
+    return {name: annotations.read_examples(path, _example) for name, path in files.items()}
+
+
+def _example(row: annotations.Row) -> Example:
+    split, image_set, pair, index = annotations.identifier_parts(row, "split-set-pair-sentence")
+    stem = f"{split}-{image_set}-{pair}"
+    left, right = (str(row.get(side, f"{stem}-{side}")).strip() for side in ("img0", "img1"))
+    return Example(
+        id=f"{stem}-{index}",
+        sentence=annotations.sentence_text(row["sent"] if "sent" in row else row["sentence"]),
+        images=(left, right),
+        label=annotations.truth_label(row),
+        group=f"{split}-{image_set}",
+        statement=f"{split}-{image_set}-{index}",
+    )

@@ -1,0 +1,124 @@
+"""Faster R-CNN region features in the two TSV layouts of bottom-up attention."""
+
+import binascii
+import codecs
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import IO
+
+import numpy as np
+from etils import epath
+from jaxtyping import Float
+
+from mixmatch_jax.data.dataset import Image
+from mixmatch_jax.data.readers.regions import checked_image
+from mixmatch_jax.errors import UserError, require
+
+MAX_ROW_BYTES = 16 * 2**20
+
+# Where the width and height are, by the number of columns. Count, boxes and features come last.
+_SIZE_COLUMNS = {10: (2, 1), 6: (1, 2)}
+
+
+def feature_files(path: epath.Path) -> list[epath.Path]:
+    require(path.exists(), f"{path} does not exist; check --features.")
+    if not path.is_dir():
+        return [path]
+    files = [file for file in sorted(path.iterdir()) if _is_tsv(file.name) or _is_zip(file.name)]
+    require(files, f"{path} holds no .tsv or .zip file; check --features.")
+    return files
+
+
+def read_images(files: Sequence[epath.Path], wanted: Collection[str]) -> Iterator[Image]:
+    """Streams the wanted images, each once. Other rows are not decoded."""
+    seen: dict[str, tuple[int, str]] = {}
+    for place, line in _lines(files):
+        name, _, rest = line.partition(b"\t")
+        image_id = name.strip(b'" ').decode(errors="replace")
+        if image_id not in wanted:
+            continue
+        try:
+            image = _image(image_id, rest.split(b"\t"))
+        except ValueError as error:
+            raise UserError(f"{place} ({image_id}): {error}.") from error
+        checksum = zlib.crc32(image.features.data, zlib.crc32(image.boxes.data))
+        if image_id not in seen:
+            seen[image_id] = checksum, place
+            yield image
+        first_checksum, first_place = seen[image_id]
+        require(
+            checksum == first_checksum,
+            f"{place} and {first_place} give different features for {image_id}; remove one.",
+        )
+
+
+def _image(image_id: str, other_cells: list[bytes]) -> Image:
+    cells = [b"", *(cell.strip(b'" ') for cell in other_cells)]
+    if len(cells) not in _SIZE_COLUMNS:
+        raise ValueError(f"the row has {len(cells)} columns, not 10 or 6; is the file cut short?")
+    try:
+        width, height, count = (float(cells[i]) for i in (*_SIZE_COLUMNS[len(cells)], -3))
+    except ValueError:
+        raise ValueError("its width, height or box count is not a number") from None
+    boxes, features = _floats(cells[-2], "boxes"), _floats(cells[-1], "features")
+    if count < 1 or len(boxes) != 4 * count or len(features) % count:
+        raise ValueError(
+            f"{len(boxes)} box values and {len(features)} feature values do not make "
+            f"{count:g} regions; is the file cut short?"
+        )
+    regions = len(boxes) // 4
+    return checked_image(image_id, features.reshape(regions, -1), boxes.reshape(-1, 4), width, height)
+
+
+def _floats(cell: bytes, name: str) -> Float[np.ndarray, " values"]:
+    if cell.startswith(b"b'"):  # Python 3's csv module writes bytes so
+        cell = cell[2:-1]
+    try:
+        return np.frombuffer(binascii.a2b_base64(cell, strict_mode=True), "<f4")
+    except ValueError:
+        raise ValueError(f"its {name} are not float32 in base64; is the file cut short?") from None
+
+
+def _lines(files: Sequence[epath.Path]) -> Iterator[tuple[str, bytes]]:
+    for path in files:
+        with path.open("rb") as file:
+            if not _is_zip(path.name):
+                yield from _numbered(str(path), file)
+                continue
+            try:
+                with zipfile.ZipFile(file) as archive:
+                    for member in filter(_is_tsv, archive.namelist()):
+                        with archive.open(member) as stream:
+                            yield from _numbered(f"{path}/{member}", stream)
+            except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+                raise UserError(
+                    f"{path} cannot be unzipped ({error}); download it again, or unzip it yourself."
+                ) from error
+
+
+def _numbered(name: str, stream: IO[bytes]) -> Iterator[tuple[str, bytes]]:
+    for number, line in enumerate(iter(lambda: stream.readline(MAX_ROW_BYTES + 1), b""), 1):
+        place = f"{name}, line {number}"
+        require(
+            len(line) <= MAX_ROW_BYTES,
+            f"{place} is longer than {MAX_ROW_BYTES >> 20} MiB; expected one image per line.",
+        )
+        if line := line.removeprefix(codecs.BOM_UTF8).strip():
+            require(
+                b"\t" in line and b"\0" not in line[:100],
+                f"{place} is not tab-separated UTF-8 text; expected rows of region features.",
+            )
+            yield place, line
+
+
+def _is_tsv(name: str) -> bool:
+    """Also the numbered parts that extraction on several GPUs writes, but not macOS's shadows."""
+    path = PurePosixPath(name.lower())
+    stem = path.stem if path.suffix[1:].isdigit() else path.name
+    return stem.endswith(".tsv") and not path.name.startswith(".")
+
+
+def _is_zip(name: str) -> bool:
+    return name.lower().endswith(".zip") and not name.startswith(".")

@@ -1,0 +1,120 @@
+"""Writing folders and small files safely, on a disk or in a bucket."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+from etils import epath
+
+from mixmatch_jax.errors import UserError, require
+
+LOCK = ".lock"
+_UNFINISHED = ".unfinished"
+
+
+def as_path(path: epath.PathLike) -> epath.Path:
+    """Shells leave `~` alone in `--flag=~/data`, and Orbax takes only absolute paths."""
+    return epath.Path(path if is_remote(path) else os.path.abspath(os.path.expanduser(path)))
+
+
+def is_remote(path: epath.PathLike) -> bool:
+    return "://" in os.fspath(path)
+
+
+def write_text(path: epath.Path, text: str) -> None:
+    """Replaces the file whole or not at all. A bucket does that by itself."""
+    if is_remote(path):
+        path.write_text(text)
+    else:
+        draft = path.with_name(f".{path.name}.draft")
+        draft.write_text(text)
+        draft.replace(path)
+
+
+def write_json(path: epath.Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def read_json(path: epath.Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}); restore it or make it again.") from error
+
+
+def read_manifest(path: epath.Path, version: int) -> dict[str, Any]:
+    """Reads the JSON file that describes a stored folder, and checks its format version."""
+    manifest = read_json(path)
+    found = manifest.get("format_version") if isinstance(manifest, dict) else None
+    require(found is not None, f"{path} was not written by mixmatch_jax; check the path.")
+    require(
+        found == version,
+        f"{path} has format version {found}, and this release reads {version}; "
+        "upgrade mixmatch_jax.",
+    )
+    return manifest
+
+
+def contents(folder: epath.Path) -> list[epath.Path]:
+    """What a folder holds, apart from hidden files."""
+    if not folder.exists():
+        return []
+    require(folder.is_dir(), f"{folder} is a file; name a folder.")
+    return [path for path in folder.iterdir() if not path.name.startswith(".")]
+
+
+@contextlib.contextmanager
+def exclusive(folder: epath.Path) -> Iterator[None]:
+    """Keeps a second process from writing to the folder. The lock dies with its holder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / LOCK, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout as error:
+        raise UserError(
+            f"Another process is writing to {folder}; wait for it, or choose another folder."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def new_folder(path: epath.PathLike) -> Iterator[epath.Path]:
+    """An empty folder to fill. Only what an unfinished attempt left there is ever deleted."""
+    folder = as_path(path)
+    marker = folder / _UNFINISHED
+    require(
+        not contents(folder) or marker.exists(),
+        f"{folder} is not empty; delete it or choose another --output.",
+    )
+    with exclusive(folder):
+        if marker.exists():
+            _empty(folder)
+        marker.write_text("")
+        try:
+            yield folder
+        except BaseException:
+            _empty(folder)
+            marker.unlink()
+            raise
+        marker.unlink()
+
+
+def require_finished(folder: epath.Path, command: str) -> None:
+    require(
+        not (folder / _UNFINISHED).exists(),
+        f"{folder} is unfinished: `{command}` is still running or was interrupted; run it again.",
+    )
+
+
+def _empty(folder: epath.Path) -> None:
+    for path in contents(folder):
+        if path.is_dir():
+            path.rmtree()
+        else:
+            path.unlink()

@@ -1,0 +1,1 @@
+"""Flax NNX modules: shared layers, LXMERT and the classifier around it."""

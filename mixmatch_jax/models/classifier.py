@@ -1,0 +1,56 @@
+"""An encoder with LXMERT's NLVR2 head."""
+
+from typing import Self
+
+import jax
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from mixmatch_jax.batch import Inputs
+from mixmatch_jax.models.blueprint import Blueprint
+from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.models.interface import Embeddings, Features, Logits
+from mixmatch_jax.models.layers import Dense, LayerNorm, gelu
+from mixmatch_jax.models.lxmert import Lxmert
+
+
+class Head(nnx.Module):
+    """Linear, GELU, LayerNorm, Linear, twice as wide inside as the encoder."""
+
+    def __init__(self, inputs: int, outputs: int, *, width: int, rngs: nnx.Rngs) -> None:
+        self.hidden = Dense(inputs, 2 * width, width=width, rngs=rngs)
+        self.norm = LayerNorm(2 * width)
+        self.output = Dense(2 * width, outputs, width=768, rngs=rngs)  # starts near uniform
+
+    def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        return self.output(self.norm(gelu(self.hidden(inputs))))
+
+
+class Classifier(nnx.Module):
+    """Implements `Model`. A config without a task gives an encoder that cannot classify."""
+
+    def __init__(self, config: ModelConfig, compute: Compute, *, rngs: nnx.Rngs) -> None:
+        self.task = config.task
+        self.encoder = Lxmert(config, compute, rngs=rngs)
+        if task := config.task:
+            width = config.architecture.width
+            inputs = width * task.num_images if task.ordered else width
+            self.head = Head(inputs, len(task.classes), width=width, rngs=rngs)
+
+    def embed(self, inputs: Inputs, key: PRNGKeyArray | None = None) -> Embeddings:
+        return self.encoder.embed(inputs, key)
+
+    def encode(self, embeddings: Embeddings, key: PRNGKeyArray | None = None) -> Features:
+        return self.encoder.encode(embeddings, key)
+
+    def classify(self, features: Features) -> Logits:
+        assert self.task, "This model has no head."
+        return self.head(jax.lax.collapse(features, 1) if self.task.ordered else features.sum(1))
+
+    def trains(self, name: str) -> bool:
+        """Whether a loss reaches this weight. PyTorch does not even decay the others."""
+        return not name.startswith(f"encoder/{self.encoder.idle_prefix()}")
+
+    @classmethod
+    def blueprint(cls, config: ModelConfig, compute: Compute | None = None) -> Blueprint[Self]:
+        return Blueprint(lambda rngs: cls(config, compute or Compute(), rngs=rngs))

@@ -1,0 +1,40 @@
+"""What methods need of a model."""
+
+from typing import NamedTuple, Protocol
+
+import jax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from mixmatch_jax.batch import Inputs
+
+
+class Embeddings(NamedTuple):
+    """The inputs as vectors. The masks are floats, so that they can be mixed as well."""
+
+    words: Float[Array, "batch tokens width"]
+    word_mask: Float[Array, "batch tokens"]
+    regions: Float[Array, "batch images regions width"]
+    region_mask: Float[Array, "batch images regions"]
+
+
+Features = Float[Array, "batch images width"]
+Logits = Float[Array, "batch classes"]
+
+
+class Model(Protocol):
+    """Three stages, with noise and mixup acting between them. A key turns dropout on."""
+
+    def embed(self, inputs: Inputs, key: PRNGKeyArray | None = None) -> Embeddings: ...
+
+    def encode(self, embeddings: Embeddings, key: PRNGKeyArray | None = None) -> Features: ...
+
+    def classify(self, features: Features) -> Logits: ...
+
+
+def features_of(model: Model, inputs: Inputs, key: PRNGKeyArray | None = None) -> Features:
+    embed_key, encode_key = (None, None) if key is None else jax.random.split(key)
+    return model.encode(model.embed(inputs, embed_key), encode_key)
+
+
+def logits_of(model: Model, inputs: Inputs, key: PRNGKeyArray | None = None) -> Logits:
+    return model.classify(features_of(model, inputs, key))

@@ -1,0 +1,126 @@
+"""The layers of a BERT-style transformer. Each computes in the dtype of its input."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from mixmatch_jax.models.config import Architecture
+from mixmatch_jax.ops import Dropout
+
+MASKED_SCORE = -10_000.0
+LAYER_NORM_EPSILON = 1e-12
+
+States = Float[Array, "*batch length width"]
+MaskBias = Float[Array, "*batch length"]
+
+
+def mask_bias(mask: Float[Array, "*batch length"]) -> MaskBias:
+    """What a mask adds to attention scores. A mask of ½ halves a position's attention."""
+    return jnp.maximum(jnp.log(mask), MASKED_SCORE)
+
+
+def gelu(inputs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    wide = inputs.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(inputs.dtype)
+
+
+def _product(subscripts: str, left: Array, right: Array) -> Array:
+    """Sums in float32. Accelerators round float32 factors unless asked for full precision."""
+    precision = "highest" if left.dtype == jnp.float32 else None
+    right = right.astype(left.dtype)
+    return jnp.einsum(
+        subscripts, left, right, precision=precision, preferred_element_type=jnp.float32
+    )
+
+
+def _initial(shape: tuple[int, int], width: int, rngs: nnx.Rngs) -> nnx.Param:
+    # BERT's 0.02 at its width of 768. Narrow models learn very slowly unless it grows.
+    return nnx.Param(jax.random.normal(rngs.params(), shape) * 0.02 * math.sqrt(768 / width))
+
+
+class Dense(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, *, width: int, rngs: nnx.Rngs) -> None:
+        self.kernel = _initial((inputs, outputs), width, rngs)
+        self.bias = nnx.Param(jnp.zeros(outputs))
+
+    def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        outputs = _product("ri,io->ro", rows, self.kernel[...]) + self.bias[...]
+        return outputs.reshape(*inputs.shape[:-1], -1).astype(inputs.dtype)
+
+
+class Embedding(nnx.Module):
+    """A table whose row 0 gets no gradient, as with PyTorch's `padding_idx=0`."""
+
+    def __init__(self, size: int, width: int, *, rngs: nnx.Rngs) -> None:
+        self.table = _initial((size, width), width, rngs)
+
+    def __call__(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
+        rows = self.table[...][ids]
+        return jnp.where(ids[..., None] == 0, jax.lax.stop_gradient(rows), rows)
+
+
+class LayerNorm(nnx.Module):
+    def __init__(self, width: int) -> None:
+        self.scale = nnx.Param(jnp.ones(width))
+        self.bias = nnx.Param(jnp.zeros(width))
+
+    def __call__(self, inputs: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        wide = inputs.astype(jnp.float32)
+        centered = wide - wide.mean(-1, keepdims=True)
+        variance = jnp.square(centered).mean(-1, keepdims=True)
+        normalized = centered * jax.lax.rsqrt(variance + LAYER_NORM_EPSILON)
+        return (normalized * self.scale[...] + self.bias[...]).astype(inputs.dtype)
+
+
+class Attention(nnx.Module):
+    """Multi-head attention from `states` to `context`, with its residual and normalisation.
+
+    Leading axes broadcast, so a sentence is projected once for all its images.
+    """
+
+    def __init__(self, sizes: Architecture, *, rngs: nnx.Rngs) -> None:
+        width = sizes.width
+        self.num_heads = sizes.num_heads
+        self.query = Dense(width, width, width=width, rngs=rngs)
+        self.key = Dense(width, width, width=width, rngs=rngs)
+        self.value = Dense(width, width, width=width, rngs=rngs)
+        self.output = Dense(width, width, width=width, rngs=rngs)
+        self.norm = LayerNorm(width)
+
+    def __call__(self, states: States, context: States, bias: MaskBias, dropout: Dropout) -> States:
+        queries = self._by_head(self.query(states))
+        keys = self._by_head(self.key(context))
+        values = self._by_head(self.value(context))
+        scores = _product("...qhd,...khd->...hqk", queries, keys) / math.sqrt(keys.shape[-1])
+        weights = dropout(jax.nn.softmax(scores + bias[..., None, None, :])).astype(states.dtype)
+        attended = _product("...hqk,...khd->...qhd", weights, values).astype(states.dtype)
+        return self.norm(states + dropout(self.output(jax.lax.collapse(attended, -2))))
+
+    def _by_head(self, states: States) -> Float[Array, "*batch length heads depth"]:
+        return states.reshape(*states.shape[:-1], self.num_heads, -1)
+
+
+class FeedForward(nnx.Module):
+    def __init__(self, sizes: Architecture, *, rngs: nnx.Rngs) -> None:
+        self.expand = Dense(sizes.width, sizes.mlp_width, width=sizes.width, rngs=rngs)
+        self.output = Dense(sizes.mlp_width, sizes.width, width=sizes.width, rngs=rngs)
+        self.norm = LayerNorm(sizes.width)
+
+    def __call__(self, states: States, dropout: Dropout) -> States:
+        return self.norm(states + dropout(self.output(gelu(self.expand(states)))))
+
+
+class TransformerLayer(nnx.Module):
+    def __init__(self, sizes: Architecture, *, rngs: nnx.Rngs) -> None:
+        self.attention = Attention(sizes, rngs=rngs)
+        self.feed_forward = FeedForward(sizes, rngs=rngs)
+
+    def __call__(
+        self, states: States, bias: MaskBias, dropout: Dropout, *, first_only: bool = False
+    ) -> States:
+        queries = states[..., :1, :] if first_only else states
+        return self.feed_forward(self.attention(queries, states, bias, dropout), dropout)

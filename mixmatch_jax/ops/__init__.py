@@ -1,0 +1,21 @@
+"""Pure array functions, usable with any model."""
+
+from mixmatch_jax.ops.guesses import harden, sharpen
+from mixmatch_jax.ops.losses import cross_entropy, mixmatch_losses, ramp_up, squared_error
+from mixmatch_jax.ops.mixing import Mixing, draw_mixing, mixup
+from mixmatch_jax.ops.noise import Dropout
+from mixmatch_jax.ops.union import Union
+
+__all__ = [
+    "Dropout",
+    "Mixing",
+    "Union",
+    "cross_entropy",
+    "draw_mixing",
+    "harden",
+    "mixmatch_losses",
+    "mixup",
+    "ramp_up",
+    "sharpen",
+    "squared_error",
+]

@@ -1,0 +1,37 @@
+"""Losses between logits and target distributions."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def cross_entropy(
+    logits: Float[Array, "*batch classes"], targets: Float[Array, "*batch classes"]
+) -> Float[Array, "*batch"]:
+    """H(targets, p) = −Σᵢ targetsᵢ · log pᵢ for each example, with p = softmax(logits)."""
+    return -jnp.sum(targets * jax.nn.log_softmax(logits), axis=-1)
+
+
+def squared_error(
+    logits: Float[Array, "*batch classes"], targets: Float[Array, "*batch classes"]
+) -> Float[Array, "*batch"]:
+    """‖targets − p‖² / classes for each example, with p = softmax(logits)."""
+    return jnp.mean(jnp.square(targets - jax.nn.softmax(logits)), axis=-1)
+
+
+def mixmatch_losses(
+    labeled_logits: Float[Array, "labeled classes"],
+    labeled_targets: Float[Array, "labeled classes"],
+    unlabeled_logits: Float[Array, "unlabeled classes"],
+    unlabeled_targets: Float[Array, "unlabeled classes"],
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """L_X and L_U of the paper's equations 10 and 11, for examples that are already mixed."""
+    return (
+        cross_entropy(labeled_logits, labeled_targets).mean(),
+        squared_error(unlabeled_logits, unlabeled_targets).mean(),
+    )
+
+
+def ramp_up(progress: Float[Array, ""] | float, share: float) -> Float[Array, ""]:
+    """min(progress / share, 1): rises linearly over the first `share` of a run."""
+    return jnp.minimum(progress / share, 1.0) if share else jnp.ones(())

@@ -1,0 +1,42 @@
+"""Joining a labelled and an unlabelled batch, so that one encoder pass serves both."""
+
+import math
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Shaped
+
+Tree = TypeVar("Tree")
+
+
+class Union(NamedTuple):
+    """The layout of two batches, of these sizes, joined into one.
+
+    The rows are interleaved in as many equal blocks as possible. Any number of devices that
+    divides both sizes then keeps its own rows, where plain concatenation would send raw
+    features between devices.
+    """
+
+    first_size: int
+    second_size: int
+
+    def join(self, first: Tree, second: Tree) -> Tree:
+        def interleave(*arrays: Shaped[Array, "_ *rest"]) -> Shaped[Array, "both *rest"]:
+            return _flat(jnp.concatenate([self._in_blocks(array) for array in arrays], axis=1))
+
+        return jax.tree.map(interleave, first, second)
+
+    def split(
+        self, joined: Shaped[Array, "both *rest"]
+    ) -> tuple[Shaped[Array, "first *rest"], Shaped[Array, "second *rest"]]:
+        blocks = self._in_blocks(joined)
+        boundary = self.first_size // len(blocks)
+        return _flat(blocks[:, :boundary]), _flat(blocks[:, boundary:])
+
+    def _in_blocks(self, array: Shaped[Array, "rows *rest"]) -> Shaped[Array, "blocks _ *rest"]:
+        return array.reshape(math.gcd(*self), -1, *array.shape[1:])
+
+
+def _flat(blocks: Shaped[Array, "blocks _ *rest"]) -> Shaped[Array, "rows *rest"]:
+    return blocks.reshape(-1, *blocks.shape[2:])

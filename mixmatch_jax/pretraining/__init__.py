@@ -1,0 +1,1 @@
+"""Pre-training, which needs no label of the task."""

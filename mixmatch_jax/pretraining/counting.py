@@ -1,0 +1,63 @@
+"""Learning to judge statements by learning to count what they speak of.
+
+From truth values alone a small model learns nothing, as one bit per example does not show which
+words refer to which objects. Counting per image does.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from mixmatch_jax import ops
+from mixmatch_jax.data.generated.batches import CountingBatch
+from mixmatch_jax.data.generated.statements import NO_LABEL
+from mixmatch_jax.data.scenes import MAX_OBJECTS
+from mixmatch_jax.methods.base import Outcome
+from mixmatch_jax.models.classifier import Classifier, Head
+from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.models.interface import features_of
+
+_NUMBERS = MAX_OBJECTS + 1
+
+
+class CountingClassifier(Classifier):
+    """A classifier with a second head, which gives each image's tally and count."""
+
+    def __init__(self, config: ModelConfig, compute: Compute, *, rngs: nnx.Rngs) -> None:
+        super().__init__(config, compute, rngs=rngs)
+        width = config.architecture.width
+        self.counter = Head(width, 2 * _NUMBERS, width=width, rngs=rngs)
+
+
+class Counting:
+    """Cross-entropy of the truth value, plus that of each image's tally and count."""
+
+    def init(self, num_classes: int) -> Any:
+        return {}
+
+    def loss(
+        self,
+        model: CountingClassifier,
+        teacher: CountingClassifier,
+        state: Any,
+        batch: CountingBatch,
+        progress: Float[Array, ""],
+        key: PRNGKeyArray | None,
+    ) -> Outcome:
+        features = features_of(model, batch.inputs, key)
+        logits = model.classify(features)
+        statements = jnp.maximum(1, (batch.labels != NO_LABEL).sum())
+        # A question's label is no class, so its one-hot vector and its loss are zero.
+        truth = ops.cross_entropy(logits, jax.nn.one_hot(batch.labels, 2)).sum() / statements
+
+        numbers = jnp.stack([batch.tallies, batch.counts], axis=-1)
+        number_logits = model.counter(features).reshape(*numbers.shape, _NUMBERS)
+        counting = ops.cross_entropy(number_logits, jax.nn.one_hot(numbers, _NUMBERS)).mean()
+        metrics = {
+            "accuracy": (logits.argmax(-1) == batch.labels).sum() / statements,
+            "counting_accuracy": (number_logits.argmax(-1) == numbers).mean(),
+        }
+        return Outcome(truth + 2 * counting, state, metrics)

@@ -1,0 +1,1 @@
+"""The one training loop, its compiled step, and evaluation."""

@@ -1,0 +1,84 @@
+"""Where arrays live: batches are split over all devices, and the state is copied or split."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from mixmatch_jax.errors import require
+from mixmatch_jax.methods.base import Metrics
+from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.training.step import Learner, TrainState
+
+AXIS = "data"
+
+
+class Layout:
+    def __init__(self, *, shard_state: bool = False, devices: list[Any] | None = None) -> None:
+        # In order of process, so that each host's rows of a batch are one block.
+        ordered = sorted(devices or jax.devices(), key=lambda device: device.process_index)
+        self.mesh = Mesh(np.array(ordered), (AXIS,))
+        self.whole = NamedSharding(self.mesh, PartitionSpec())
+        self.by_row = NamedSharding(self.mesh, PartitionSpec(AXIS))
+        self._shard_state = shard_state
+
+    def require_divisible(self, name: str, batch_size: int, microbatches: int) -> None:
+        parts = self.mesh.size * microbatches
+        require(
+            batch_size % parts == 0,
+            f"{name} is {batch_size}, which does not divide among {self.mesh.size} devices and "
+            f"{microbatches} microbatches; use a multiple of {parts}.",
+        )
+
+    def state_sharding(self, array: Any) -> NamedSharding:
+        """Splits the longest axis that the devices divide, if the state is to be sharded."""
+        axes = [axis for axis, size in enumerate(array.shape) if size % self.mesh.size == 0]
+        if not (self._shard_state and axes):
+            return self.whole
+        longest = max(axes, key=lambda axis: array.shape[axis])
+        return NamedSharding(self.mesh, PartitionSpec(*[None] * longest, AXIS))
+
+    def put_batch(self, own_rows: Any) -> Any:
+        """The global batch, from the rows that this host has read."""
+        return jax.make_array_from_process_local_data(self.by_row, own_rows)
+
+    def put_weights(self, weights: Weights) -> Weights:
+        """Every host holds the same values, so nothing needs to be sent between them."""
+        return {
+            name: jax.make_array_from_callback(
+                array.shape, self.state_sharding(array), np.asarray(array).__getitem__
+            )
+            for name, array in weights.items()
+        }
+
+    def abstract_state(self, learner: Learner) -> TrainState:
+        shapes = learner.blueprint.shapes
+        weights = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()}
+        return jax.tree.map(
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self.state_sharding(leaf)),
+            jax.eval_shape(learner.init, weights),
+        )
+
+    def initial_state(self, learner: Learner, weights: Weights) -> TrainState:
+        shardings = self._shardings(learner)
+        return jax.jit(learner.init, out_shardings=shardings)(self.put_weights(weights))
+
+    def gathered(self, weights: Weights) -> Weights:
+        """Inside a compiled function: whole weights, lest the compiler gather the batch instead."""
+        return jax.lax.with_sharding_constraint(weights, self.whole)
+
+    def compile_step(self, learner: Learner) -> Callable[[TrainState, Any], tuple[TrainState, Metrics]]:
+        """The step that `train` runs. It consumes the state that it is given."""
+        shardings = self._shardings(learner)
+        return jax.jit(
+            dataclasses.replace(learner, gather=self.gathered).step,
+            in_shardings=(shardings, self.by_row),
+            out_shardings=(shardings, self.whole),
+            donate_argnums=0,
+        )
+
+    def _shardings(self, learner: Learner) -> Any:
+        return jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state(learner))

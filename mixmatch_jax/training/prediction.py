@@ -1,0 +1,76 @@
+"""Running a classifier over examples."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+from tqdm.auto import tqdm
+
+from mixmatch_jax.batch import Inputs
+from mixmatch_jax.data.batches import Pool, bucket_length
+from mixmatch_jax.data.dataset import Dataset, Example
+from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.models.blueprint import Blueprint, Weights
+from mixmatch_jax.models.interface import logits_of
+from mixmatch_jax.training import hosts
+from mixmatch_jax.training.mesh import Layout
+from mixmatch_jax.training.window import Diverged
+from mixmatch_jax.weights.saved_model import SavedModel
+
+logger = logging.getLogger(__name__)
+
+_EXAMPLES_PER_DEVICE = 32
+_BUCKET_STEP = 16  # coarser than in training: a pass is too short to repay many compilations
+
+
+def pool_for(model: SavedModel, examples: Sequence[Example], dataset: Dataset, name: str) -> Pool:
+    """The examples as this model reads them. Says how many sentences that cuts."""
+    pool = Pool(
+        examples,
+        dataset,
+        model.required_tokenizer(),
+        max_tokens=model.max_tokens,
+        max_positions=model.config.architecture.max_positions,
+    )
+    if model.max_tokens:
+        logger.info(
+            f"A limit of {model.max_tokens} tokens cuts {pool.tokens.num_cut:,} of "
+            f"{len(pool):,} {name} sentences ({pool.tokens.num_cut / len(pool):.1%})."
+        )
+    return pool
+
+
+class Predictor:
+    """Compiles once, and then serves any weights. All hosts get all the results."""
+
+    def __init__(self, blueprint: Blueprint, layout: Layout) -> None:
+        def forward(weights: Weights, inputs: Inputs) -> Float[Array, "batch classes"]:
+            return jax.nn.softmax(logits_of(blueprint.bind(layout.gathered(weights)), inputs))
+
+        self.forward = jax.jit(forward, out_shardings=layout.whole)
+        self._layout = layout
+
+    def probabilities(self, weights: Weights, pool: Pool) -> Float[np.ndarray, "examples classes"]:
+        """Exactly one row per example, in the pool's order."""
+        size = _EXAMPLES_PER_DEVICE * self._layout.mesh.size
+        by_length = np.argsort(pool.tokens.lengths, kind="stable")
+        batches = np.pad(by_length, (0, -len(pool) % size), "edge").reshape(-1, size)
+
+        def load(index: int) -> Inputs:
+            length = bucket_length((pool, batches[index]), step=_BUCKET_STEP)
+            own = np.split(batches[index], jax.process_count())[jax.process_index()]
+            return self._layout.put_batch(pool.inputs(own, length))
+
+        outputs: list[Array] = []
+        with contextlib.closing(prefetch(load, range(len(batches)))) as loaded:
+            quiet = not hosts.is_primary()
+            for inputs in tqdm(loaded, "predict", len(batches), leave=False, delay=10, disable=quiet):
+                outputs.append(self.forward(weights, inputs))
+                jax.block_until_ready(outputs[-2:-1])  # bounds the batches held on the device
+        probabilities = np.concatenate(jax.device_get(outputs))[np.argsort(by_length)]
+        if not np.isfinite(probabilities).all():
+            raise Diverged("The model's predictions are not finite")
+        return probabilities

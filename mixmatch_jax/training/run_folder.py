@@ -1,0 +1,92 @@
+"""A run's folder: whose it is, and whether the run is finished."""
+
+import contextlib
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+
+from mixmatch_jax import folders
+from mixmatch_jax.config import RunConfig, flat_settings
+from mixmatch_jax.errors import require
+from mixmatch_jax.training import hosts
+
+FORMAT_VERSION = 1
+CONFIG = "config.json"
+RESULT = "result.json"
+
+# These change how a run is carried out and reported, but not what it computes.
+_FREE_SETTINGS = {"log_every", "checkpoint_every", "shard_state", "rematerialize"}
+
+Result = dict[str, Any]
+
+
+@contextlib.contextmanager
+def claimed(workdir: epath.PathLike, config: RunConfig) -> Iterator[epath.Path]:
+    """The folder, for this run alone. One that holds anything else is refused untouched."""
+    folder = folders.as_path(workdir)
+    settings = {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)}
+    with contextlib.ExitStack() as stack:
+        with hosts.together():
+            if hosts.is_primary():
+                _require_ours(folder, settings)
+                stack.enter_context(folders.exclusive(folder))
+                _require_ours(folder, settings)  # another run may have finished in between
+                if not (folder / CONFIG).exists():
+                    folders.write_json(folder / CONFIG, settings)
+        with hosts.together():
+            require(
+                (folder / CONFIG).exists(),
+                f"The hosts do not share {folder}; use a gs:// path or a network file system.",
+            )
+        try:
+            yield folder
+        finally:
+            # A run that failed before it began must not bind the folder to its mistaken config.
+            if hosts.is_primary() and folders.contents(folder) == [folder / CONFIG]:
+                (folder / CONFIG).unlink()
+
+
+def _require_ours(folder: epath.Path, settings: dict[str, Any]) -> None:
+    if not (folder / CONFIG).exists():
+        require(
+            not folders.contents(folder),
+            f"{folder} holds files that are not a run's; choose a new or empty --workdir.",
+        )
+        return
+    saved = flat_settings(folders.read_manifest(folder / CONFIG, FORMAT_VERSION))
+    wanted = flat_settings(json.loads(json.dumps(settings)))
+    differences = [
+        f"{name} ({saved.get(name)} there, {wanted.get(name)} here)"
+        for name in sorted((saved.keys() | wanted.keys()) - _FREE_SETTINGS)
+        if saved.get(name) != wanted.get(name)
+    ]
+    require(
+        not differences,
+        f"{folder} holds a run with another config: {', '.join(differences)}; "
+        "choose another --workdir, or repeat that run's settings.",
+    )
+
+
+def finished_result(folder: epath.Path) -> Result | None:
+    return folders.read_json(folder / RESULT) if (folder / RESULT).exists() else None
+
+
+def write_json(path: epath.Path, content: Any) -> None:
+    """One host writes, and all can read the file afterwards."""
+    with hosts.together():
+        if hosts.is_primary():
+            folders.write_json(path, content)
+
+
+def pin(path: epath.Path, content: Any, remedy: str) -> None:
+    """Records a fact that a resumed run must share with its beginning."""
+    with hosts.together():
+        if not hosts.is_primary():
+            return
+        if path.exists():
+            require(folders.read_json(path) == content, f"{path} no longer fits: {remedy}.")
+        else:
+            folders.write_json(path, content)

@@ -1,0 +1,131 @@
+"""One optimizer step, the same for every method."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from mixmatch_jax.config import OptimizerConfig
+from mixmatch_jax.methods.base import Metrics, Outcome
+from mixmatch_jax.models.blueprint import Blueprint, Weights
+from mixmatch_jax.training.optimizer import bert_adam, rate_schedule
+
+
+class Objective(Protocol):
+    """A `Method`, or anything shaped like one for another kind of model and batch."""
+
+    def init(self, num_classes: int) -> Any: ...
+
+    def loss(
+        self, model: Any, teacher: Any, state: Any, batch: Any, progress: Array, key: PRNGKeyArray
+    ) -> Outcome: ...
+
+
+class TrainState(NamedTuple):
+    """Everything that a checkpoint must hold for a run to go on as if unbroken."""
+
+    step: Int[Array, ""]
+    weights: Weights
+    average: Weights | None
+    optimizer: optax.OptState
+    method: Any
+
+    @property
+    def settled_weights(self) -> Weights:
+        """The weights to teach and evaluate with: the average, where one is kept."""
+        return self.average or self.weights
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    """A model, an objective and an optimizer, as a pure `init` and a pure `step`.
+
+    `gather` makes sharded weights whole before the model uses them.
+    """
+
+    blueprint: Blueprint
+    objective: Objective
+    optimizer: OptimizerConfig
+    steps: int
+    width: int
+    num_classes: int
+    seed: int = 0
+    gather: Callable[[Weights], Weights] = dict
+
+    def init(self, weights: Weights) -> TrainState:
+        return TrainState(
+            step=jnp.zeros((), jnp.int32),
+            weights=weights,
+            average=jax.tree.map(jnp.copy, weights) if self.optimizer.average_decay else None,
+            optimizer=self._transformation().init(weights),
+            method=self.objective.init(self.num_classes),
+        )
+
+    def step(
+        self, state: TrainState, batch: Any, axis_name: str | None = None
+    ) -> tuple[TrainState, Metrics]:
+        """Under `jax.jit` the batch is the global one. Under `jax.pmap`, name its axis."""
+        key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+        if axis_name:
+            key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
+        gradients, outcome = self._accumulated(state, batch, key)
+        if axis_name:
+            gradients, outcome = jax.lax.pmean((gradients, outcome), axis_name)
+
+        updates, optimizer = self._transformation().update(gradients, state.optimizer, state.weights)
+        weights: Any = optax.apply_updates(state.weights, updates)
+        average: Any = state.average and optax.incremental_update(
+            weights, state.average, self._newest_share(state.step)
+        )
+        metrics = {
+            "loss": outcome.loss,
+            **outcome.metrics,
+            "gradient_norm": optax.tree.norm(gradients),
+            "learning_rate": jnp.asarray(self._schedule()(state.step)),
+        }
+        return TrainState(state.step + 1, weights, average, optimizer, outcome.state), metrics
+
+    def _gradients(self, state: TrainState, batch: Any, key: PRNGKeyArray) -> tuple[Any, Outcome]:
+        teacher = self.blueprint.bind(self.gather(state.settled_weights))
+        progress = state.step / self.steps
+
+        def loss(weights: Weights) -> tuple[Float[Array, ""], Outcome]:
+            model = self.blueprint.bind(self.gather(weights))
+            outcome = self.objective.loss(model, teacher, state.method, batch, progress, key)
+            return outcome.loss, outcome
+
+        return jax.grad(loss, has_aux=True)(state.weights)
+
+    def _accumulated(self, state: TrainState, batch: Any, key: PRNGKeyArray) -> tuple[Any, Outcome]:
+        parts = self.optimizer.microbatches
+        if parts == 1:
+            return self._gradients(state, batch, key)
+
+        def add(carry: tuple[Any, Any], part: tuple[Any, PRNGKeyArray]) -> tuple[Any, Any]:
+            total, method = carry
+            gradients, outcome = self._gradients(state._replace(method=method), *part)
+            total = optax.tree.add_scale(total, 1 / parts, gradients)
+            return (total, outcome.state), (outcome.loss, outcome.metrics)
+
+        # Strided, so that each device keeps its own rows of every part.
+        split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
+        start = optax.tree.zeros_like(state.weights), state.method
+        (total, method), each = jax.lax.scan(add, start, (split, jax.random.split(key, parts)))
+        loss, metrics = jax.tree.map(lambda values: values.mean(0), each)
+        return total, Outcome(loss, method, metrics)
+
+    def _newest_share(self, step: Int[Array, ""]) -> Float[Array, ""]:
+        """Bias-corrected, so that even a short run's average owes nothing to its start."""
+        decay = self.optimizer.average_decay
+        return (1 - decay) / -jnp.expm1((step + 1) * math.log(decay))
+
+    def _schedule(self) -> optax.Schedule:
+        return rate_schedule(self.optimizer, steps=self.steps, width=self.width)
+
+    def _transformation(self) -> optax.GradientTransformation:
+        return bert_adam(self.optimizer, self._schedule(), self.blueprint.abstract.trains)

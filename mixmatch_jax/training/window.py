@@ -1,0 +1,52 @@
+"""Gathering the metrics of the steps between two rows of the journal."""
+
+import time
+
+import jax
+import numpy as np
+
+from mixmatch_jax.errors import UserError
+from mixmatch_jax.methods.base import Metrics
+from mixmatch_jax.training.journal import Row
+
+_STEPS_IN_FLIGHT = 2
+
+
+class Diverged(UserError):
+    """The loss or its gradient stopped being finite."""
+
+
+class Window:
+    """Metrics are read a little late, so that the device always has a step queued."""
+
+    def __init__(self, examples_per_step: int) -> None:
+        self._examples_per_step = examples_per_step
+        self._in_flight: list[tuple[int, Metrics]] = []
+        self._arrived: list[dict[str, np.ndarray]] = []
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._since, self._timed_steps = time.perf_counter(), 0
+
+    def add(self, step: int, metrics: Metrics) -> None:
+        self._in_flight.append((step, metrics))
+        self._timed_steps += 1
+        self.settle(leaving=_STEPS_IN_FLIGHT)
+
+    def settle(self, leaving: int = 0) -> None:
+        """Waits for the steps so far, and raises `Diverged` if one was not finite."""
+        while len(self._in_flight) > leaving:
+            step, metrics = self._in_flight.pop(0)
+            values = {name: np.asarray(value) for name, value in metrics.items()}
+            for name in ("loss", "gradient_norm"):
+                if not np.isfinite(values[name]):
+                    raise Diverged(f"The {name.replace('_', ' ')} is {values[name]} at step {step}")
+            self._arrived.append(values)
+
+    def take_means(self) -> Row:
+        self.settle()
+        means = jax.tree.map(lambda *values: np.mean(values, axis=0).tolist(), *self._arrived)
+        rate = self._timed_steps * self._examples_per_step / (time.perf_counter() - self._since)
+        self._arrived = []
+        self.restart_clock()
+        return {"loss": means["loss"], **means, "examples_per_second": round(rate, 1)}

@@ -1,0 +1,125 @@
+"""Numbered Orbax checkpoints of a tree of arrays, written atomically in the background."""
+
+import contextlib
+import logging
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint.experimental.v1 as ocp
+from etils import epath
+
+from mixmatch_jax.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+
+class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
+    """An older checkpoint is deleted only once a newer one is whole.
+
+    Without `keep` the folder is only read, so it may belong to a run that is still going.
+    """
+
+    def __init__(self, folder: epath.Path, *, keep: int | None = None) -> None:
+        self._folder = folder
+        self._orbax = ocp.training.Checkpointer(
+            folder,
+            preservation_policy=ocp.training.preservation_policies.LatestN(keep),
+            cleanup_tmp_directories=keep is not None,
+        )
+
+    @property
+    def steps(self) -> list[int]:
+        return [checkpoint.step for checkpoint in self._orbax.checkpoints]
+
+    def save(self, step: int, tree: Any, notes: dict[str, Any] | None = None) -> None:
+        """Returns once the arrays are copied, so they can be donated to the next step."""
+        metadata = {"checksum": _checksum(tree), "notes": notes or {}}
+        with self._writing():
+            self._orbax.save_async(step, tree, force=True, custom_metadata=metadata)
+
+    def notes(self, step: int) -> dict[str, Any]:
+        with self._reading(step):
+            return self._custom_metadata(step)["notes"]
+
+    def load(self, step: int, abstract: Any = None) -> Any:
+        """Arrays laid out like `abstract`, however they were saved; without it, NumPy arrays."""
+        with self._reading(step):
+            if abstract is None:
+                saved = self._orbax.metadata(step).metadata
+                abstract = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), saved)
+            tree = self._orbax.load(step, abstract)
+            if _checksum(tree) != self._custom_metadata(step)["checksum"]:
+                raise ValueError("its checksum does not match")
+            return tree
+
+    def load_newest(self, abstract: Any) -> Any:
+        """The newest checkpoint that is whole. Damaged ones go only if an older one loads."""
+        failures: dict[int, UserError] = {}
+        for step in reversed(self.steps):
+            try:
+                tree = self.load(step, abstract)
+            except UserError as error:
+                failures[step] = error
+                continue
+            for damaged, failure in failures.items():
+                logger.warning(f"{failure} Falling back to the checkpoint of step {step}.")
+                self._orbax.delete(damaged)
+            return tree
+        raise UserError(
+            f"{failures[max(failures)]} No earlier checkpoint loads; restore it from a copy, "
+            "or start again in a new folder."
+        )
+
+    def wait(self) -> None:
+        with self._writing():
+            self._orbax.wait()
+
+    def __exit__(self, *_: object) -> None:
+        with self._writing():
+            self._orbax.close()
+
+    def _custom_metadata(self, step: int) -> Any:
+        return self._orbax.metadata(step).custom_metadata
+
+    @contextlib.contextmanager
+    def _reading(self, step: int) -> Iterator[None]:
+        try:
+            yield
+        except (MemoryError, jax.errors.JaxRuntimeError):
+            raise
+        except Exception as error:  # Orbax and TensorStore have no common type for damage
+            path = self._folder / str(step)
+            raise UserError(f"{path} is damaged ({_cause(error)}).") from error
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"A checkpoint could not be written to {self._folder} ({_cause(error)}). Earlier "
+                "ones are kept; free some space or fix the folder, and run the same command again."
+            ) from error
+
+
+def _cause(error: Exception) -> str:
+    """TensorStore's messages run to pages, with the system's reason somewhere inside."""
+    reason = re.search(r"OS error \d+: [^\]]*", str(error))
+    return reason[0] if reason else " ".join(str(error).split())[:200]
+
+
+def _checksum(tree: Any) -> int:
+    """The sum of all 32-bit words, which no sharding changes. Orbax misses flipped bits."""
+    return sum(
+        int(leaf.view(np.uint32).sum() if isinstance(leaf, np.ndarray) else _word_sum(leaf))
+        for leaf in jax.tree.leaves(tree)
+    ) % 2**32
+
+
+@jax.jit
+def _word_sum(array: jax.Array) -> jax.Array:
+    return jax.lax.bitcast_convert_type(array, jnp.uint32).sum()

@@ -1,0 +1,84 @@
+"""The model folder, which `convert` writes and which every run's folder also is."""
+
+import dataclasses
+import json
+
+from etils import epath
+from tokenizers import Tokenizer
+
+from mixmatch_jax import folders
+from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.models.config import Architecture, ModelConfig
+from mixmatch_jax.task import Task
+from mixmatch_jax.weights.checkpoints import Checkpoints
+
+FORMAT_VERSION = 1
+WEIGHTS_FOLDER = "weights"
+_MANIFEST = "model.json"
+_TOKENIZER = "tokenizer.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    """`max_tokens` is where training cut its sentences, so that evaluation can do the same."""
+
+    config: ModelConfig
+    weights: Weights
+    tokenizer: Tokenizer | None
+    max_tokens: int | None = None
+
+    def required_tokenizer(self) -> Tokenizer:
+        if self.tokenizer is None:
+            raise UserError("The model has no tokenizer; convert it again with --tokenizer.")
+        return self.tokenizer
+
+
+def write_description(model: SavedModel, folder: epath.Path) -> None:
+    """Writes everything but the weights."""
+    if model.tokenizer:
+        folders.write_text(folder / _TOKENIZER, model.tokenizer.to_str())
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        **dataclasses.asdict(model.config),
+        "max_tokens": model.max_tokens,
+    }
+    folders.write_json(folder / _MANIFEST, manifest)
+
+
+def save_model(model: SavedModel, path: epath.PathLike) -> None:
+    with folders.new_folder(path) as folder:
+        with Checkpoints(folder / WEIGHTS_FOLDER, keep=1) as checkpoints:
+            checkpoints.save(0, model.weights)
+        write_description(model, folder)
+
+
+def is_model_folder(folder: epath.Path) -> bool:
+    return (folder / _MANIFEST).exists()
+
+
+def load_model(path: epath.PathLike) -> SavedModel:
+    """A converted model, or a run's weights that were best on dev."""
+    folder = folders.as_path(path)
+    folders.require_finished(folder, "convert")
+    require(
+        is_model_folder(folder),
+        f"{folder} is not a model; name a run's folder, or one that `convert` wrote.",
+    )
+    manifest = folders.read_manifest(folder / _MANIFEST, FORMAT_VERSION)
+    config = ModelConfig(
+        architecture=Architecture(**manifest["architecture"]),
+        vocab_size=manifest["vocab_size"],
+        feature_size=manifest["feature_size"],
+        task=manifest["task"] and Task.from_json(manifest["task"]),
+    )
+    with Checkpoints(folder / WEIGHTS_FOLDER) as checkpoints:
+        require(
+            checkpoints.steps,
+            f"{folder} has no weights yet; let its run go on until it first evaluates.",
+        )
+        weights = checkpoints.load(checkpoints.steps[-1])
+    tokenizer = None
+    if (folder / _TOKENIZER).exists():
+        tokenizer = Tokenizer.from_str(json.dumps(folders.read_json(folder / _TOKENIZER)))
+    return SavedModel(config, weights, tokenizer, manifest["max_tokens"])
