@@ -24,14 +24,23 @@ def is_remote(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
-def write_text(path: epath.Path, text: str) -> None:
-    """Replaces the file whole or not at all. A bucket does that by itself."""
+@contextlib.contextmanager
+def replacing(path: epath.Path) -> Iterator[epath.Path]:
+    """Where to write so that `path` changes whole or not at all. A bucket does that by itself."""
     if is_remote(path):
-        path.write_text(text)
-    else:
-        draft = path.with_name(f".{path.name}.draft")
-        draft.write_text(text)
+        yield path
+        return
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        yield draft
         draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: epath.Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text)
 
 
 def write_json(path: epath.Path, content: Any) -> None:

@@ -7,6 +7,7 @@ import jax
 import platformdirs
 from absl import flags
 
+from mixmatch_jax.allocator import keep_freed_memory
 from mixmatch_jax.cli.config_flag import define_config
 from mixmatch_jax.training import hosts
 
@@ -23,6 +24,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def start(values: flags.FlagValues) -> None:
+    keep_freed_memory()
     cluster = values.coordinator, values.num_processes, values.process_id
     if values.distributed or cluster != (None, None, None):
         hosts.join_cluster(*cluster)

@@ -1,0 +1,75 @@
+"""`mixmatch-jax convert`."""
+
+import logging
+
+from absl import flags
+
+from mixmatch_jax import folders
+from mixmatch_jax.errors import require
+from mixmatch_jax.weights.from_pytorch import from_pytorch
+from mixmatch_jax.weights.saved_model import is_model_folder, load_model, save_model
+from mixmatch_jax.weights.to_pytorch import to_pytorch
+
+logger = logging.getLogger(__name__)
+
+
+def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
+    flags.DEFINE_string(
+        "source",
+        None,
+        "A .pth, .bin or .safetensors file, a Hugging Face folder or a Hub id. "
+        "With --to=pytorch, a run's folder or a converted model.",
+        values,
+        required=True,
+    )
+    flags.DEFINE_string(
+        "output",
+        None,
+        "A new folder. With --to=pytorch, a folder for transformers or a .pth file for the "
+        "original code.",
+        values,
+        required=True,
+    )
+    flags.DEFINE_enum("to", "jax", ["jax", "pytorch"], "The direction.", values)
+    flags.DEFINE_integer(
+        "num_heads", None, "Unset, the config's or width / 64.", lower_bound=1, flag_values=values
+    )
+    flags.DEFINE_string("tokenizer", None, "A folder or Hub id, if the source has none.", values)
+    flags.DEFINE_list(
+        "layers", None, "For BERT: language, object and cross layers. Unset, 9,5,5.", values
+    )
+    flags.DEFINE_integer(
+        "feature_size",
+        None,
+        "For BERT: features per region. Unset, 2048.",
+        lower_bound=1,
+        flag_values=values,
+    )
+
+
+def run(values: flags.FlagValues) -> None:
+    if values.to == "pytorch":
+        to_pytorch(load_model(values.source), values.output)
+    else:
+        require(
+            not is_model_folder(folders.as_path(values.source)),
+            f"{values.source} is already a mixmatch_jax model; did you mean --to=pytorch?",
+        )
+        model = from_pytorch(
+            values.source,
+            num_heads=values.num_heads,
+            tokenizer=values.tokenizer,
+            layers=_layers(values.layers) if values.layers else None,
+            feature_size=values.feature_size,
+        )
+        save_model(model, values.output)
+    logger.info(f"Wrote {values.output}.")
+
+
+def _layers(counts: list[str]) -> tuple[int, int, int]:
+    require(
+        len(counts) == 3 and all(count.isdecimal() for count in counts),
+        "--layers takes three numbers, such as 9,5,5.",
+    )
+    language, objects, cross = map(int, counts)
+    return language, objects, cross

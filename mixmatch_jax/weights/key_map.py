@@ -1,0 +1,83 @@
+"""The names and layouts that PyTorch LXMERT and BERT give to our weights."""
+
+import re
+
+from mixmatch_jax.batch import AnyArray
+
+HEAD_PREFIX = "logit_fc."
+
+_ATTENTION = {
+    "query": "{0}.query",
+    "key": "{0}.key",
+    "value": "{0}.value",
+    "output": "{1}.dense",
+    "norm": "{1}.LayerNorm",
+}
+_FEED_FORWARD = {"expand": "{0}.dense", "output": "{1}.dense", "norm": "{1}.LayerNorm"}
+
+
+def _block(ours: str, layer: str, parts: dict[str, str], *modules: str) -> dict[str, str]:
+    return {f"{ours}/{part}": f"{layer}.{name.format(*modules)}" for part, name in parts.items()}
+
+
+def _single_modality(ours: str, layer: str) -> dict[str, str]:
+    return {
+        **_block(f"{ours}/attention", layer, _ATTENTION, "attention.self", "attention.output"),
+        **_block(f"{ours}/feed_forward", layer, _FEED_FORWARD, "intermediate", "output"),
+    }
+
+
+def _cross_branch(ours: str, side: str) -> dict[str, str]:
+    layer, attention = "encoder.x_layers.#", f"{side}_self_att"
+    return {
+        **_block(f"{ours}/attention", layer, _ATTENTION, f"{attention}.self", f"{attention}.output"),
+        **_block(f"{ours}/feed_forward", layer, _FEED_FORWARD, f"{side}_inter", f"{side}_output"),
+    }
+
+
+# "#" stands for a layer's index.
+_MODULES = {
+    "encoder/word_embedder/words": "embeddings.word_embeddings",
+    "encoder/word_embedder/positions": "embeddings.position_embeddings",
+    "encoder/word_embedder/segments": "embeddings.token_type_embeddings",
+    "encoder/word_embedder/norm": "embeddings.LayerNorm",
+    "encoder/region_embedder/features": "encoder.visn_fc.visn_fc",
+    "encoder/region_embedder/feature_norm": "encoder.visn_fc.visn_layer_norm",
+    "encoder/region_embedder/boxes": "encoder.visn_fc.box_fc",
+    "encoder/region_embedder/box_norm": "encoder.visn_fc.box_layer_norm",
+    **_single_modality("encoder/language/#", "encoder.layer.#"),
+    **_single_modality("encoder/objects/#", "encoder.r_layers.#"),
+    **_block(
+        "encoder/cross/#/cross_attention",
+        "encoder.x_layers.#.visual_attention",
+        _ATTENTION,
+        "att",
+        "output",
+    ),
+    **_cross_branch("encoder/cross/#/language", "lang"),
+    **_cross_branch("encoder/cross/#/vision", "visn"),
+    "encoder/pooler": "pooler.dense",
+    "head/hidden": f"{HEAD_PREFIX}0",
+    "head/norm": f"{HEAD_PREFIX}2",
+    "head/output": f"{HEAD_PREFIX}3",
+}
+_WRAPPERS = re.compile(r"^(?:(?:module|_orig_mod|lxrt_encoder|model|bert|lxmert)\.)*")
+
+
+def pytorch_name(ours: str) -> str:
+    """The name within a bare `LxmertModel` or `BertModel`, or within the NLVR2 head."""
+    module, _, leaf = ours.rpartition("/")
+    index = "".join(re.findall(r"\d+", module))
+    theirs = _MODULES[re.sub(r"\d+", "#", module)].replace("#", index)
+    return f"{theirs}.{'bias' if leaf == 'bias' else 'weight'}"
+
+
+def bare_name(theirs: str) -> str:
+    """Without the wrappers that PyTorch models add, and with TensorFlow's old names renewed."""
+    name = _WRAPPERS.sub("", theirs)
+    return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
+
+
+def swap_layout(ours: str, array: AnyArray) -> AnyArray:
+    """Converts in either direction: PyTorch keeps a linear layer as (outputs, inputs)."""
+    return array.T if ours.endswith("/kernel") else array

@@ -1,0 +1,108 @@
+"""Reading and writing PyTorch's files. Only pickles need torch."""
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import huggingface_hub
+import numpy as np
+import safetensors
+import safetensors.numpy
+from etils import epath
+
+from mixmatch_jax import folders
+from mixmatch_jax.errors import UserError, require
+
+Tensors = dict[str, np.ndarray]
+
+_FOLDER_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
+_FILE_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors")
+
+
+class Checkpoint(NamedTuple):
+    """`folder` is where a Hugging Face config and tokenizer would be, if it has them."""
+
+    tensors: Tensors
+    config: dict[str, Any]
+    folder: epath.Path | None
+
+
+def read_checkpoint(source: epath.PathLike) -> Checkpoint:
+    """From a file, a Hugging Face folder or a Hub id."""
+    path = folders.as_path(source)
+    if not path.exists():
+        path = _download(str(source))
+    files, folder = [path], path.parent
+    if path.is_dir():
+        found = (sorted(path.glob(pattern)) for pattern in _FOLDER_PATTERNS)
+        files, folder = next(filter(None, found), []), path
+        require(files, f"{path} holds no model.safetensors or pytorch_model.bin; name the file.")
+    tensors = {name: array for file in files for name, array in _read_tensors(file).items()}
+    # The original code's snapshots share their folder with whatever else a project keeps there.
+    if path.suffix in (".pth", ".pt") and not path.is_dir():
+        return Checkpoint(tensors, {}, None)
+    config = folder / "config.json"
+    return Checkpoint(tensors, folders.read_json(config) if config.exists() else {}, folder)
+
+
+def _download(name: str) -> epath.Path:
+    looks_like_path = name.endswith(_FILE_SUFFIXES) or name.startswith((".", "/", "~"))
+    require(not looks_like_path and name.count("/") < 2, f"{name} does not exist; check the path.")
+    try:
+        for pattern in _FOLDER_PATTERNS:
+            wanted = [pattern, "config.json", "*token*.json", "vocab.*", "merges.txt"]
+            folder = epath.Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
+            if any(folder.glob(pattern)):
+                break
+    except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
+        raise UserError(
+            f"{name} is not a file or folder, and the Hugging Face Hub did not serve it "
+            f"({type(error).__name__}); check the name and your connection."
+        ) from error
+    return folder
+
+
+def _read_tensors(path: epath.Path) -> Tensors:
+    if path.suffix == ".safetensors":
+        try:
+            arrays = safetensors.numpy.load_file(path)
+        except safetensors.SafetensorError as error:
+            raise UserError(f"{path} is damaged ({error}); download it again.") from error
+        return {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
+
+    torch = _torch(f"Reading {path.name}")
+    with path.open("rb") as file:
+        try:
+            content = torch.load(file, map_location="cpu", weights_only=True)
+        except Exception as error:  # a damaged pickle can fail in any way
+            raise UserError(
+                f"{path} is damaged, or holds more than tensors and is not safe to load "
+                f"({type(error).__name__}); use a whole file saved from a state_dict()."
+            ) from error
+    for wrapper in ("state_dict", "model_state_dict", "model"):
+        if isinstance(content, Mapping) and isinstance(content.get(wrapper), Mapping):
+            content = content[wrapper]
+    require(isinstance(content, Mapping), f"{path} holds no state_dict(); save one from the model.")
+    return {
+        str(name): value.detach().float().numpy()
+        for name, value in content.items()
+        if isinstance(value, torch.Tensor)
+    }
+
+
+def write_pickle(tensors: Tensors, path: epath.Path) -> None:
+    torch = _torch(f"Writing {path.name}")
+    with folders.replacing(path) as draft, draft.open("wb") as file:
+        torch.save({name: torch.tensor(array) for name, array in tensors.items()}, file)
+
+
+def write_safetensors(tensors: Tensors, path: epath.Path) -> None:
+    path.write_bytes(safetensors.numpy.save(tensors, metadata={"format": "pt"}))
+
+
+def _torch(purpose: str) -> ModuleType:
+    try:
+        import torch
+    except ImportError as error:
+        raise UserError(f"{purpose} needs PyTorch; run `pip install torch`.") from error
+    return torch
