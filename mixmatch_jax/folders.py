@@ -6,12 +6,13 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import filelock
 from etils import epath
+from filelock import FileLock, Timeout
 
 from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.lease import Held, lease
 
-LOCK = ".lock"
+_LOCK = ".lock"
 _UNFINISHED = ".unfinished"
 
 
@@ -79,17 +80,15 @@ def contents(folder: epath.Path) -> list[epath.Path]:
 def exclusive(folder: epath.Path) -> Iterator[None]:
     """Keeps a second process from writing to the folder. The lock dies with its holder."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / LOCK, blocking=False)
-    try:
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise UserError(
-            f"Another process is writing to {folder}; wait for it, or choose another folder."
-        ) from error
-    try:
+    path = folder / _LOCK
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(lease(path) if is_remote(path) else FileLock(path, blocking=False))
+        except (Held, Timeout) as error:
+            raise UserError(
+                f"Another process is writing to {folder}; wait for it, or choose another folder."
+            ) from error
         yield
-    finally:
-        lock.release()
 
 
 @contextlib.contextmanager

@@ -10,7 +10,9 @@ from mixmatch_jax.training.evaluation import evaluate
 
 
 def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
-    flags.DEFINE_string("model", None, "A run's folder or a converted model.", values, required=True)
+    flags.DEFINE_string(
+        "model", None, "A run's folder or a converted model.", values, required=True
+    )
     flags.DEFINE_string("data", None, "A prepared store. Unset, the generated pairs.", values)
     flags.DEFINE_string("split", "dev", "The split to predict.", values)
     flags.DEFINE_string("output", None, "Where to write the official CSV of predictions.", values)

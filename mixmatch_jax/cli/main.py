@@ -52,7 +52,9 @@ def _dispatch(arguments: Sequence[str]) -> None:
     argv = [name, *values.read_flags_from_files(list(arguments[1:]))]
     if _HELP_FLAGS.intersection(argv):
         command.define_flags(values, [name])
-        print(f"mixmatch-jax {name}: {COMMANDS[name]}\n{values.get_help(include_special_flags=False)}")
+        print(
+            f"mixmatch-jax {name}: {COMMANDS[name]}\n{values.get_help(include_special_flags=False)}"
+        )
         return
     argv = command.define_flags(values, argv) or argv
     _, *stray = values(argv)

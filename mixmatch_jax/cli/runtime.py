@@ -24,17 +24,17 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def start(values: flags.FlagValues) -> None:
-    keep_freed_memory()
+    tune_process()
     cluster = values.coordinator, values.num_processes, values.process_id
     if values.distributed or cluster != (None, None, None):
         hosts.join_cluster(*cluster)
         if not hosts.is_primary():
             logging.getLogger("mixmatch_jax").setLevel(logging.ERROR)
-    cache_compilations()
 
 
-def cache_compilations() -> None:
-    """In the user's own cache folder, as whoever can write there can run code in this process."""
+def tune_process() -> None:
+    keep_freed_memory()
+    # In the user's own cache folder, as whoever can write there can run code in this process.
     if jax.config.jax_compilation_cache_dir is None:
         folder = platformdirs.user_cache_path("mixmatch_jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))

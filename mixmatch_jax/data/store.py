@@ -53,7 +53,9 @@ def write_store(corpus: Corpus, output: epath.PathLike, *, drop_missing: bool = 
             shards = write_images(folder, inventory.noting(images), at_most=needed)
         splits = _with_images(corpus.splits, set(inventory.ids), drop_missing)
         rows = {name: list(map(dataclasses.asdict, split)) for name, split in splits.items()}
-        folders.write_text(folder / _CONTENTS, json.dumps({"images": inventory.ids, "splits": rows}))
+        folders.write_text(
+            folder / _CONTENTS, json.dumps({"images": inventory.ids, "splits": rows})
+        )
         manifest = {
             "format_version": FORMAT_VERSION,
             "task": dataclasses.asdict(corpus.task),
@@ -86,7 +88,9 @@ def _with_images(
 def open_store(path: epath.PathLike) -> Dataset:
     folder = folders.as_path(path)
     folders.require_finished(folder, "prepare")
-    require((folder / _MANIFEST).exists(), f"{folder} is not prepared data; make it with `prepare`.")
+    require(
+        (folder / _MANIFEST).exists(), f"{folder} is not prepared data; make it with `prepare`."
+    )
     manifest = folders.read_manifest(folder / _MANIFEST, FORMAT_VERSION)
     contents = folders.read_json(folder / _CONTENTS)
     num_images, num_regions = len(contents["images"]), manifest["num_regions"]

@@ -17,10 +17,10 @@ from mixmatch_jax.models.lxmert import Lxmert
 class Head(nnx.Module):
     """Linear, GELU, LayerNorm, Linear, twice as wide inside as the encoder."""
 
-    def __init__(self, inputs: int, outputs: int, *, width: int, rngs: nnx.Rngs) -> None:
-        self.hidden = Dense(inputs, 2 * width, width=width, rngs=rngs)
+    def __init__(self, inputs: int, outputs: int, *, width: int) -> None:
+        self.hidden = Dense(inputs, 2 * width, width=width)
         self.norm = LayerNorm(2 * width)
-        self.output = Dense(2 * width, outputs, width=768, rngs=rngs)  # starts near uniform
+        self.output = Dense(2 * width, outputs, width=768)  # starts near uniform
 
     def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         return self.output(self.norm(gelu(self.hidden(inputs))))
@@ -29,13 +29,13 @@ class Head(nnx.Module):
 class Classifier(nnx.Module):
     """Implements `Model`. A config without a task gives an encoder that cannot classify."""
 
-    def __init__(self, config: ModelConfig, compute: Compute, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, compute: Compute) -> None:
         self.task = config.task
-        self.encoder = Lxmert(config, compute, rngs=rngs)
+        self.encoder = Lxmert(config, compute)
         if task := config.task:
             width = config.architecture.width
             inputs = width * task.num_images if task.ordered else width
-            self.head = Head(inputs, len(task.classes), width=width, rngs=rngs)
+            self.head = Head(inputs, len(task.classes), width=width)
 
     def embed(self, inputs: Inputs, key: PRNGKeyArray | None = None) -> Embeddings:
         return self.encoder.embed(inputs, key)
@@ -53,4 +53,4 @@ class Classifier(nnx.Module):
 
     @classmethod
     def blueprint(cls, config: ModelConfig, compute: Compute | None = None) -> Blueprint[Self]:
-        return Blueprint(lambda rngs: cls(config, compute or Compute(), rngs=rngs))
+        return Blueprint(cls(config, compute or Compute()))

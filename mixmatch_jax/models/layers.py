@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
+from mixmatch_jax.models.blueprint import weight
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.ops import Dropout
 
@@ -36,15 +37,15 @@ def _product(subscripts: str, left: Array, right: Array) -> Array:
     )
 
 
-def _initial(shape: tuple[int, int], width: int, rngs: nnx.Rngs) -> nnx.Param:
-    # BERT's 0.02 at its width of 768. Narrow models learn very slowly unless it grows.
-    return nnx.Param(jax.random.normal(rngs.params(), shape) * 0.02 * math.sqrt(768 / width))
+def _starting_std(width: int) -> float:
+    """BERT's 0.02 at its width of 768, and larger for narrow models so that signals keep scale."""
+    return 0.02 * math.sqrt(768 / width)
 
 
 class Dense(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, *, width: int, rngs: nnx.Rngs) -> None:
-        self.kernel = _initial((inputs, outputs), width, rngs)
-        self.bias = nnx.Param(jnp.zeros(outputs))
+    def __init__(self, inputs: int, outputs: int, *, width: int) -> None:
+        self.kernel = weight(inputs, outputs, std=_starting_std(width))
+        self.bias = weight(outputs)
 
     def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = inputs.reshape(-1, inputs.shape[-1])
@@ -55,8 +56,8 @@ class Dense(nnx.Module):
 class Embedding(nnx.Module):
     """A table whose row 0 gets no gradient, as with PyTorch's `padding_idx=0`."""
 
-    def __init__(self, size: int, width: int, *, rngs: nnx.Rngs) -> None:
-        self.table = _initial((size, width), width, rngs)
+    def __init__(self, size: int, width: int) -> None:
+        self.table = weight(size, width, std=_starting_std(width))
 
     def __call__(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
         rows = self.table[...][ids]
@@ -65,8 +66,8 @@ class Embedding(nnx.Module):
 
 class LayerNorm(nnx.Module):
     def __init__(self, width: int) -> None:
-        self.scale = nnx.Param(jnp.ones(width))
-        self.bias = nnx.Param(jnp.zeros(width))
+        self.scale = weight(width, mean=1.0)
+        self.bias = weight(width)
 
     def __call__(self, inputs: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
         wide = inputs.astype(jnp.float32)
@@ -82,13 +83,13 @@ class Attention(nnx.Module):
     Leading axes broadcast, so a sentence is projected once for all its images.
     """
 
-    def __init__(self, sizes: Architecture, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, sizes: Architecture) -> None:
         width = sizes.width
         self.num_heads = sizes.num_heads
-        self.query = Dense(width, width, width=width, rngs=rngs)
-        self.key = Dense(width, width, width=width, rngs=rngs)
-        self.value = Dense(width, width, width=width, rngs=rngs)
-        self.output = Dense(width, width, width=width, rngs=rngs)
+        self.query = Dense(width, width, width=width)
+        self.key = Dense(width, width, width=width)
+        self.value = Dense(width, width, width=width)
+        self.output = Dense(width, width, width=width)
         self.norm = LayerNorm(width)
 
     def __call__(self, states: States, context: States, bias: MaskBias, dropout: Dropout) -> States:
@@ -105,9 +106,9 @@ class Attention(nnx.Module):
 
 
 class FeedForward(nnx.Module):
-    def __init__(self, sizes: Architecture, *, rngs: nnx.Rngs) -> None:
-        self.expand = Dense(sizes.width, sizes.mlp_width, width=sizes.width, rngs=rngs)
-        self.output = Dense(sizes.mlp_width, sizes.width, width=sizes.width, rngs=rngs)
+    def __init__(self, sizes: Architecture) -> None:
+        self.expand = Dense(sizes.width, sizes.mlp_width, width=sizes.width)
+        self.output = Dense(sizes.mlp_width, sizes.width, width=sizes.width)
         self.norm = LayerNorm(sizes.width)
 
     def __call__(self, states: States, dropout: Dropout) -> States:
@@ -115,9 +116,9 @@ class FeedForward(nnx.Module):
 
 
 class TransformerLayer(nnx.Module):
-    def __init__(self, sizes: Architecture, *, rngs: nnx.Rngs) -> None:
-        self.attention = Attention(sizes, rngs=rngs)
-        self.feed_forward = FeedForward(sizes, rngs=rngs)
+    def __init__(self, sizes: Architecture) -> None:
+        self.attention = Attention(sizes)
+        self.feed_forward = FeedForward(sizes)
 
     def __call__(
         self, states: States, bias: MaskBias, dropout: Dropout, *, first_only: bool = False

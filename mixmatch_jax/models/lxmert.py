@@ -26,11 +26,11 @@ from mixmatch_jax.ops import Dropout
 
 
 class WordEmbedder(nnx.Module):
-    def __init__(self, config: ModelConfig, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         sizes = config.architecture
-        self.words = Embedding(config.vocab_size, sizes.width, rngs=rngs)
-        self.positions = Embedding(sizes.max_positions, sizes.width, rngs=rngs)
-        self.segments = Embedding(2, sizes.width, rngs=rngs)
+        self.words = Embedding(config.vocab_size, sizes.width)
+        self.positions = Embedding(sizes.max_positions, sizes.width)
+        self.segments = Embedding(2, sizes.width)
         self.norm = LayerNorm(sizes.width)
 
     def __call__(self, ids: Int[Array, "batch tokens"]) -> Float[Array, "batch tokens width"]:
@@ -39,11 +39,11 @@ class WordEmbedder(nnx.Module):
 
 
 class RegionEmbedder(nnx.Module):
-    def __init__(self, config: ModelConfig, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig) -> None:
         width = config.architecture.width
-        self.features = Dense(config.feature_size, width, width=width, rngs=rngs)
+        self.features = Dense(config.feature_size, width, width=width)
         self.feature_norm = LayerNorm(width)
-        self.boxes = Dense(4, width, width=width, rngs=rngs)
+        self.boxes = Dense(4, width, width=width)
         self.box_norm = LayerNorm(width)
 
     def __call__(
@@ -55,10 +55,10 @@ class RegionEmbedder(nnx.Module):
 class CrossLayer(nnx.Module):
     """One attention module serves both directions, and both read the layer's inputs."""
 
-    def __init__(self, sizes: Architecture, *, rngs: nnx.Rngs) -> None:
-        self.cross_attention = Attention(sizes, rngs=rngs)
-        self.language = TransformerLayer(sizes, rngs=rngs)
-        self.vision = TransformerLayer(sizes, rngs=rngs)
+    def __init__(self, sizes: Architecture) -> None:
+        self.cross_attention = Attention(sizes)
+        self.language = TransformerLayer(sizes)
+        self.vision = TransformerLayer(sizes)
 
     def __call__(
         self,
@@ -79,19 +79,15 @@ class CrossLayer(nnx.Module):
 
 
 class Lxmert(nnx.Module):
-    def __init__(self, config: ModelConfig, compute: Compute, *, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, compute: Compute) -> None:
         sizes = config.architecture
         self.compute = compute
-        self.word_embedder = WordEmbedder(config, rngs=rngs)
-        self.region_embedder = RegionEmbedder(config, rngs=rngs)
-        self.language = nnx.List(
-            TransformerLayer(sizes, rngs=rngs) for _ in range(sizes.language_layers)
-        )
-        self.objects = nnx.List(
-            TransformerLayer(sizes, rngs=rngs) for _ in range(sizes.object_layers)
-        )
-        self.cross = nnx.List(CrossLayer(sizes, rngs=rngs) for _ in range(sizes.cross_layers))
-        self.pooler = Dense(sizes.width, sizes.width, width=sizes.width, rngs=rngs)
+        self.word_embedder = WordEmbedder(config)
+        self.region_embedder = RegionEmbedder(config)
+        self.language = nnx.List(TransformerLayer(sizes) for _ in range(sizes.language_layers))
+        self.objects = nnx.List(TransformerLayer(sizes) for _ in range(sizes.object_layers))
+        self.cross = nnx.List(CrossLayer(sizes) for _ in range(sizes.cross_layers))
+        self.pooler = Dense(sizes.width, sizes.width, width=sizes.width)
 
     def embed(self, inputs: Inputs, key: PRNGKeyArray | None = None) -> Embeddings:
         dropout, dtype = Dropout(self.compute.dropout, key), self.compute.dtype

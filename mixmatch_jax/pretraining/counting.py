@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax import ops
@@ -26,10 +25,10 @@ _NUMBERS = MAX_OBJECTS + 1
 class CountingClassifier(Classifier):
     """A classifier with a second head, which gives each image's tally and count."""
 
-    def __init__(self, config: ModelConfig, compute: Compute, *, rngs: nnx.Rngs) -> None:
-        super().__init__(config, compute, rngs=rngs)
+    def __init__(self, config: ModelConfig, compute: Compute) -> None:
+        super().__init__(config, compute)
         width = config.architecture.width
-        self.counter = Head(width, 2 * _NUMBERS, width=width, rngs=rngs)
+        self.counter = Head(width, 2 * _NUMBERS, width=width)
 
 
 class Counting:

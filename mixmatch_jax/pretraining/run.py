@@ -41,7 +41,9 @@ def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
             return result
         statements = Statements(config.grammar, seed=f"train/{config.seed}")
         task = Task(TRUTH_VALUES, statements.grammar.num_images, ordered=False)
-        model = starting_model(config, task, statements.feature_size, lambda: _tokenizer(config, statements))
+        model = starting_model(
+            config, task, statements.feature_size, lambda: _tokenizer(config, statements)
+        )
         require(
             model.config.architecture.max_positions >= statements.grammar.max_words + 2,
             f"The grammar needs model.max_positions of {statements.grammar.max_words + 2} or more.",

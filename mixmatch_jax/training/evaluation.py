@@ -49,7 +49,9 @@ def evaluate(
     classes = dataset.task.classes
     if target and hosts.is_primary():
         lines = io.StringIO()
-        rows = zip((example.id for example in examples), (classes[i] for i in predictions), strict=True)
+        rows = zip(
+            (example.id for example in examples), (classes[i] for i in predictions), strict=True
+        )
         csv.writer(lines, lineterminator="\n").writerows(rows)
         folders.write_text(target, lines.getvalue())
     scores = score(examples, predictions, len(classes))

@@ -74,7 +74,9 @@ def label_split(config: TrainConfig, dataset: Dataset) -> LabelSplit:
     )
 
 
-def _self_train(config: TrainConfig, folder: epath.Path, dataset: Dataset, split: LabelSplit) -> Result:
+def _self_train(
+    config: TrainConfig, folder: epath.Path, dataset: Dataset, split: LabelSplit
+) -> Result:
     """The first round is a supervised run of its own, in a subfolder."""
     require(split.unlabeled, "Self-training has nothing to label; lower data.labeled_fraction.")
     first = train(dataclasses.replace(config, method="supervised"), folder / "first_round", dataset)
@@ -89,7 +91,9 @@ def _self_train(config: TrainConfig, folder: epath.Path, dataset: Dataset, split
         guesses.keys() == {example.id for example in split.unlabeled},
         f"The data has changed since {path} was written; start a new run.",
     )
-    guessed = [dataclasses.replace(example, label=guesses[example.id]) for example in split.unlabeled]
+    guessed = [
+        dataclasses.replace(example, label=guesses[example.id]) for example in split.unlabeled
+    ]
     shares = np.bincount(list(guesses.values()), minlength=len(dataset.task.classes)) / len(guesses)
     logger.info(f"Second round. Shares of the guessed classes: {shares.round(3).tolist()}.")
     result = _fit(config, folder, dataset, split, guessed)
@@ -104,7 +108,9 @@ def _fit(
     guessed: Sequence[Example] = (),
 ) -> Result:
     sentences = [example.sentence for example in dataset.split("train")]
-    model = starting_model(config, dataset.task, dataset.feature_size, lambda: word_tokenizer(sentences))
+    model = starting_model(
+        config, dataset.task, dataset.feature_size, lambda: word_tokenizer(sentences)
+    )
     job = _job(config, model, dataset, LabelSplit([*split.labeled, *guessed], split.unlabeled))
     record = {
         "labeled": [example.id for example in split.labeled],
@@ -120,7 +126,10 @@ def _job(config: TrainConfig, model: SavedModel, dataset: Dataset, split: LabelS
     layout = Layout(shard_state=config.shard_state)
     blueprint = Classifier.blueprint(model.config, compute_of(config))
     batches = training_batches(config, model, dataset, split)
-    for name, sampler in (("batch_size", batches.labeled), ("unlabeled_batch_size", batches.unlabeled)):
+    for name, sampler in (
+        ("batch_size", batches.labeled),
+        ("unlabeled_batch_size", batches.unlabeled),
+    ):
         if sampler:
             layout.require_divisible(name, sampler.batch_size, config.optimizer.microbatches)
     steps = DEFAULT_STEPS
@@ -140,7 +149,8 @@ def _job(config: TrainConfig, model: SavedModel, dataset: Dataset, split: LabelS
         layout=layout,
         initial_weights=lambda: completed_weights(model, blueprint, config.seed),
         batches=batches,
-        examples_per_step=config.batch_size + (batches.unlabeled.batch_size if batches.unlabeled else 0),
+        examples_per_step=config.batch_size
+        + (batches.unlabeled.batch_size if batches.unlabeled else 0),
         evaluate=_dev_scorer(model, dataset, Predictor(blueprint, layout)),
     )
 
@@ -154,8 +164,12 @@ def training_batches(
     if config.methods[config.method].uses_unlabeled:
         if not split.unlabeled:
             logger.info("Every example has its label, so the same ones also serve as unlabelled.")
-        others = pool_for(model, split.unlabeled, dataset, "unlabelled") if split.unlabeled else pool
-        unlabeled = Sampler(others, config.unlabeled_batch_size or config.batch_size, (config.seed, 1))
+        others = (
+            pool_for(model, split.unlabeled, dataset, "unlabelled") if split.unlabeled else pool
+        )
+        unlabeled = Sampler(
+            others, config.unlabeled_batch_size or config.batch_size, (config.seed, 1)
+        )
     return TrainingBatches(Sampler(pool, config.batch_size, (config.seed, 0)), labels, unlabeled)
 
 

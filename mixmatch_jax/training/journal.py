@@ -26,7 +26,9 @@ class Journal(contextlib.AbstractContextManager["Journal"]):
                 lines = self._path.read_text().splitlines(keepends=True)
                 self._lines = [line for line in lines if _step_of(line) <= resumed_at]
             folders.write_text(self._path, "".join(self._lines))
-            self._events = SummaryWriter(os.fspath(folder / "tensorboard"), purge_step=resumed_at + 1)
+            self._events = SummaryWriter(
+                os.fspath(folder / "tensorboard"), purge_step=resumed_at + 1
+            )
 
     def write(self, step: int, row: Row) -> None:
         if self._events is None:

@@ -74,9 +74,20 @@ def fit(job: Job, config: RunConfig, folder: epath.Path) -> Result:
 
 class _Loop:
     def __init__(
-        self, job: Job, config: RunConfig, folder: epath.Path, latest: Checkpoints, best: Checkpoints
+        self,
+        job: Job,
+        config: RunConfig,
+        folder: epath.Path,
+        latest: Checkpoints,
+        best: Checkpoints,
     ) -> None:
-        self.job, self.config, self.folder, self.latest, self.best = job, config, folder, latest, best
+        self.job, self.config, self.folder, self.latest, self.best = (
+            job,
+            config,
+            folder,
+            latest,
+            best,
+        )
         self.steps = job.learner.steps
         self.eval_every = config.eval_every or max(100, self.steps // 10)
         self.best_scores = best.notes(best.steps[-1])["dev"] if best.steps else None
@@ -89,7 +100,13 @@ class _Loop:
         with (
             Journal(self.folder, start) as journal,
             contextlib.closing(prefetch(self._batch, range(start, self.steps))) as batches,
-            tqdm(total=self.steps, initial=start, unit=" steps", disable=not hosts.is_primary(), mininterval=1) as bar,
+            tqdm(
+                total=self.steps,
+                initial=start,
+                unit=" steps",
+                disable=not hosts.is_primary(),
+                mininterval=1,
+            ) as bar,
             logging_redirect_tqdm([logging.getLogger("mixmatch_jax")]),
         ):
             for step, batch in enumerate(batches, start + 1):
@@ -130,7 +147,9 @@ class _Loop:
 
     def _evaluate(self, step: int, weights: Weights) -> dict[str, Any]:
         scores = self.job.evaluate(weights) if self.job.evaluate else None
-        improved = not (scores and self.best_scores) or scores["accuracy"] > self.best_scores["accuracy"]
+        improved = (
+            not (scores and self.best_scores) or scores["accuracy"] > self.best_scores["accuracy"]
+        )
         # A resumed run may repeat steps that were already judged.
         if improved and step > max(self.best.steps, default=0):
             self.best.save(step, weights, {"dev": scores})
@@ -139,4 +158,6 @@ class _Loop:
 
     def _summary(self, row: dict[str, Any]) -> str:
         summary = f"loss {row['loss']:.3f}, {row['examples_per_second']:,.1f} examples/s"
-        return summary + (f", best dev {self.best_scores['accuracy']:.1%}" if self.best_scores else "")
+        return summary + (
+            f", best dev {self.best_scores['accuracy']:.1%}" if self.best_scores else ""
+        )

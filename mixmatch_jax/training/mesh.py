@@ -58,7 +58,9 @@ class Layout:
         shapes = learner.blueprint.shapes
         weights = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()}
         return jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=self.state_sharding(leaf)),
+            lambda leaf: jax.ShapeDtypeStruct(
+                leaf.shape, leaf.dtype, sharding=self.state_sharding(leaf)
+            ),
             jax.eval_shape(learner.init, weights),
         )
 
@@ -70,7 +72,9 @@ class Layout:
         """Inside a compiled function: whole weights, lest the compiler gather the batch instead."""
         return jax.lax.with_sharding_constraint(weights, self.whole)
 
-    def compile_step(self, learner: Learner) -> Callable[[TrainState, Any], tuple[TrainState, Metrics]]:
+    def compile_step(
+        self, learner: Learner
+    ) -> Callable[[TrainState, Any], tuple[TrainState, Metrics]]:
         """The step that `train` runs. It consumes the state that it is given."""
         shardings = self._shardings(learner)
         return jax.jit(

@@ -67,7 +67,9 @@ class Predictor:
         outputs: list[Array] = []
         with contextlib.closing(prefetch(load, range(len(batches)))) as loaded:
             quiet = not hosts.is_primary()
-            for inputs in tqdm(loaded, "predict", len(batches), leave=False, delay=10, disable=quiet):
+            for inputs in tqdm(
+                loaded, "predict", len(batches), leave=False, delay=10, disable=quiet
+            ):
                 outputs.append(self.forward(weights, inputs))
                 jax.block_until_ready(outputs[-2:-1])  # bounds the batches held on the device
         probabilities = np.concatenate(jax.device_get(outputs))[np.argsort(by_length)]

@@ -64,5 +64,4 @@ def completed_weights(model: SavedModel, blueprint: Blueprint, seed: int) -> Wei
         logger.info("Starting from random weights, as init_from is unset.")
     elif missing:
         logger.info(f"Newly initialised: {', '.join(sorted({n.split('/')[0] for n in missing}))}.")
-    weights = (blueprint.initial_weights(seed) if missing else {}) | model.weights
-    return {name: weights[name] for name in blueprint.shapes}
+    return blueprint.initial_weights(seed, model.weights)

@@ -77,7 +77,9 @@ class Learner:
         if axis_name:
             gradients, outcome = jax.lax.pmean((gradients, outcome), axis_name)
 
-        updates, optimizer = self._transformation().update(gradients, state.optimizer, state.weights)
+        updates, optimizer = self._transformation().update(
+            gradients, state.optimizer, state.weights
+        )
         weights: Any = optax.apply_updates(state.weights, updates)
         average: Any = state.average and optax.incremental_update(
             weights, state.average, self._newest_share(state.step)

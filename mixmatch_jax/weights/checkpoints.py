@@ -114,10 +114,13 @@ def _cause(error: Exception) -> str:
 
 def _checksum(tree: Any) -> int:
     """The sum of all 32-bit words, which no sharding changes. Orbax misses flipped bits."""
-    return sum(
-        int(leaf.view(np.uint32).sum() if isinstance(leaf, np.ndarray) else _word_sum(leaf))
-        for leaf in jax.tree.leaves(tree)
-    ) % 2**32
+    return (
+        sum(
+            int(leaf.view(np.uint32).sum() if isinstance(leaf, np.ndarray) else _word_sum(leaf))
+            for leaf in jax.tree.leaves(tree)
+        )
+        % 2**32
+    )
 
 
 @jax.jit

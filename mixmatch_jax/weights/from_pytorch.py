@@ -67,7 +67,7 @@ def from_pytorch(
     report("Left out", tensors.keys() - set(map(pytorch_name, weights)))
     if new := blueprint.shapes.keys() - weights.keys():
         report("Newly initialised", map(pytorch_name, new))
-        weights = blueprint.initial_weights(seed=0) | weights
+        weights = blueprint.initial_weights(seed=0, given=weights)
     logger.info(f"{sum(array.size for array in weights.values()):,} parameters: {config}.")
     return SavedModel(config, weights, _tokenizer(checkpoint, config.vocab_size, tokenizer))
 

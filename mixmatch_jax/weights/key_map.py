@@ -30,7 +30,9 @@ def _single_modality(ours: str, layer: str) -> dict[str, str]:
 def _cross_branch(ours: str, side: str) -> dict[str, str]:
     layer, attention = "encoder.x_layers.#", f"{side}_self_att"
     return {
-        **_block(f"{ours}/attention", layer, _ATTENTION, f"{attention}.self", f"{attention}.output"),
+        **_block(
+            f"{ours}/attention", layer, _ATTENTION, f"{attention}.self", f"{attention}.output"
+        ),
         **_block(f"{ours}/feed_forward", layer, _FEED_FORWARD, f"{side}_inter", f"{side}_output"),
     }
 

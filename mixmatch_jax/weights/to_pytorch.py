@@ -47,7 +47,9 @@ def _tensors(model: SavedModel, prefixes: dict[str, str]) -> Tensors:
     parts = {name: name.partition("/")[0] for name in model.weights}
     report("Left out, as this format has no place for it", set(parts.values()) - prefixes.keys())
     return {
-        prefixes[part] + pytorch_name(name): np.ascontiguousarray(swap_layout(name, model.weights[name]))
+        prefixes[part] + pytorch_name(name): np.ascontiguousarray(
+            swap_layout(name, model.weights[name])
+        )
         for name, part in parts.items()
         if part in prefixes
     }

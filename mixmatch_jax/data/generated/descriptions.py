@@ -18,7 +18,9 @@ class Description(NamedTuple):
     counts: Counts
 
     def joined(self, link: str, other: "Description") -> "Description":
-        return Description(f"{self.words} {link} {other.words}", self.fits & other.fits, other.counts)
+        return Description(
+            f"{self.words} {link} {other.words}", self.fits & other.fits, other.counts
+        )
 
 
 def describe(speaker: Speaker) -> Description:
@@ -89,7 +91,9 @@ def _size_and_detail(speaker: Speaker) -> Description:
     quantity = speaker.quantity(3)
     verb = "are" if quantity.plural else "is"
     part = speaker.say("of which {}|{} of which|and {}|where {}").format(quantity.words)
-    return whole.joined(part, Description(f"{verb} {kind}", quantity.holds(things.counts), things.counts))
+    return whole.joined(
+        part, Description(f"{verb} {kind}", quantity.holds(things.counts), things.counts)
+    )
 
 
 def _palette_or_variety(speaker: Speaker) -> Description:
@@ -106,7 +110,9 @@ def _palette(speaker: Speaker) -> Description:
     each = [speaker.scenes.color == color for color in colors]
     names = " and ".join(COLORS[color] for color in colors)
     things = dataclasses.replace(speaker.everything(), chosen=np.any(each, axis=0))
-    form = speaker.say("only {names} {nouns}|{nouns} of only {names} color|only {names} color|all {names} {nouns}")
+    form = speaker.say(
+        "only {names} {nouns}|{nouns} of only {names} color|only {names} color|all {names} {nouns}"
+    )
     fits = _all(speaker, things) & np.any(each, axis=-1).all(0)
     return Description(form.format(names=names, nouns=things.words(True)), fits, things.counts)
 

@@ -5,7 +5,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from mixmatch_jax.data.generated import descriptions
-from mixmatch_jax.data.generated.phrases import ANY, NONE, NUMBER_WORDS, Counts, Quantity, Speaker, Things
+from mixmatch_jax.data.generated.phrases import (
+    ANY,
+    NONE,
+    NUMBER_WORDS,
+    Counts,
+    Quantity,
+    Speaker,
+    Things,
+)
 
 NLVR_BOXES = 3
 
@@ -122,7 +130,9 @@ def _about_boxes(speaker: Speaker) -> Sentence:
     has = speaker.say("has|contains|have|contain")
     if speaker.chance(0.05):
         quantity = Quantity("each", NLVR_BOXES, operator.eq)
-        subject = speaker.say(f"each {box}|all the {_plural(box)}|every {box}|ll the {_plural(box)}")
+        subject = speaker.say(
+            f"each {box}|all the {_plural(box)}|every {box}|ll the {_plural(box)}"
+        )
         words = f"{subject} {has}"
     elif speaker.chance(0.12):
         quantity = ANY
@@ -137,9 +147,13 @@ def _about_boxes(speaker: Speaker) -> Sentence:
             description = description._replace(fits=description.fits & plain)
         boxes = f"{quantity.words} {_plural(box) if quantity.plural else box}"
         link = speaker.say(f"with|with|that {has}|which {has}|having|containing")
-        words = f"{_there_is(quantity)} {boxes} {link}" if speaker.chance(0.93) else f"{boxes} {has}"
+        words = (
+            f"{_there_is(quantity)} {boxes} {link}" if speaker.chance(0.93) else f"{boxes} {has}"
+        )
     ending = " in it" * speaker.chance(0.03)
-    return Sentence(f"{words} {description.words}{ending}", description.fits, description.counts, quantity)
+    return Sentence(
+        f"{words} {description.words}{ending}", description.fits, description.counts, quantity
+    )
 
 
 def _plural(box: str) -> str:
@@ -148,5 +162,7 @@ def _plural(box: str) -> str:
 
 GRAMMARS = {
     "simple": Grammar(_simple_sentence, num_images=1, tower_share=0.0, max_objects=6, max_words=8),
-    "nlvr": Grammar(_nlvr_sentence, num_images=NLVR_BOXES, tower_share=0.45, max_objects=7, max_words=22),
+    "nlvr": Grammar(
+        _nlvr_sentence, num_images=NLVR_BOXES, tower_share=0.45, max_objects=7, max_words=22
+    ),
 }

@@ -13,7 +13,7 @@ from mixmatch_jax.data.generated.phrases import Speaker, Truths
 from mixmatch_jax.data.scenes import Scenes, Shape
 from mixmatch_jax.task import TRUTH_VALUES, Task
 
-_GROUPS = {"train": 1000, "dev": 125, "test": 250}
+_GROUPS = {"train": 2000, "dev": 125, "test": 250}
 _CANDIDATES = 32
 
 _SUBJECTS: dict[str, Callable[[Truths, Truths], Truths]] = {

@@ -178,5 +178,8 @@ class Speaker:
         word, color = self.color()
         other = f"{self.say('a|the|another')} {word} block"
         if self.chance(0.85):
-            return f"{self.say('on|above|over|on top of')} {other}", self.scenes.color_below == color
+            return (
+                f"{self.say('on|above|over|on top of')} {other}",
+                self.scenes.color_below == color,
+            )
         return f"{self.say('below|beneath|under|bellow')} {other}", self.scenes.color_above == color

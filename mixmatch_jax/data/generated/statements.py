@@ -65,7 +65,9 @@ class Statements:
             words = _with_typo(sentence.words, rng)
             if len(words.split()) > self.grammar.max_words:
                 continue
-            candidates = numbers.integers(len(scenes.x), size=(_CANDIDATES, self.grammar.num_images))
+            candidates = numbers.integers(
+                len(scenes.x), size=(_CANDIDATES, self.grammar.num_images)
+            )
             for label, rows in _one_of_each(sentence, candidates):
                 tallies = sentence.tallies[rows].astype(int)
                 yield Drawn(words, regions.read(rows), label, tallies, sentence.counts[rows])

@@ -69,7 +69,9 @@ def _image(image_id: str, other_cells: list[bytes]) -> Image:
             f"{count:g} regions; is the file cut short?"
         )
     regions = len(boxes) // 4
-    return checked_image(image_id, features.reshape(regions, -1), boxes.reshape(-1, 4), width, height)
+    return checked_image(
+        image_id, features.reshape(regions, -1), boxes.reshape(-1, 4), width, height
+    )
 
 
 def _floats(cell: bytes, name: str) -> Float[np.ndarray, " values"]:

@@ -1,0 +1,1 @@
+"""This project beside PyTorch. Not part of the installed package."""

@@ -1,0 +1,130 @@
+"""The same steps on transformers' `LxmertModel`, with a fused optimizer."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmarks import workload
+from benchmarks.workload import Case
+from mixmatch_jax.allocator import keep_freed_memory
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+Examples = dict[str, Tensor]
+
+
+def describe_device() -> dict[str, Any]:
+    """The matrix rates tell whether bfloat16 is worth timing: without hardware for it, it crawls."""
+    rates = {}
+    for dtype in ("float32", "bfloat16"):
+        size = 1024 if DEVICE == "cpu" else 8192
+        matrix = torch.randn(size, size, dtype=getattr(torch, dtype), device=DEVICE)
+        timing = workload.measure(functools.partial(torch.mm, matrix, matrix), _wait, repeats=2)
+        rates[dtype] = 2 * size**3 / timing["fastest"]
+    return {
+        "platform": DEVICE,
+        "version": torch.__version__,
+        "transformers": transformers.__version__,
+        "matrix_flops": rates,
+    }
+
+
+class Peer:
+    def __init__(self, case: Case) -> None:
+        sizes = workload.MODELS[case.model]
+        config = transformers.LxmertConfig(
+            hidden_size=sizes.width,
+            num_attention_heads=sizes.num_heads,
+            intermediate_size=sizes.mlp_width,
+            l_layers=sizes.language_layers,
+            r_layers=sizes.object_layers,
+            x_layers=sizes.cross_layers,
+        )
+        wide = 2 * sizes.width
+        self.encoder = transformers.LxmertModel(config)
+        self.head = nn.Sequential(
+            nn.Linear(wide, wide), nn.GELU(), nn.LayerNorm(wide), nn.Linear(wide, 2)
+        )
+        self.modules = nn.ModuleList([self.encoder, self.head]).to(DEVICE)
+        self.optimizer = torch.optim.AdamW(
+            self.modules.parameters(),
+            workload.LEARNING_RATE,
+            weight_decay=workload.WEIGHT_DECAY,
+            fused=True,
+        )
+        # Compiling only the pooled output lets PyTorch drop the work that it does not need.
+        self.features = (
+            torch.compile(self._features, dynamic=False) if case.compiled else self._features
+        )
+        self.autocast = torch.autocast(DEVICE, torch.bfloat16, enabled=case.dtype == "bfloat16")
+        self.encodes_twice = case.paper
+
+    def _features(self, ids: Tensor, mask: Tensor, features: Tensor, boxes: Tensor) -> Tensor:
+        ids, mask = (rows.repeat_interleave(workload.IMAGES, 0) for rows in (ids, mask))
+        outputs = self.encoder(
+            ids, features.flatten(0, 1), boxes.flatten(0, 1), attention_mask=mask
+        )
+        return outputs.pooled_output.reshape(len(features), -1)
+
+    def encode(self, examples: Examples, rows: slice | Tensor = slice(None)) -> Tensor:
+        names = ("token_ids", "token_mask", "features", "boxes")
+        return self.features(*(examples[name][rows] for name in names))
+
+    def inference(self, examples: Examples, rows: slice = slice(None)) -> Tensor:
+        self.modules.eval()
+        with torch.no_grad(), self.autocast:
+            return self.head(self.encode(examples, rows)).float().softmax(-1)
+
+    def supervised(self, examples: Examples) -> Tensor:
+        self.modules.train()
+        with self.autocast:
+            logits = self.head(self.encode(examples))
+        return self._update(functional.cross_entropy(logits.float(), examples["labels"].long()))
+
+    def mixmatch(self, examples: Examples) -> Tensor:
+        size = len(examples["labels"])
+        half = size // 2
+        guesses = self.inference(examples, slice(half, None)).argmax(-1)
+        targets = functional.one_hot(torch.cat([examples["labels"][:half], guesses]), 2).float()
+        alpha = torch.full((size, 1), workload.ALPHA, device=DEVICE)
+        weights = torch.distributions.Beta(alpha, alpha, validate_args=False).sample()
+        weights, partners = torch.maximum(weights, 1 - weights), torch.randperm(size, device=DEVICE)
+        self.modules.train()
+        with self.autocast:
+            own = self.encode(examples)
+            others = self.encode(examples, partners) if self.encodes_twice else own[partners]
+            logits = self.head(weights * own + (1 - weights) * others).float()
+        targets = weights * targets + (1 - weights) * targets[partners]
+        labeled = functional.cross_entropy(logits[:half], targets[:half])
+        return self._update(
+            labeled + functional.mse_loss(logits[half:].softmax(-1), targets[half:])
+        )
+
+    def _update(self, loss: Tensor) -> Tensor:
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.modules.parameters(), workload.CLIP_NORM, foreach=True)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return loss.detach()
+
+
+def run(case: Case) -> Iterator[tuple[str, dict[str, Any]]]:
+    keep_freed_memory()  # the peer gets our allocator settings too
+    peer = Peer(case)
+    arrays = workload.random_examples(case.batch_size)
+    examples = {name: torch.tensor(array, device=DEVICE) for name, array in arrays.items()}
+    for task in case.tasks:
+        timing = workload.measure(
+            functools.partial(getattr(peer, task), examples), _wait, case.repeats
+        )
+        on_device = torch.cuda.max_memory_allocated() if DEVICE == "cuda" else None
+        yield task, timing | {"peak_bytes": on_device or workload.peak_resident_bytes()}
+
+
+def _wait(_: object) -> None:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()

@@ -1,0 +1,18 @@
+"""`mixmatch-jax demo`."""
+
+from absl import flags
+
+from mixmatch_jax.cli import runtime
+from mixmatch_jax.demo import demo
+
+
+def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
+    flags.DEFINE_string("workdir", "runs/demo", "Where its runs go. It resumes there.", values)
+
+
+def run(values: flags.FlagValues) -> None:
+    runtime.tune_process()
+    accuracies = demo(values.workdir)
+    print("\nTest accuracy on GENERATED data (two-image statements, one seed, chance 50%):")
+    for title, accuracy in accuracies.items():
+        print(f"  {title:24}{accuracy:6.1%}")

@@ -1,0 +1,53 @@
+import logging
+import os
+from pathlib import Path
+
+import hypothesis
+import jax
+import pytest
+
+from tests import tiny
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=30, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_compilations(tmp_path_factory):
+    """Tests and their subprocesses compile each program once, and leave the user's cache alone."""
+    folder = str(tmp_path_factory.mktemp("compiled"))
+    settings = {
+        "jax_compilation_cache_dir": folder,
+        "jax_persistent_cache_min_compile_time_secs": 0,
+        "jax_disable_most_optimizations": True,  # tiny models compile longer than they run
+    }
+    for name, value in settings.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture
+def messages():
+    """What the package logs, which the command line keeps from reaching pytest's own capture."""
+    lines = []
+    handler = logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    logger = logging.getLogger("mixmatch_jax")
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO)
+    yield lines
+    logger.removeHandler(handler)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if "MIXMATCH_JAX_TEST_DATA" not in os.environ:
+        pytest.skip("MIXMATCH_JAX_TEST_DATA does not name the folder of real data")
+    return Path(os.environ["MIXMATCH_JAX_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    return tiny.make_store(tmp_path_factory.mktemp("tiny"))

@@ -1,0 +1,56 @@
+"""The suite that every registered method passes."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from mixmatch_jax import methods
+from mixmatch_jax.batch import Batch
+from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.config import ModelConfig
+from mixmatch_jax.task import TRUTH_VALUES, Task
+from mixmatch_jax.training.finetuning import train
+from mixmatch_jax.weights.saved_model import load_model
+from tests import tiny
+
+SEMI_SUPERVISED = [name for name in methods.NAMES if methods.Methods()[name].uses_unlabeled]
+
+
+@pytest.mark.parametrize("name", SEMI_SUPERVISED)
+def test_the_unlabeled_loss_alone_reaches_the_encoder(name):
+    method = methods.Methods()[name]
+    config = ModelConfig(tiny.ARCHITECTURE, 50, tiny.FEATURE_SIZE, Task(TRUTH_VALUES, 2, True))
+    blueprint = Classifier.blueprint(config)
+    start = blueprint.initial_weights(0)
+    start["head/output/kernel"] *= 100  # confident enough to pass any threshold
+    batch = Batch(tiny.random_inputs(4), np.array([0, 1, 0, 1]), tiny.random_inputs(8, seed=1))
+
+    def unlabeled_loss(weights):
+        model, teacher = blueprint.bind(weights), blueprint.bind(start)
+        outcome = method.loss(model, teacher, method.init(2), batch, 1.0, jax.random.key(0))
+        return outcome.metrics["unlabeled_loss"]
+
+    gradients = jax.jit(jax.grad(unlabeled_loss))(start)
+    for weight in ("word_embedder/words/table", "region_embedder/features/kernel", "pooler/kernel"):
+        assert 0 < np.abs(gradients[f"encoder/{weight}"]).max() < np.inf, weight
+
+
+@pytest.mark.parametrize("name", methods.NAMES)
+def test_it_learns_and_never_sees_withheld_labels(store, tmp_path, name):
+    result = train(tiny.config(store, method=name, steps=60), tmp_path / "honest")
+    assert result["dev"]["accuracy"] > 0.85
+    assert ("guess_share" in tiny.metrics(tmp_path / "honest")[0]) == (name in SEMI_SUPERVISED)
+    labeled = json.loads((tmp_path / "honest/label_split.json").read_text())["labeled"]
+    assert len(labeled) == result["labeled"] == result["unlabeled"] == 40
+
+    def flip_withheld(splits):
+        for row in splits["train"]:
+            if row["identifier"] not in labeled:
+                row["label"] = str(row["label"] == "False")
+
+    flipped_store = tiny.make_store(tmp_path, flip_withheld)
+    train(tiny.config(flipped_store, method=name, steps=60), tmp_path / "flipped")
+    honest, flipped = (load_model(tmp_path / run).weights for run in ("honest", "flipped"))
+    jax.tree.map(np.testing.assert_array_equal, honest, flipped)

@@ -1,0 +1,92 @@
+"""Small files in NLVR2's real formats, and a model small enough to compile in a moment."""
+
+import base64
+import json
+
+import numpy as np
+
+from mixmatch_jax.batch import Inputs
+from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.data.prepare import prepare
+from mixmatch_jax.models.config import Architecture
+
+ARCHITECTURE = Architecture(
+    width=16, num_heads=2, mlp_width=24, language_layers=0, object_layers=0, cross_layers=1
+)
+FEATURE_SIZE = 6
+SENTENCES = ("A dog sits.", "Two dogs sit on grass.")
+
+
+def encoded(array, dtype="<f4"):
+    return base64.b64encode(np.asarray(array, dtype).tobytes()).decode()
+
+
+def tsv_row(image_id, features, boxes, width=200, height=100):
+    """In the ten-column layout."""
+    ids, confidences = encoded([0] * len(boxes), "<i8"), encoded([1] * len(boxes))
+    detections = [ids, confidences, ids, confidences]
+    cells = [image_id, height, width, *detections, len(boxes), encoded(boxes), encoded(features)]
+    return "\t".join(map(str, cells))
+
+
+def corpus(sets):
+    """Annotation rows by split, and TSV rows. The label shows in the left image's features."""
+    rng = np.random.default_rng(0)
+    splits, images = {}, []
+    for split, count in sets.items():
+        splits[split] = []
+        for image_set, pair in np.ndindex(count, 4):
+            stem, label = f"{split}-{image_set}-{pair}", pair < 2
+            row = {"identifier": f"{stem}-0", "sentence": SENTENCES[image_set % 2]}
+            splits[split].append(row | {"label": str(label)})
+            for side in range(2):
+                features = rng.normal(size=(3, FEATURE_SIZE))
+                features[:, 0] += 4 * (label - 0.5) * (side == 0)
+                boxes = np.sort(rng.uniform(0, 100, (3, 4)))
+                images.append(tsv_row(f"{stem}-img{side}", features, boxes))
+    return splits, images
+
+
+def write_corpus(folder, splits, images):
+    folder.mkdir(exist_ok=True)
+    for name, rows in splits.items():
+        (folder / f"{name}.json").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "features.tsv").write_text("\n".join(images) + "\n")
+    return folder
+
+
+def make_store(folder, edit=lambda splits: None):
+    splits, images = corpus({"train": 20, "dev": 9})
+    del splits["dev"][-1]  # 35 examples leave a remainder on any number of devices
+    edit(splits)
+    source = write_corpus(folder / "source", splits, images)
+    prepare("nlvr2", source, folder / "store", features=source)
+    return folder / "store"
+
+
+def config(store, **settings):
+    defaults = {"steps": 20, "batch_size": 8, "log_every": 1}
+    result = TrainConfig(model=ARCHITECTURE, **defaults | settings)
+    result.data.path = str(store)
+    result.data.labeled_fraction = 0.5
+    result.optimizer.learning_rate = 3e-3
+    return result
+
+
+def random_inputs(
+    batch, *, vocab_size=50, images=2, tokens=7, regions=5, features=FEATURE_SIZE, seed=0
+):
+    """With some words and regions masked."""
+    rng = np.random.default_rng(seed)
+    token_mask = np.arange(tokens) < rng.integers(2, tokens + 1, (batch, 1))
+    return Inputs(
+        token_ids=rng.integers(1, vocab_size, (batch, tokens)) * token_mask,
+        token_mask=token_mask,
+        features=rng.normal(size=(batch, images, regions, features)).astype(np.float32),
+        boxes=rng.random((batch, images, regions, 4), np.float32),
+        region_mask=np.arange(regions) < rng.integers(1, regions + 1, (batch, images, 1)),
+    )
+
+
+def metrics(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
