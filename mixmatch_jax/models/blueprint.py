@@ -50,5 +50,7 @@ class Blueprint(Generic[Module]):
 
     def _draw(self, name: str, seed: int) -> np.ndarray:
         mean, std = self._declared[name][1].start
+        if not std:
+            return np.full(self.shapes[name], mean, np.float32)
         rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
         return mean + std * rng.standard_normal(self.shapes[name], np.float32)

@@ -1,6 +1,8 @@
 """The layers of a BERT-style transformer. Each computes in the dtype of its input."""
 
+import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -125,3 +127,10 @@ class TransformerLayer(nnx.Module):
     ) -> States:
         queries = states[..., :1, :] if first_only else states
         return self.feed_forward(self.attention(queries, states, bias, dropout), dropout)
+
+
+@functools.partial(jax.jit, static_argnames=("first_only", "rematerialize"))
+def run_layer(layer: Any, *arguments: Any, first_only: bool = False, rematerialize: bool = False) -> Any:
+    """Under its own `jit`, a kind of layer is traced and differentiated once for its whole stack."""
+    run = functools.partial(layer, first_only=first_only)
+    return (jax.checkpoint(run) if rematerialize else run)(*arguments)

@@ -1,10 +1,7 @@
 """LXMERT (Tan and Bansal 2019): language, object-relationship and cross-modality encoders."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
@@ -21,6 +18,7 @@ from mixmatch_jax.models.layers import (
     States,
     TransformerLayer,
     mask_bias,
+    run_layer,
 )
 from mixmatch_jax.ops import Dropout
 
@@ -68,14 +66,14 @@ class CrossLayer(nnx.Module):
         region_bias: MaskBias,
         dropout: Dropout,
         *,
-        pooled_only: bool = False,
+        first_only: bool = False,
     ) -> tuple[States, States]:
-        """With `pooled_only`, computes the first word and hands the regions on untouched."""
+        """With `first_only`, computes the first word and hands the regions on untouched."""
         seeing = self.cross_attention(words, regions, region_bias, dropout)
-        if not pooled_only:
+        if not first_only:
             reading = self.cross_attention(regions, words, word_bias, dropout)
             regions = self.vision(reading, region_bias, dropout)
-        return self.language(seeing, word_bias, dropout, first_only=pooled_only), regions
+        return self.language(seeing, word_bias, dropout, first_only=first_only), regions
 
 
 class Lxmert(nnx.Module):
@@ -90,7 +88,7 @@ class Lxmert(nnx.Module):
         self.pooler = Dense(sizes.width, sizes.width, width=sizes.width)
 
     def embed(self, inputs: Inputs, key: PRNGKeyArray | None = None) -> Embeddings:
-        dropout, dtype = Dropout(self.compute.dropout, key), self.compute.dtype
+        dropout, dtype = Dropout.from_key(self.compute.dropout, key), self.compute.dtype
         words = self.word_embedder(jnp.asarray(inputs.token_ids))
         # Boxes stay in float32: bfloat16 would blur them by a pixel or two.
         regions = self.region_embedder(
@@ -114,24 +112,20 @@ class Lxmert(nnx.Module):
         Float[Array, "batch images tokens width"], Float[Array, "batch images regions width"]
     ]:
         """The last layer's word and region states, for each image."""
-        dropout = Dropout(self.compute.dropout, key)
+        dropout = Dropout.from_key(self.compute.dropout, key)
         # An image axis of one: the sentence is encoded once, and broadcast where it meets them.
         words, word_bias = embeddings.words[:, None], mask_bias(embeddings.word_mask)[:, None]
         regions, region_bias = embeddings.regions, mask_bias(embeddings.region_mask)
+        run = functools.partial(run_layer, rematerialize=self.compute.rematerialize)
         for layer in self.language:
-            words = self._prepared(layer, dropout=dropout)(words, word_bias)
+            words = run(layer, words, word_bias, dropout.fork())
         for layer in self.objects:
-            regions = self._prepared(layer, dropout=dropout)(regions, region_bias)
+            regions = run(layer, regions, region_bias, dropout.fork())
         for cross in self.cross:
-            last_and_pooled = pooled_only and cross is self.cross[-1]
-            run = self._prepared(cross, dropout=dropout, pooled_only=last_and_pooled)
-            words, regions = run(words, word_bias, regions, region_bias)
+            arguments = words, word_bias, regions, region_bias, dropout.fork()
+            words, regions = run(cross, *arguments, first_only=pooled_only and cross is self.cross[-1])
         return words, regions
 
     def idle_prefix(self) -> str:
         """Where the weights are that the pooled output does not depend on."""
         return f"cross/{len(self.cross) - 1}/vision/"
-
-    def _prepared(self, layer: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
-        run = functools.partial(layer, **settings)
-        return jax.checkpoint(run) if self.compute.rematerialize else run

@@ -1,30 +1,46 @@
 """Random perturbations of activations."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray, UInt32
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
 class Dropout:
-    """Dropout for one forward pass: each call draws a new mask. Without a key it does nothing.
+    """Dropout for one forward pass: each call draws a new mask. Without seeds it does nothing.
 
-    A mask is a hash of each element's position, seeded from the key. That fuses into the
-    surrounding arithmetic, where `jax.random.bernoulli` is a costly kernel of its own, and it
-    gives the same mask however the array is sharded.
+    A mask is a hash of each element's position. That fuses into the surrounding arithmetic,
+    where `jax.random.bernoulli` is a costly kernel of its own, and it gives the same mask
+    however the array is sharded.
     """
 
-    def __init__(self, rate: float, key: PRNGKeyArray | None) -> None:
-        self._rate = rate
-        self._seeds = None if key is None or rate == 0 else jax.random.bits(key, (2,), jnp.uint32)
-        self._salts = np.random.default_rng(0)
+    rate: float = dataclasses.field(metadata={"static": True})
+    seeds: UInt32[Array, "2"] | None
+    draws: int = dataclasses.field(default=0, metadata={"static": True})
+
+    @classmethod
+    def from_key(cls, rate: float, key: PRNGKeyArray | None) -> "Dropout":
+        return cls(rate, None if key is None or rate == 0 else jax.random.bits(key, (2,), "uint32"))
+
+    def fork(self) -> "Dropout":
+        """An independent one, to hand to a function that is traced on its own."""
+        return Dropout(self.rate, None if self.seeds is None else self._next_seeds(self.seeds))
 
     def __call__(self, array: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-        if self._seeds is None:
+        if self.seeds is None:
             return array
-        seeds = self._seeds ^ self._salts.integers(2**32, size=2, dtype=np.uint32)
-        kept = _hashed_positions(array.shape, seeds) >= np.uint32(self._rate * 2**32)
-        return jnp.where(kept, array * (1 / (1 - self._rate)), 0)
+        bits = _hashed_positions(array.shape, self._next_seeds(self.seeds))
+        return jnp.where(bits >= np.uint32(self.rate * 2**32), array * (1 / (1 - self.rate)), 0)
+
+    def _next_seeds(self, seeds: UInt32[Array, "2"]) -> UInt32[Array, "2"]:
+        self.draws += 1
+        factors, salts = np.random.default_rng(self.draws).integers(2**32, size=(2, 2), dtype="uint32")
+        # With the salt alone, draw 2 of fork 1 would equal draw 1 of fork 2.
+        return (seeds ^ salts) * (factors | 1)
 
 
 def _hashed_positions(shape: tuple[int, ...], seeds: UInt32[Array, "2"]) -> UInt32[Array, "*shape"]:

@@ -87,7 +87,7 @@ def _tokenizer(config: PretrainConfig, statements: Statements) -> Tokenizer:
 def _held_out_scorer(
     batches: CountingBatches, blueprint: Blueprint, layout: Layout
 ) -> Callable[[Weights], Scores]:
-    @jax.jit
+    @layout.jit
     def measure(weights: Weights, batch: CountingBatch) -> Metrics:
         model = blueprint.bind(layout.gathered(weights))
         return Counting().loss(model, model, {}, batch, jax.numpy.ones(()), None).metrics

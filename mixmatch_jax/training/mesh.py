@@ -15,6 +15,13 @@ from mixmatch_jax.training.step import Learner, TrainState
 
 AXIS = "data"
 
+# On a CPU nearly all the time goes to library matrix products. Light optimisation of the rest
+# runs as fast and compiles sooner, and this schedule keeps fewer activations alive.
+_CPU_COMPILER_OPTIONS = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+
 
 class Layout:
     def __init__(self, *, shard_state: bool = False, devices: list[Any] | None = None) -> None:
@@ -65,19 +72,22 @@ class Layout:
         )
 
     def initial_state(self, learner: Learner, weights: Weights) -> TrainState:
-        shardings = self._shardings(learner)
-        return jax.jit(learner.init, out_shardings=shardings)(self.put_weights(weights))
+        return jax.device_put(learner.init(self.put_weights(weights)), self._shardings(learner))
 
     def gathered(self, weights: Weights) -> Weights:
         """Inside a compiled function: whole weights, lest the compiler gather the batch instead."""
         return jax.lax.with_sharding_constraint(weights, self.whole)
+
+    def jit(self, function: Callable[..., Any], **settings: Any) -> Any:
+        on_cpu = self.mesh.devices.flat[0].platform == "cpu"
+        return jax.jit(function, compiler_options=_CPU_COMPILER_OPTIONS if on_cpu else None, **settings)
 
     def compile_step(
         self, learner: Learner
     ) -> Callable[[TrainState, Any], tuple[TrainState, Metrics]]:
         """The step that `train` runs. It consumes the state that it is given."""
         shardings = self._shardings(learner)
-        return jax.jit(
+        return self.jit(
             dataclasses.replace(learner, gather=self.gathered).step,
             in_shardings=(shardings, self.by_row),
             out_shardings=(shardings, self.whole),

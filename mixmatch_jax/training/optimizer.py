@@ -6,30 +6,25 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jaxtyping import Array, Float, Int
 
 from mixmatch_jax.config import OptimizerConfig
+from mixmatch_jax.models.blueprint import Weights
 
 _FIRST_DECAY, _SECOND_DECAY, _EPSILON = 0.9, 0.999, 1e-6
 
+Scalar = Float[Array, ""]
+Tensor = Float[Array, "*shape"]
+
 
 class Moments(NamedTuple):
-    first: optax.Updates
-    second: optax.Updates
+    first: Tensor
+    second: Tensor
 
 
-def scale_by_uncorrected_moments() -> optax.GradientTransformation:
-    """m / (√v + ε): Adam without its bias correction."""
-
-    def init(weights: optax.Params) -> Moments:
-        return Moments(optax.tree.zeros_like(weights), optax.tree.zeros_like(weights))
-
-    def update(gradients: optax.Updates, moments: Any, _: Any = None) -> tuple[Any, Moments]:
-        first = optax.tree.update_moment(gradients, moments.first, _FIRST_DECAY, 1)
-        second = optax.tree.update_moment(gradients, moments.second, _SECOND_DECAY, 2)
-        updates = jax.tree.map(lambda m, v: m / (jnp.sqrt(v) + _EPSILON), first, second)
-        return updates, Moments(first, second)
-
-    return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
+class AdamState(NamedTuple):
+    count: Int[Array, ""]
+    moments: dict[str, Moments]
 
 
 def rate_schedule(config: OptimizerConfig, *, steps: int, width: int) -> optax.Schedule:
@@ -47,16 +42,45 @@ def rate_schedule(config: OptimizerConfig, *, steps: int, width: int) -> optax.S
 def bert_adam(
     config: OptimizerConfig, schedule: optax.Schedule, trains: Callable[[str], bool]
 ) -> optax.GradientTransformation:
-    """Weights for which `trains` is false have no gradient, and get no state or decay."""
-    update = optax.chain(
-        # Not optax.clip_by_global_norm, which divides every element by the norm.
-        optax.stateless(lambda gradients, _: _clipped(gradients, config.clip_norm)),
-        scale_by_uncorrected_moments(),
-        optax.add_decayed_weights(config.weight_decay),
-        optax.scale_by_learning_rate(schedule),
-    )
-    return optax.masked(update, lambda weights: {name: trains(name) for name in weights})
+    """w ← w − rate · (m / (√v + ε) + decay · w) on clipped gradients, with no bias correction.
+
+    Weights for which `trains` is false have no gradient, and get neither moments nor decay.
+    """
+
+    def init(weights: Any) -> Any:
+        moments = {
+            name: Moments(jnp.zeros_like(array), jnp.zeros_like(array))
+            for name, array in weights.items()
+            if trains(name)
+        }
+        return AdamState(jnp.zeros((), jnp.int32), moments)
+
+    def update(gradients: Any, state: Any, weights: Any = None) -> tuple[Any, Any]:
+        clipping = jnp.minimum(1, config.clip_norm / global_norm(gradients))
+        settings = clipping, schedule(state.count), config.weight_decay
+        updates, moments = dict(gradients), {}
+        for name, old in state.moments.items():
+            updates[name], moments[name] = _update(gradients[name], old, weights[name], *settings)
+        return updates, AdamState(state.count + 1, moments)
+
+    return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
 
 
-def _clipped(gradients: optax.Updates, limit: float) -> optax.Updates:
-    return optax.tree.scale(jnp.minimum(1, limit / optax.tree.norm(gradients)), gradients)
+def global_norm(gradients: Weights) -> Scalar:
+    return jnp.sqrt(jnp.stack([_sum_of_squares(array) for array in gradients.values()]).sum())
+
+
+# Each has its own `jit` so that it is traced once per shape, not once per weight.
+@jax.jit
+def _sum_of_squares(array: Tensor) -> Scalar:
+    return jnp.square(array).sum()
+
+
+@jax.jit
+def _update(
+    gradient: Tensor, moments: Moments, weight: Tensor, clipping: Scalar, rate: Scalar, decay: Scalar
+) -> tuple[Tensor, Moments]:
+    gradient = clipping * gradient
+    first = _FIRST_DECAY * moments.first + (1 - _FIRST_DECAY) * gradient
+    second = _SECOND_DECAY * moments.second + (1 - _SECOND_DECAY) * jnp.square(gradient)
+    return -rate * (first / (jnp.sqrt(second) + _EPSILON) + decay * weight), Moments(first, second)

@@ -50,7 +50,7 @@ class Predictor:
         def forward(weights: Weights, inputs: Inputs) -> Float[Array, "batch classes"]:
             return jax.nn.softmax(logits_of(blueprint.bind(layout.gathered(weights)), inputs))
 
-        self.forward = jax.jit(forward, out_shardings=layout.whole)
+        self.forward = layout.jit(forward, out_shardings=layout.whole)
         self._layout = layout
 
     def probabilities(self, weights: Weights, pool: Pool) -> Float[np.ndarray, "examples classes"]:

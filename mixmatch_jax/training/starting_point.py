@@ -58,10 +58,12 @@ def compute_of(config: RunConfig) -> Compute:
 
 
 def completed_weights(model: SavedModel, blueprint: Blueprint, seed: int) -> Weights:
-    """The model's weights, and newly drawn ones for the parts that it lacks."""
+    """Takes the model's weights out of it, to free the host's copy, and draws those it lacks."""
     missing = [name for name in blueprint.shapes if name not in model.weights]
     if not model.weights:
         logger.info("Starting from random weights, as init_from is unset.")
     elif missing:
         logger.info(f"Newly initialised: {', '.join(sorted({n.split('/')[0] for n in missing}))}.")
-    return blueprint.initial_weights(seed, model.weights)
+    weights = blueprint.initial_weights(seed, model.weights)
+    model.weights.clear()
+    return weights

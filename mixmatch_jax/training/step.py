@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.methods.base import Metrics, Outcome
 from mixmatch_jax.models.blueprint import Blueprint, Weights
-from mixmatch_jax.training.optimizer import bert_adam, rate_schedule
+from mixmatch_jax.training.optimizer import bert_adam, global_norm, rate_schedule
 
 
 class Objective(Protocol):
@@ -87,7 +87,7 @@ class Learner:
         metrics = {
             "loss": outcome.loss,
             **outcome.metrics,
-            "gradient_norm": optax.tree.norm(gradients),
+            "gradient_norm": global_norm(gradients),
             "learning_rate": jnp.asarray(self._schedule()(state.step)),
         }
         return TrainState(state.step + 1, weights, average, optimizer, outcome.state), metrics

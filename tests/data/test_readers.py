@@ -1,3 +1,5 @@
+import array
+import base64
 import json
 import zipfile
 
@@ -147,20 +149,25 @@ def test_zips(tmp_path):
         list(region_tsv.read_images([epath.Path(path)], {"a"}))
 
 
-@pytest.mark.parametrize("name", ["coco_obj36.tsv", "trainval_36.zip"])
-def test_real_features(shared, name):
-    class Everything:
-        def __contains__(self, _):
-            return True
-
-    path = epath.Path(shared / "data/region_features" / name)
-    images = list(region_tsv.read_images([path], Everything()))
+@pytest.mark.parametrize(
+    ("name", "width", "height"), [("coco_obj36.tsv", 2, 1), ("trainval_36.zip", 1, 2)]
+)
+def test_real_features(shared, name, width, height):
+    """Against the standard library's decoding, by the columns that their makers document."""
+    path = shared / "data/region_features" / name
+    if name.endswith(".zip"):
+        with zipfile.ZipFile(path) as archive:
+            text = archive.read(archive.namelist()[-1]).decode()
+    else:
+        text = path.read_text()
+    rows = [line.split("\t") for line in text.splitlines()]
+    images = list(region_tsv.read_images([epath.Path(path)], {row[0] for row in rows}))
     assert [image.features.shape for image in images] == [(36, 2048)] * 10
-    for image in images:
-        assert image.features.min() >= 0 < image.features.max()  # they follow a ReLU
-        assert (image.boxes[:, :2] < image.boxes[:, 2:]).all()
-        # Swapping width and height would leave one direction far short of its edge.
-        assert (image.boxes[:, 2:].max(0) > 0.95).all()
+    for image, row in zip(images, rows, strict=True):
+        boxes, features = (array.array("f", base64.b64decode(cell)) for cell in row[-2:])
+        extent = [int(row[width]), int(row[height])] * 2
+        assert_array_equal(image.features.ravel(), features)
+        assert_allclose((image.boxes * extent).ravel(), boxes, rtol=1e-6)
 
 
 def test_nlvr_features_by_hand(tmp_path):

@@ -81,7 +81,8 @@ def test_dropout_acts_where_it_does_in_transformers(pair, monkeypatch):
     theirs, saved = pair
     monkeypatch.setattr(torch.nn.Dropout, "forward", lambda self, array: 0.7 * array)
     monkeypatch.setattr(Dropout, "__call__", lambda self, array: 0.7 * array)
-    assert max(output_errors(theirs, saved, tiny.random_inputs(3))) < 1e-4
+    with jax.disable_jit():  # traces of the patched layers must not be cached
+        assert max(output_errors(theirs, saved, tiny.random_inputs(3))) < 1e-4
 
 
 def test_bfloat16_stays_close_and_gives_float32(pair):

@@ -68,12 +68,15 @@ def test_union_leaves_each_device_its_own_rows():
 
 def test_dropout_masks_have_the_rate_and_are_independent():
     ones = jnp.ones((512, 512))
-    dropout = ops.Dropout(0.1, jax.random.key(0))
+    dropout = ops.Dropout.from_key(0.1, jax.random.key(0))
     first, second = np.asarray(dropout(ones)), np.asarray(dropout(ones))
-    other_key = np.asarray(ops.Dropout(0.1, jax.random.key(1))(ones))
+    other_key = np.asarray(ops.Dropout.from_key(0.1, jax.random.key(1))(ones))
     assert_allclose(np.unique(first), [0, 1 / 0.9])
     assert (first == 0).mean() == pytest.approx(0.1, abs=0.002)
+    forks = [dropout.fork(), dropout.fork()]
+    forked = [np.asarray(fork(ones)) for fork in forks for _ in range(2)]
+    assert len({mask.tobytes() for mask in forked}) == 4
     shifted = [np.roll(first, shift) for shift in (1, 2, 64, 512, 65536)]
-    for other in (second, other_key, *shifted):
+    for other in (second, other_key, *forked, *shifted):
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.008  # four standard errors
-    assert ops.Dropout(0.1, None)(ones) is ones
+    assert ops.Dropout.from_key(0.1, None)(ones) is ones

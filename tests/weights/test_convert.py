@@ -107,7 +107,7 @@ def bert_error(saved, bert, inputs):
     def language(model):
         words, mask, *_ = model.embed(inputs)
         for layer in model.encoder.language:
-            words = layer(words, mask_bias(mask), Dropout(0, None))
+            words = layer(words, mask_bias(mask), Dropout(0, seeds=None))
         return words
 
     outputs = bert(*map(torch.tensor, inputs[:2]), output_hidden_states=True)

@@ -1,0 +1,150 @@
+#!/usr/bin/env bash
+# Usage: launch/tpu.sh ACTION --name=NAME --zone=ZONE [OPTION...] [-- COMMAND [FLAG...]]
+#
+# Actions:
+#   create   Request a slice, and wait until it is ready.
+#   run      Install this checkout on every worker and run `mixmatch-jax COMMAND FLAG...` there.
+#            After a preemption it requests the slice again and resumes, until the run ends.
+#   logs     Follow a worker's output.
+#   delete   Delete the slice and its request.
+#
+# Options:
+#   --project=ID         Unset, gcloud's default project.
+#   --accelerator=TYPE   For create and run, such as v5litepod-16.
+#   --runtime=VERSION    For create and run, such as v2-alpha-tpuv5-lite.
+#   --on-demand          Instead of spot capacity.
+#   --worker=N           For logs. Unset, 0.
+#   --attempts=N         How often run may start the command. Unset, 100.
+#   --poll=SECONDS       Between looks at the slice. Unset, 60.
+#   --dry-run            Print the gcloud commands, and run none.
+
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+# shellcheck source=launch/common.sh
+source "$here/common.sh"
+
+action='' name='' zone='' project='' accelerator='' runtime=''
+spot=--spot worker=0 attempts=100 poll=60
+while (($#)); do
+  case $1 in
+    create | run | logs | delete) action=$1 ;;
+    --name=*) name=${1#*=} ;;
+    --zone=*) zone=${1#*=} ;;
+    --project=*) project=${1#*=} ;;
+    --accelerator=*) accelerator=${1#*=} ;;
+    --runtime=*) runtime=${1#*=} ;;
+    --on-demand) spot='' ;;
+    --worker=*) worker=${1#*=} ;;
+    --attempts=*) attempts=${1#*=} ;;
+    --poll=*) poll=${1#*=} ;;
+    --dry-run) dry_run=true ;;
+    -h | --help) usage ;;
+    --) shift && break ;;
+    *) fail "unknown argument $1; see --help." ;;
+  esac
+  shift
+done
+[[ $action && $name && $zone ]] || fail "give an action, --name and --zone; see --help."
+[[ $attempts =~ ^[0-9]+$ ]] || fail "--attempts takes a number."
+if [[ $action == create || $action == run ]]; then
+  [[ $accelerator && $runtime ]] || fail "$action needs --accelerator and --runtime."
+fi
+
+slices() {
+  perform gcloud compute tpus queued-resources "$@" --zone="$zone" ${project:+--project="$project"}
+}
+
+on_workers() {
+  slices ssh "$name" --worker="$1" --command="$(quoted bash tpu_worker.sh "${@:2}")"
+}
+
+# Empty if there is no such request. Unlike describe, list tells that apart from a failed call.
+state() {
+  slices list --filter="name~/$name\$" --format='value(state.state)'
+}
+
+request() {
+  slices create "$name" --node-id="$name" --accelerator-type="$accelerator" \
+    --runtime-version="$runtime" ${spot:+"$spot"}
+}
+
+delete() {
+  slices delete "$name" --force --quiet
+}
+
+make_ready() {
+  local now requested=false
+  if $dry_run; then request && return; fi
+  while true; do
+    now=$(state) || fail "gcloud cannot list the slices; check your login and project."
+    case $now in
+      ACTIVE) return ;;
+      '') request && requested=true || exit ;;
+      SUSPENDED | FAILED)
+        [[ $now == FAILED ]] && $requested && fail "the request failed; check your quota."
+        delete ;;
+      *) echo "$name is $now." >&2 ;;
+    esac
+    sleep "$poll"
+  done
+}
+
+# Tracked files and new ones that git does not ignore, so a config need not be committed.
+pack() {
+  git -C "$here/.." ls-files -z --cached --others --exclude-standard |
+    while IFS= read -r -d '' file; do
+      if [[ -e $here/../$file ]]; then printf '%s\0' "$file"; fi
+    done | tar -C "$here/.." --null -T - -czf "$1"
+}
+
+start() {
+  slices scp "$archive" "$here/tpu_worker.sh" "$name:" --worker=all &&
+    on_workers all install &&
+    on_workers all start "$@" --distributed
+}
+
+# Prints the command's exit status on worker 0, or "lost" once the slice is gone.
+await() {
+  local status
+  while sleep "$poll"; do
+    if status=$(on_workers 0 status); then
+      [[ $status == running ]] || { echo "$status" && return; }
+    elif status=$(state) && [[ $status != ACTIVE ]]; then
+      echo lost && return
+    fi
+  done
+}
+
+run() {
+  local attempt status
+  (($#)) || fail "put the command after --, such as: -- train --workdir=gs://BUCKET/run"
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  archive=$scratch/mixmatch_jax.tar.gz
+  pack "$archive" # once, so that a resumed run has the same code
+  for ((attempt = 1; attempt <= attempts; attempt++)); do
+    make_ready
+    if $dry_run; then start "$@" && return; fi
+    if start "$@"; then status=$(await); else status=unstarted; fi
+    if [[ $status == 0 ]]; then
+      on_workers 0 tail || true
+      echo "Finished. The slice is billed until you run: $0 delete --name=$name --zone=$zone" >&2
+      return
+    fi
+    # When one worker is preempted the others fail, some time before the slice's state shows it.
+    sleep "$poll" && sleep "$poll"
+    if [[ $status != 143 && $status != lost && $(state) == ACTIVE ]]; then
+      on_workers all tail || true
+      fail "the command failed (status: $status). The slice is still there, and billed."
+    fi
+    echo "Interrupted; resuming." >&2
+  done
+  fail "the run did not end in $attempts attempts."
+}
+
+case $action in
+  create) make_ready ;;
+  run) run "$@" ;;
+  logs) on_workers "$worker" follow ;;
+  delete) delete ;;
+esac

@@ -1,0 +1,203 @@
+import multiprocessing
+import os
+import random
+import shutil
+import signal
+import time
+
+import jax
+import numpy as np
+import pytest
+from etils import epath
+
+from mixmatch_jax import folders, lease
+from mixmatch_jax.data.batches import TrainingBatches
+from mixmatch_jax.errors import UserError
+from mixmatch_jax.training.finetuning import train
+from mixmatch_jax.training.stopping import Interrupted
+from mixmatch_jax.weights.checkpoints import Checkpoints
+from mixmatch_jax.weights.saved_model import load_model
+from tests import processes, tiny
+from tests.pod import stateful_config
+from tests.pod.stateful_config import get_config
+
+
+def last_state(workdir):
+    with Checkpoints(epath.Path(workdir / "checkpoints")) as checkpoints:
+        return checkpoints.load(checkpoints.steps[-1])
+
+
+def losses(workdir):
+    return [(row["step"], row["loss"]) for row in tiny.metrics(workdir)]
+
+
+def assert_identical(workdir, unbroken):
+    jax.tree.map(np.testing.assert_array_equal, last_state(workdir), last_state(unbroken))
+    jax.tree.map(np.testing.assert_array_equal, load_model(workdir).weights, load_model(unbroken).weights)
+    assert losses(workdir) == losses(unbroken)
+    assert (workdir / "result.json").read_text() == (unbroken / "result.json").read_text()
+
+
+@pytest.fixture(scope="module")
+def unbroken(store, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("unbroken")
+    train(get_config(store), workdir)
+    return workdir
+
+
+def signalled(config, workdir, number, at_batch):
+    """Trains until a real signal, sent to this process as that batch is read."""
+    read, count = TrainingBatches.__call__, iter(range(10**6))
+
+    def read_and_signal(self, *arguments):
+        if next(count) == at_batch:
+            os.kill(os.getpid(), number)
+        return read(self, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted) as stopped:
+        patch.setattr(TrainingBatches, "__call__", read_and_signal)
+        train(config, workdir)
+    assert stopped.value.exit_status == 128 + number
+
+
+@pytest.fixture(scope="module")
+def _stopped(store, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("stopped")
+    signalled(get_config(store), workdir, signal.SIGINT, at_batch=28)
+    return workdir
+
+
+@pytest.fixture
+def stopped(_stopped, tmp_path):
+    return shutil.copytree(_stopped, tmp_path / "run")
+
+
+def test_ctrl_c_saves_and_the_run_resumes_exactly(store, stopped, unbroken):
+    assert last_state(stopped)["step"] == processes.logged_steps(stopped) > 20
+    train(get_config(store), stopped)
+    assert_identical(stopped, unbroken)
+
+
+def test_self_training_resumes_in_its_second_round(store, tmp_path):
+    config = tiny.config(store, method="batch_self_training")
+    train(config, tmp_path / "unbroken")
+    signalled(config, tmp_path / "run", signal.SIGTERM, at_batch=32)
+    first_round = (tmp_path / "run/first_round/result.json").stat().st_mtime_ns
+    train(config, tmp_path / "run")
+    assert (tmp_path / "run/first_round/result.json").stat().st_mtime_ns == first_round
+    assert_identical(tmp_path / "run", tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize(("kills", "steps"), [(3, 60), pytest.param(20, 400, marks=pytest.mark.slow)])
+def test_sigkill_at_random_moments(store, tmp_path, kills, steps):
+    config, workdir, rng = get_config(store), tmp_path / "run", random.Random(0)
+    config.steps = steps
+    train(config, tmp_path / "unbroken")
+    context = multiprocessing.get_context("forkserver")  # which spares each start its imports
+    context.set_forkserver_preload(["mixmatch_jax.training.finetuning", "mixmatch_jax.data.store"])
+
+    def saving():
+        return any(workdir.glob("checkpoints/*tmp*"))
+
+    during_a_save = 0
+    for index, moment in enumerate(sorted(rng.sample(range(1, steps - 25), kills))):
+        process = context.Process(target=train, args=(config, workdir))
+        process.start()
+        events = workdir / "tensorboard"
+        processes.wait_until(lambda: len(list(events.glob("*"))) > index)  # noqa: B023
+        processes.wait_until(lambda: processes.logged_steps(workdir) >= moment)  # noqa: B023
+        if index % 2:
+            processes.wait_until(saving)
+        time.sleep(rng.uniform(0, 0.02))
+        process.kill()
+        process.join()
+        assert process.exitcode == -signal.SIGKILL
+        during_a_save += saving()
+    print(f"{during_a_save} of {kills} kills came during a save")
+    assert during_a_save
+    train(config, workdir)
+    assert_identical(workdir, tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.slow)])
+def test_when_a_host_dies_the_other_exits_and_one_resumes(store, tmp_path, unbroken, victim):
+    workdir = tmp_path / "run"
+    flags = [f"--config={stateful_config.__file__}:{store}", f"--workdir={workdir}", "--config.shard_state"]
+    with processes.started("mixmatch_jax", ["train", *flags], logs=tmp_path, hosts=2, devices=2) as hosts:
+        processes.wait_until((workdir / "checkpoints/10").exists)
+        hosts[victim].kill()
+        killed = time.monotonic()
+        assert hosts[1 - victim].wait(120) != 0
+        print(f"The other host exited after {time.monotonic() - killed:.0f} s")
+    assert not (workdir / "result.json").exists()
+    train(get_config(store), workdir)
+    np.testing.assert_allclose(losses(workdir), losses(unbroken), atol=1e-4)
+
+
+@pytest.mark.parametrize("damage", ["truncate", "flip", "delete"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(store, stopped, unbroken, messages, damage):
+    newest = max((stopped / "checkpoints").glob("[0-9]*"), key=lambda path: int(path.name))
+    data = max((path for path in newest.rglob("d/*")), key=lambda path: path.stat().st_size)
+    content = bytearray(data.read_bytes())
+    content[len(content) // 2] ^= 1
+    data.write_bytes(content[:100] if damage == "truncate" else content)
+    if damage == "delete":
+        shutil.rmtree(newest)
+        newest.mkdir()
+    train(get_config(store), stopped)
+    assert any("is damaged" in line and "checkpoint of step 20" in line for line in messages)
+    assert_identical(stopped, unbroken)
+
+
+def test_with_no_whole_checkpoint_nothing_is_deleted(store, stopped):
+    for data in stopped.glob("checkpoints/**/d/*"):
+        data.write_bytes(b"")
+    before = sorted(stopped.rglob("*"))
+    with pytest.raises(UserError, match="No earlier checkpoint loads"):
+        train(get_config(store), stopped)
+    assert sorted(stopped.rglob("*")) == before
+
+
+def test_a_failed_write_keeps_the_last_good_checkpoint(store, stopped, unbroken):
+    """A limit on file size stands in for a full disk: writes fail part of the way through."""
+    import resource
+
+    limits, kept = resource.getrlimit(resource.RLIMIT_FSIZE), last_state(stopped)["step"]
+    resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, limits[1]))
+    try:
+        with pytest.raises(UserError, match=r"could not be written.*File too large"):
+            train(get_config(store), stopped)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert last_state(stopped)["step"] == kept
+    train(get_config(store), stopped)
+    assert_identical(stopped, unbroken)
+
+
+def test_a_second_live_run_is_refused(store, stopped):
+    with folders.exclusive(epath.Path(stopped)), pytest.raises(UserError, match="Another process"):
+        train(get_config(store), stopped)
+
+
+def test_a_bucket_needs_no_append_rename_or_file_lock(store, stopped, unbroken, monkeypatch):
+    """Our own writes. Orbax, TensorBoard and ArrayRecord have their own ways with gs:// paths."""
+    kind = type(epath.Path(stopped))
+
+    def refusing(method):
+        def checked(path, *arguments):
+            assert path.parent != epath.Path(stopped) or arguments[:1] in [(), ("r",), ("rb",), ("w",)]
+            return method(path, *arguments)
+
+        return lambda path, *arguments, **options: checked(path, *arguments)
+
+    assert str(folders.as_path("gs://bucket/run") / "x") == "gs://bucket/run/x"
+    monkeypatch.setattr(folders, "is_remote", lambda path: True)
+    monkeypatch.setattr(folders, "FileLock", None)
+    monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.1)
+    for name in ("open", "rename", "replace"):
+        monkeypatch.setattr(kind, name, refusing(getattr(kind, name)))
+    (stopped / ".lock").write_text("left by a preempted run")
+    with folders.exclusive(epath.Path(stopped)), pytest.raises(UserError, match="Another process"):
+        train(get_config(store), stopped)
+    train(get_config(store), stopped)
+    assert_identical(stopped, unbroken)
