@@ -27,7 +27,7 @@ def speedups(rows: list[Row]) -> dict[str, dict[str, float]]:
 
 def as_table(results: dict[str, Any]) -> str:
     lines = [
-        "| task | batch | contender | seconds (range) | compile, s | peak GB | share of matrix rate |",
+        "| task | batch | contender | seconds (range) | compile, s | peak GB | of matrix rate |",
         "|---|---|---|---|---|---|---|",
     ]
     for row in sorted(results["rows"], key=lambda row: (row["batch_size"], row["task"])):

@@ -18,7 +18,7 @@ Examples = dict[str, Tensor]
 
 
 def describe_device() -> dict[str, Any]:
-    """The matrix rates tell whether bfloat16 is worth timing: without hardware for it, it crawls."""
+    """The matrix rates tell whether bfloat16 is worth timing, as it crawls where emulated."""
     rates = {}
     for dtype in ("float32", "bfloat16"):
         size = 1024 if DEVICE == "cpu" else 8192

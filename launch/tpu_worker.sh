@@ -24,10 +24,10 @@ case $1 in
   start)
     shift
     if running; then
-      printf '%s\0' "$@" | cmp -s - command && exit
+      printf '%s\0' "$@" | cmp -s - arguments && exit
       echo "Error: this slice is running another command." >&2 && exit 1
     fi
-    printf '%s\0' "$@" >command
+    printf '%s\0' "$@" >arguments
     rm -f status
     exec 9>lock
     flock 9

@@ -129,7 +129,7 @@ class TrainConfig(RunConfig):
     """Fine-tuning on labelled and unlabelled examples.
 
     Attributes:
-        epochs: passes over the labelled examples, where `steps` is unset. With neither, 1,000 steps.
+        epochs: passes over the labelled examples, unless `steps` is set. Else 1,000 steps.
         unlabeled_batch_size: unlabelled examples per step. Unset, as many as labelled ones.
         method: which of `methods` to train with.
     """

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def free_port():
-    # JAX's CPU collectives listen on the address of the machine's name, and cannot be told otherwise.
+    # JAX's CPU collectives always listen on the address of the machine's name.
     with open("/etc/hosts") as hosts:
         entries = [line.split() for line in hosts if socket.gethostname() in line.split()[1:]]
     if not entries or not ipaddress.ip_address(entries[0][0]).is_loopback:
@@ -25,13 +25,19 @@ def free_port():
 
 
 def environment(devices=1):
-    return os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices), "PYTHONPATH": str(ROOT)}
+    return os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": str(devices),
+        "PYTHONPATH": str(ROOT),
+    }
 
 
 @contextlib.contextmanager
 def started(module, arguments, *, logs, hosts=1, devices=1):
     """One process per host, each writing to `logs`/host-N.log. None outlives the block."""
-    cluster = [f"--coordinator=127.0.0.1:{free_port()}", f"--num_processes={hosts}"] if hosts > 1 else []
+    cluster = (
+        [f"--coordinator=127.0.0.1:{free_port()}", f"--num_processes={hosts}"] if hosts > 1 else []
+    )
     with contextlib.ExitStack() as stack:
         processes = []
         for host in range(hosts):

@@ -130,7 +130,9 @@ class TransformerLayer(nnx.Module):
 
 
 @functools.partial(jax.jit, static_argnames=("first_only", "rematerialize"))
-def run_layer(layer: Any, *arguments: Any, first_only: bool = False, rematerialize: bool = False) -> Any:
-    """Under its own `jit`, a kind of layer is traced and differentiated once for its whole stack."""
+def run_layer(
+    layer: Any, *arguments: Any, first_only: bool = False, rematerialize: bool = False
+) -> Any:
+    """Under its own `jit`, a kind of layer is traced once for its whole stack."""
     run = functools.partial(layer, first_only=first_only)
     return (jax.checkpoint(run) if rematerialize else run)(*arguments)

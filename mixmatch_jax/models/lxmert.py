@@ -123,7 +123,9 @@ class Lxmert(nnx.Module):
             regions = run(layer, regions, region_bias, dropout.fork())
         for cross in self.cross:
             arguments = words, word_bias, regions, region_bias, dropout.fork()
-            words, regions = run(cross, *arguments, first_only=pooled_only and cross is self.cross[-1])
+            words, regions = run(
+                cross, *arguments, first_only=pooled_only and cross is self.cross[-1]
+            )
         return words, regions
 
     def idle_prefix(self) -> str:

@@ -80,7 +80,9 @@ class Layout:
 
     def jit(self, function: Callable[..., Any], **settings: Any) -> Any:
         on_cpu = self.mesh.devices.flat[0].platform == "cpu"
-        return jax.jit(function, compiler_options=_CPU_COMPILER_OPTIONS if on_cpu else None, **settings)
+        return jax.jit(
+            function, compiler_options=_CPU_COMPILER_OPTIONS if on_cpu else None, **settings
+        )
 
     def compile_step(
         self, learner: Learner

@@ -78,7 +78,12 @@ def _sum_of_squares(array: Tensor) -> Scalar:
 
 @jax.jit
 def _update(
-    gradient: Tensor, moments: Moments, weight: Tensor, clipping: Scalar, rate: Scalar, decay: Scalar
+    gradient: Tensor,
+    moments: Moments,
+    weight: Tensor,
+    clipping: Scalar,
+    rate: Scalar,
+    decay: Scalar,
 ) -> tuple[Tensor, Moments]:
     gradient = clipping * gradient
     first = _FIRST_DECAY * moments.first + (1 - _FIRST_DECAY) * gradient

@@ -30,7 +30,7 @@ def starting_model(
     require_same_features(saved.config, feature_size)
     require(
         config.model in (small_architecture(), saved.config.architecture),
-        f"The sizes under `model` are not those of {config.init_from}; leave them or init_from unset.",
+        f"The sizes under `model` are not those of {config.init_from}; leave them unset.",
     )
     keeps_head = saved.config.task is not None and saved.config.task.answers(task)
     return SavedModel(

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.methods.base import Metrics, Outcome
@@ -30,6 +31,7 @@ class TrainState(NamedTuple):
     """Everything that a checkpoint must hold for a run to go on as if unbroken."""
 
     step: Int[Array, ""]
+    seed: UInt32[Array, ""]  # not a constant, so that all seeds share one compiled step
     weights: Weights
     average: Weights | None
     optimizer: optax.OptState
@@ -60,6 +62,7 @@ class Learner:
     def init(self, weights: Weights) -> TrainState:
         return TrainState(
             step=jnp.zeros((), jnp.int32),
+            seed=jnp.asarray(np.uint32(self.seed)),
             weights=weights,
             average=jax.tree.map(jnp.copy, weights) if self.optimizer.average_decay else None,
             optimizer=self._transformation().init(weights),
@@ -70,7 +73,7 @@ class Learner:
         self, state: TrainState, batch: Any, axis_name: str | None = None
     ) -> tuple[TrainState, Metrics]:
         """Under `jax.jit` the batch is the global one. Under `jax.pmap`, name its axis."""
-        key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+        key = jax.random.fold_in(jax.random.key(state.seed), state.step)
         if axis_name:
             key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
         gradients, outcome = self._accumulated(state, batch, key)
@@ -90,7 +93,9 @@ class Learner:
             "gradient_norm": global_norm(gradients),
             "learning_rate": jnp.asarray(self._schedule()(state.step)),
         }
-        return TrainState(state.step + 1, weights, average, optimizer, outcome.state), metrics
+        return TrainState(
+            state.step + 1, state.seed, weights, average, optimizer, outcome.state
+        ), metrics
 
     def _gradients(self, state: TrainState, batch: Any, key: PRNGKeyArray) -> tuple[Any, Outcome]:
         teacher = self.blueprint.bind(self.gather(state.settled_weights))

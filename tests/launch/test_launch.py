@@ -15,8 +15,14 @@ from tests.pod import stateful_config
 
 STAND_INS = Path(__file__).parent / "stand_ins"
 TPU, SLURM = (str(processes.ROOT / "launch" / name) for name in ("tpu.sh", "slurm.sh"))
-SLICE = ["--name=pod", "--zone=zone-a", "--accelerator=v5litepod-8", "--runtime=image", "--poll=0.3"]
-AWKWARD = "it's a \"run\" $HOME `id` & *"
+SLICE = [
+    "--name=pod",
+    "--zone=zone-a",
+    "--accelerator=v5litepod-8",
+    "--runtime=image",
+    "--poll=0.3",
+]
+AWKWARD = 'it\'s a "run" $HOME `id` & *'
 
 
 @pytest.fixture
@@ -70,7 +76,9 @@ def test_a_tpu_run_outlives_a_preemption(launch, cloud, store, tmp_path):
     run = launch(TPU, "run", *SLICE, "--", *command)
     processes.wait_until(lambda: processes.logged_steps(workdir) or run.poll() is not None)
     terminate(cloud, 1)  # the hosts agree to stop, though only one is told
-    processes.wait_until(lambda: all((cloud / f"{rank}/mixmatch_jax/status").exists() for rank in "01"))
+    processes.wait_until(
+        lambda: all((cloud / f"{rank}/mixmatch_jax/status").exists() for rank in "01")
+    )
     (cloud / "state").write_text("SUSPENDED\n")
     assert "Resuming at step" not in (cloud / "0/mixmatch_jax/log").read_text()
     assert "Resuming at step" in ended(run)
@@ -81,7 +89,9 @@ def test_a_tpu_run_outlives_a_preemption(launch, cloud, store, tmp_path):
     os.killpg(logs.pid, signal.SIGKILL)
     logs.communicate()
     ended(launch(TPU, "delete", *SLICE))
-    changes = [call for call in (cloud / "calls").read_text().split() if call in ("create", "delete")]
+    changes = [
+        call for call in (cloud / "calls").read_text().split() if call in ("create", "delete")
+    ]
     assert changes == ["create", "delete", "create", "delete"]
 
 
@@ -104,13 +114,17 @@ def test_a_slurm_job_requeues_at_its_time_limit(launch, cloud, store, tmp_path):
 
 def test_dry_runs_print_what_a_shell_would_read_back(launch, cloud):
     arguments = ["train", f"--workdir={AWKWARD}", ""]
-    sbatch = shlex.split(ended(launch(SLURM, "--gpus-per-node=a100:4", "--dry-run", "--", *arguments)))
+    sbatch = shlex.split(
+        ended(launch(SLURM, "--gpus-per-node=a100:4", "--dry-run", "--", *arguments))
+    )
     assert sbatch[:2] == ["sbatch", "--ntasks-per-node=4"] and sbatch[-3:] == arguments
 
     printed = ended(launch(TPU, "run", *SLICE, "--dry-run", "--", *arguments))
     calls = [shlex.split(line) for line in printed.splitlines()]
     assert [call[4] for call in calls] == ["create", "scp", "ssh", "ssh"]
-    [remote] = [flag.removeprefix("--command=") for flag in calls[-1] if flag.startswith("--command=")]
+    [remote] = [
+        flag.removeprefix("--command=") for flag in calls[-1] if flag.startswith("--command=")
+    ]
     assert shlex.split(remote)[3:] == [*arguments, "--distributed"]
     for action in ("create", "logs", "delete"):
         assert ended(launch(TPU, action, *SLICE, "--dry-run")).startswith("gcloud ")

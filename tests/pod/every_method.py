@@ -14,7 +14,9 @@ def main(argv):
     _, store, folder, mode = argv
     runtime.start(flags.FLAGS)
     for name in methods.NAMES:
-        config = tiny.config(store, method=name, unlabeled_batch_size=16, shard_state=mode == "sharded")
+        config = tiny.config(
+            store, method=name, unlabeled_batch_size=16, shard_state=mode == "sharded"
+        )
         train(config, f"{folder}/{name}")
 
 

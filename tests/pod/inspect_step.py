@@ -21,12 +21,16 @@ FEATURES, REGIONS = 101, 11  # sizes that nothing else has, so that the shapes g
 CONFIG = ModelConfig(tiny.ARCHITECTURE, 50, FEATURES, Task(TRUTH_VALUES, 2, True))
 BLUEPRINT = Classifier.blueprint(CONFIG, Compute(dropout=0))
 WEIGHTS = BLUEPRINT.initial_weights(0)
-LABELED, UNLABELED = (tiny.random_inputs(size, features=FEATURES, regions=REGIONS) for size in (16, 32))
+LABELED, UNLABELED = (
+    tiny.random_inputs(size, features=FEATURES, regions=REGIONS) for size in (16, 32)
+)
 BATCH = Batch(LABELED, np.arange(16) % 2, UNLABELED)
 
 
 def learner(name, **optimizer):
-    return Learner(BLUEPRINT, methods.Methods()[name], OptimizerConfig(1e-3, 0, **optimizer), 10, 16, 2)
+    return Learner(
+        BLUEPRINT, methods.Methods()[name], OptimizerConfig(1e-3, 0, **optimizer), 10, 16, 2
+    )
 
 
 def layout_facts(shard_state):
@@ -34,13 +38,16 @@ def layout_facts(shard_state):
     state = layout.initial_state(mixmatch, WEIGHTS)
     step = layout.compile_step(mixmatch).lower(state, layout.put_batch(BATCH)).compile()
     arrays = jax.tree.leaves(step(state, layout.put_batch(BATCH))[0])
-    transfers = re.findall(r"= (.*?) (?:all-gather|all-to-all|all-reduce|collective-permute)\S*\(", step.as_text())
+    transfers = re.findall(
+        r"= (.*?) (?:all-gather|all-to-all|all-reduce|collective-permute)\S*\(", step.as_text()
+    )
     shapes = {shape for result in transfers for shape in re.findall(r"\[([\d,]+)\]", result)}
     sizes = {shape: math.prod(map(int, shape.split(","))) for shape in shapes}
     return {
         "sent": sorted(shapes),
         "sent_per_region": [shape for shape, size in sizes.items() if size % REGIONS == 0],
-        "share_per_device": sum(a.addressable_data(0).nbytes for a in arrays) / sum(a.nbytes for a in arrays),
+        "share_per_device": sum(a.addressable_data(0).nbytes for a in arrays)
+        / sum(a.nbytes for a in arrays),
     }
 
 

@@ -26,12 +26,16 @@ def one_device(store, tmp_path_factory):
         pytest.param(2, 2, "sharded", marks=pytest.mark.slow),
     ],
 )
-def test_every_method_gives_what_one_device_gives(store, tmp_path, one_device, hosts, devices, mode):
+def test_every_method_gives_what_one_device_gives(
+    store, tmp_path, one_device, hosts, devices, mode
+):
     train_every_method(store, tmp_path, mode, hosts=hosts, devices=devices)
     for name in methods.NAMES:
         rows, expected = (tiny.metrics(folder / name) for folder in (tmp_path, one_device))
         assert [row["step"] for row in rows] == list(range(1, 21))
-        error = max(abs(row["loss"] - other["loss"]) for row, other in zip(rows, expected, strict=True))
+        error = max(
+            abs(row["loss"] - other["loss"]) for row, other in zip(rows, expected, strict=True)
+        )
         print(f"{name}: {error:.1e}")
         assert error < 1e-4, name
         # 35 dev examples: padding counted, or an example lost, would change the scores.

@@ -33,7 +33,9 @@ def losses(workdir):
 
 def assert_identical(workdir, unbroken):
     jax.tree.map(np.testing.assert_array_equal, last_state(workdir), last_state(unbroken))
-    jax.tree.map(np.testing.assert_array_equal, load_model(workdir).weights, load_model(unbroken).weights)
+    jax.tree.map(
+        np.testing.assert_array_equal, load_model(workdir).weights, load_model(unbroken).weights
+    )
     assert losses(workdir) == losses(unbroken)
     assert (workdir / "result.json").read_text() == (unbroken / "result.json").read_text()
 
@@ -88,7 +90,9 @@ def test_self_training_resumes_in_its_second_round(store, tmp_path):
     assert_identical(tmp_path / "run", tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize(("kills", "steps"), [(3, 60), pytest.param(20, 400, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("kills", "steps"), [(3, 60), pytest.param(20, 400, marks=pytest.mark.slow)]
+)
 def test_sigkill_at_random_moments(store, tmp_path, kills, steps):
     config, workdir, rng = get_config(store), tmp_path / "run", random.Random(0)
     config.steps = steps
@@ -122,8 +126,14 @@ def test_sigkill_at_random_moments(store, tmp_path, kills, steps):
 @pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.slow)])
 def test_when_a_host_dies_the_other_exits_and_one_resumes(store, tmp_path, unbroken, victim):
     workdir = tmp_path / "run"
-    flags = [f"--config={stateful_config.__file__}:{store}", f"--workdir={workdir}", "--config.shard_state"]
-    with processes.started("mixmatch_jax", ["train", *flags], logs=tmp_path, hosts=2, devices=2) as hosts:
+    flags = [
+        f"--config={stateful_config.__file__}:{store}",
+        f"--workdir={workdir}",
+        "--config.shard_state",
+    ]
+    with processes.started(
+        "mixmatch_jax", ["train", *flags], logs=tmp_path, hosts=2, devices=2
+    ) as hosts:
         processes.wait_until((workdir / "checkpoints/10").exists)
         hosts[victim].kill()
         killed = time.monotonic()
@@ -135,7 +145,9 @@ def test_when_a_host_dies_the_other_exits_and_one_resumes(store, tmp_path, unbro
 
 
 @pytest.mark.parametrize("damage", ["truncate", "flip", "delete"])
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(store, stopped, unbroken, messages, damage):
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(
+    store, stopped, unbroken, messages, damage
+):
     newest = max((stopped / "checkpoints").glob("[0-9]*"), key=lambda path: int(path.name))
     data = max((path for path in newest.rglob("d/*")), key=lambda path: path.stat().st_size)
     content = bytearray(data.read_bytes())
@@ -185,7 +197,12 @@ def test_a_bucket_needs_no_append_rename_or_file_lock(store, stopped, unbroken, 
 
     def refusing(method):
         def checked(path, *arguments):
-            assert path.parent != epath.Path(stopped) or arguments[:1] in [(), ("r",), ("rb",), ("w",)]
+            assert path.parent != epath.Path(stopped) or arguments[:1] in [
+                (),
+                ("r",),
+                ("rb",),
+                ("w",),
+            ]
             return method(path, *arguments)
 
         return lambda path, *arguments, **options: checked(path, *arguments)

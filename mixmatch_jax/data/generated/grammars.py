@@ -137,7 +137,8 @@ def _about_boxes(speaker: Speaker) -> Sentence:
     elif speaker.chance(0.12):
         quantity = ANY
         noun = _plural(box) if speaker.chance(0.3) else box
-        words = f"{speaker.say('one of the|at least one of the|the')} {noun} {speaker.say(f'{has}|with')}"
+        subject = speaker.say("one of the|at least one of the|the")
+        words = f"{subject} {noun} {speaker.say(f'{has}|with')}"
     else:
         quantity = speaker.amount(NLVR_BOXES, a=0.45, no=0.03)
         if speaker.towers and speaker.chance(0.05):

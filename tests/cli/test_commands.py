@@ -1,0 +1,114 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from mixmatch_jax import demo, methods
+from mixmatch_jax.cli import main, runtime
+from mixmatch_jax.cli.config_flag import load_config
+from mixmatch_jax.config import PretrainConfig, TrainConfig
+from tests import processes, tiny
+from tests.pytorch_models import small_lxmert
+
+CONFIGS = processes.ROOT / "configs"
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(runtime, "keep_freed_memory", lambda: None)
+
+
+def test_from_pytorch_weights_through_the_papers_config_and_back(tmp_path, capsys):
+    small_lxmert(l_layers=1, r_layers=0, x_layers=1).save_pretrained("theirs")
+    (tmp_path / "theirs/vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\ndog\n##s\n")
+    tiny.write_corpus(tmp_path / "source", *tiny.corpus({"train": 8, "dev": 2}))
+    (tmp_path / "flags.txt").write_text(
+        f"--config.data.labeled_fraction=0.25\n--config={CONFIGS}/nlvr2_paper.py:mixmatch,0.5\n"
+    )
+    commands = [
+        "convert --source=theirs --output=models/lxmert",
+        "prepare --format=nlvr2 --source=source --features=source --output=data/nlvr2",
+        "train --flagfile=flags.txt --workdir=run --config.seed 3",
+        "convert --source=run --to=pytorch --output=BEST.pth",
+        "convert --source=BEST.pth --output=again --num_heads=3 --tokenizer=theirs",
+        "evaluate --model=again --data=data/nlvr2 --split=dev --output=dev.csv",
+    ]
+    for command in commands:
+        capsys.readouterr()
+        assert main.run(command.split()) == 0, command
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    assert (result["labeled"], result["steps"]) == (8, 4 * 8 // 16)
+    assert json.loads(capsys.readouterr().out)["accuracy"] == result["dev"]["accuracy"]
+    assert "logit_fc.3.weight" in torch.load("BEST.pth", weights_only=True)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("trian", "no command 'trian'"),
+        ("train", "--workdir"),
+        ("train --workdir=run extra", "Unexpected argument 'extra'"),
+        ("train --workdir=run --steps=3", "Unknown command line flag 'steps'"),
+        ("train --workdir=run --config.step=3", "did you mean --config.steps?"),
+        ("train --workdir=run --config.steps=many", "--config.steps=many"),
+        ("train --workdir=run --config.steps=0", "steps is 0"),
+        ("train --workdir=run --config.dropout=nan", "dropout is nan"),
+        ("train --workdir=run --config.data.labeled_fraction=10", "data.labeled_count"),
+        ("train --workdir=run --config.method=best", "choose from supervised"),
+        ("train --workdir=run --config.model.num_heads=5", "does not divide"),
+        ("train --workdir=run --config=absent.py", "'absent.py' does not exist"),
+        ("train --workdir=run --flagfile=absent.txt", "absent.txt"),
+        (f"train --workdir=run --config={CONFIGS}/nlvr_pretrain.py", "gives a PretrainConfig"),
+        ("train --workdir=run --process_id=1", "Give all of --coordinator"),
+        ("pretrain --workdir=run --config.grammar=latin", "No grammar 'latin'"),
+        ("prepare --format=nlvr2 --source=. --output=out", "needs --features"),
+        ("prepare --format=nlvr --source=. --output=out", "holds none of train.json"),
+        ("convert --source=model_LXRT.pth --output=out", "model_LXRT.pth does not exist"),
+        ("evaluate --model=. --data=.", "is not prepared data"),
+    ],
+)
+def test_a_mistake_is_one_line(capsys, command, message):
+    assert main.run(command.split()) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+@pytest.mark.parametrize("command", main.COMMANDS)
+def test_help(capsys, command):
+    assert main.run([command, "--help"]) == 0
+    assert "  --" in capsys.readouterr().out
+
+
+def test_every_shipped_config_is_valid():
+    for path in CONFIGS.glob("*.py"):
+        load_config(
+            str(path), PretrainConfig if "pretrain" in path.name else TrainConfig
+        ).validate()
+    for method in methods.NAMES:
+        config = load_config(f"{CONFIGS}/nlvr2_paper.py:{method},0.25", TrainConfig)
+        unlabeled = config.batch_size * config.methods[method].uses_unlabeled
+        assert (config.batch_size + unlabeled, config.data.labeled_fraction) == (32, 0.25)
+
+
+def test_training_imports_none_of_the_optional_libraries():
+    code = "import sys, benchmarks.jax_side, mixmatch_jax.demo; print(*sys.modules)"
+    modules = subprocess.check_output(
+        [sys.executable, "-c", code], env=processes.environment(), text=True
+    )
+    optional = {"torch", "transformers", "tensorflow", "tensorflow_datasets", "ml_collections"}
+    assert not optional & set(modules.split())
+
+
+@pytest.mark.slow
+def test_the_demo_needs_labels_and_is_solved_with_all_of_them(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "mixmatch_jax", "demo", f"--workdir={tmp_path}"],
+        env=processes.environment() | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0"},
+        check=True,
+    )
+    accuracies = demo.demo(tmp_path)
+    assert accuracies["pre-trained only"] < 0.8
+    assert accuracies["all labels"] >= 0.9

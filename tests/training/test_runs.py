@@ -1,0 +1,118 @@
+"""What a run leaves in its folder, and what it refuses."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+from mixmatch_jax.config import PretrainConfig, TrainConfig
+from mixmatch_jax.data.batches import TrainingBatches
+from mixmatch_jax.data.store import open_store
+from mixmatch_jax.errors import UserError
+from mixmatch_jax.pretraining.run import pretrain
+from mixmatch_jax.training.evaluation import evaluate, predict_examples
+from mixmatch_jax.training.finetuning import train
+from mixmatch_jax.weights.saved_model import load_model, save_model
+from tests import tiny
+
+
+def run_config(store):
+    return tiny.config(store, method="supervised", eval_every=2)
+
+
+@pytest.fixture(scope="module")
+def run(store, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("run")
+    train(run_config(store), workdir)
+    return workdir
+
+
+def test_the_best_weights_on_dev_are_kept_and_evaluate_agrees(run, store, tmp_path):
+    result = json.loads((run / "result.json").read_text())
+    scores = {
+        row["step"]: row["dev_accuracy"] for row in tiny.metrics(run) if "dev_accuracy" in row
+    }
+    assert result["best_step"] == max(scores, key=scores.get)
+    assert evaluate(run, store, output=tmp_path / "new/dev.csv")["accuracy"] == max(scores.values())
+
+    rows = [
+        line.split(",")
+        for line in (tmp_path / "new/dev.csv").read_bytes().decode().split("\n")[:-1]
+    ]
+    truth = [
+        json.loads(line) for line in (store.parent / "source/dev.json").read_text().splitlines()
+    ]
+    assert [name for name, _ in rows] == [row["identifier"] for row in truth]
+    right = [label == row["label"] for (_, label), row in zip(rows, truth, strict=True)]
+    assert np.mean(right) == max(scores.values())
+    assert b"dev_accuracy" in next((run / "tensorboard").iterdir()).read_bytes()
+
+
+def test_a_prediction_does_not_depend_on_its_batch(run, store):
+    model, dataset = load_model(run), open_store(store)
+    examples = dataset.split("train")
+    together, alone = (predict_examples(model, dataset, some) for some in (examples, examples[7:8]))
+    np.testing.assert_allclose(together[7:8], alone, atol=1e-6)
+
+
+def test_a_folder_is_never_overwritten(run, store, tmp_path):
+    before = (run / "config.json").read_text()
+    with pytest.raises(UserError, match=r"seed \(0 there, 1 here\), steps \(20 there, 21 here\)"):
+        train(dataclasses.replace(run_config(store), seed=1, steps=21), run)
+    assert train(dataclasses.replace(run_config(store), log_every=7), run)["steps"] == 20
+    assert (run / "config.json").read_text() == before
+    (tmp_path / "thesis.tex").touch()
+    with pytest.raises(UserError, match="not a run's"):
+        train(run_config(store), tmp_path)
+
+
+def test_a_mistaken_start_does_not_bind_the_folder(store, tmp_path):
+    with pytest.raises(UserError, match="not a model"):
+        train(tiny.config(store, init_from=str(tmp_path / "typo")), tmp_path / "run")
+    with pytest.raises(UserError, match="not prepared data"):
+        train(tiny.config(tmp_path / "typo"), tmp_path / "run")
+
+
+def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(store, tmp_path, monkeypatch):
+    read = TrainingBatches.__call__
+
+    def poisoned(self, step, *host):
+        batch = read(self, step, *host)
+        batch.labeled.features[:] *= np.nan if step == 9 else 1
+        return batch
+
+    monkeypatch.setattr(TrainingBatches, "__call__", poisoned)
+    config = tiny.config(store, method="supervised", checkpoint_every=5, log_every=100)
+    with pytest.raises(UserError, match=r"loss is nan at step 10\. The last good .* step 5"):
+        train(config, tmp_path)
+    assert [path.name for path in (tmp_path / "checkpoints").glob("[0-9]*")] == ["5"]
+    assert not (tmp_path / "result.json").exists()
+
+
+def test_a_run_says_that_it_cuts_sentences_and_predicts_one_class(run, store, tmp_path, messages):
+    model = load_model(run)
+    model.weights["head/output/bias"] = np.array([0, 50], np.float32)
+    save_model(model, tmp_path / "biased")
+    config = tiny.config(store, method="supervised", init_from=str(tmp_path / "biased"), steps=2)
+    config.data.max_tokens = 6
+    assert train(config, tmp_path / "run")["single_class"]
+    assert "A limit of 6 tokens cuts 16 of 35 dev sentences (45.7%)." in messages
+    assert any("single class, True" in line for line in messages)
+    assert load_model(tmp_path / "run").max_tokens == 6
+
+
+def test_pretraining_learns_and_fine_tuning_starts_from_it(store, tmp_path, messages):
+    config = PretrainConfig(steps=60, batch_size=32, log_every=10, model=tiny.ARCHITECTURE)
+    pretrain(config, tmp_path / "pretrained")
+    rows = tiny.metrics(tmp_path / "pretrained")
+    assert rows[-1]["loss"] < 0.8 * rows[0]["loss"]
+
+    start = str(tmp_path / "pretrained")
+    frozen = TrainConfig(init_from=start, steps=1, batch_size=4)  # the first step's rate is 0
+    assert train(frozen, tmp_path / "run")["labeled"] == 800
+    assert "Newly initialised: head." in messages
+    before, after = (load_model(tmp_path / name).weights for name in ("pretrained", "run"))
+    np.testing.assert_array_equal(before["encoder/pooler/kernel"], after["encoder/pooler/kernel"])
+    with pytest.raises(UserError, match="reads 32 features per region and the data has 6"):
+        train(tiny.config(store, init_from=start), tmp_path / "other")
