@@ -16,7 +16,7 @@ class Task:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Task":
-        return cls(**fields | {"classes": tuple(fields["classes"])})
+        return cls(tuple(fields["classes"]), fields["num_images"], fields["ordered"])
 
     def answers(self, other: "Task") -> bool:
         """Whether a head built for this task applies to the other. A sum takes any count."""

@@ -35,7 +35,7 @@ def start(values: flags.FlagValues) -> None:
 def tune_process() -> None:
     keep_freed_memory()
     # In the user's own cache folder, as whoever can write there can run code in this process.
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("mixmatch_jax") / "compiled"
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -29,7 +29,11 @@ class Pool:
         max_positions: int,
     ) -> None:
         self.tokens = tokenize(tokenizer, [example.sentence for example in examples], max_tokens)
-        too_long = [examples[row].id for row in np.flatnonzero(self.tokens.lengths > max_positions)]
+        too_long = [
+            each.id
+            for each, length in zip(examples, self.tokens.lengths, strict=True)
+            if length > max_positions
+        ]
         require(
             not too_long,
             f"The model reads at most {max_positions} tokens, which the sentences of "

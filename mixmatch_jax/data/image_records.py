@@ -38,7 +38,7 @@ class _UncompressedWriter(tfds.core.writer.ExampleWriter):
             local.copy(path)
 
 
-class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):
+class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """`GeneratorBasedBuilder` would import TensorFlow as soon as the data passes 1 GiB."""
 
     VERSION = tfds.core.Version("1.0.0")
