@@ -1,12 +1,15 @@
-"""A run's metrics, as JSON Lines and TensorBoard events."""
+"""A run's metrics, as JSON Lines and as TensorBoard events."""
 
-import contextlib
+import io
 import json
-import os
+import time
 from typing import Any
 
 from etils import epath
-from tensorboardX import SummaryWriter
+
+# Not tensorboardX or Flax's writer, which import PyTorch and TensorFlow.
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from mixmatch_jax import folders
 from mixmatch_jax.training import hosts
@@ -14,43 +17,57 @@ from mixmatch_jax.training import hosts
 Row = dict[str, Any]
 
 
-class Journal(contextlib.AbstractContextManager["Journal"]):
+class Journal:
     """Rows after `resumed_at` are dropped, since the run is about to repeat those steps."""
 
     def __init__(self, folder: epath.Path, resumed_at: int) -> None:
-        self._path = folder / "metrics.jsonl"
-        self._lines: list[str] = []
-        self._events: SummaryWriter | None = None
-        if hosts.is_primary():
-            if self._path.exists():
-                lines = self._path.read_text().splitlines(keepends=True)
-                self._lines = [line for line in lines if _step_of(line) <= resumed_at]
-            folders.write_text(self._path, "".join(self._lines))
-            self._events = SummaryWriter(
-                os.fspath(folder / "tensorboard"), purge_step=resumed_at + 1
-            )
+        if not hosts.is_primary():
+            return
+        path = folder / "metrics.jsonl"
+        # What follows the last line break is empty, or a line that a kill cut short.
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        rows = [row for row in map(json.loads, lines) if row["step"] <= resumed_at]
+        self._files = {
+            _line: _GrowingFile(path, b"".join(map(_line, rows))),
+            _event: _GrowingFile(
+                folder / "tensorboard/events.out.tfevents.0", b"".join(map(_event, rows))
+            ),
+        }
 
     def write(self, step: int, row: Row) -> None:
-        if self._events is None:
-            return
-        self._lines.append(json.dumps({"step": step, **row}) + "\n")
+        if hosts.is_primary():
+            for encode, file in self._files.items():
+                file.append(encode({"step": step, **row, "time": round(time.time(), 3)}))
+
+
+class _GrowingFile:
+    def __init__(self, path: epath.Path, content: bytes) -> None:
+        self._path, self._content = path, bytearray(content)
+        path.parent.mkdir(exist_ok=True)
+        with folders.replacing(path) as draft:
+            draft.write_bytes(content)
+
+    def append(self, content: bytes) -> None:
         if folders.is_remote(self._path):  # objects in a bucket cannot be appended to
-            folders.write_text(self._path, "".join(self._lines))
+            self._content += content
+            self._path.write_bytes(bytes(self._content))
         else:
-            with self._path.open("a") as file:
-                file.write(self._lines[-1])
-        for name, value in row.items():
-            if isinstance(value, list):
-                for index, entry in enumerate(value):
-                    self._events.add_scalar(f"{name}/{index}", entry, step)
-            else:
-                self._events.add_scalar(name, value, step)
-
-    def __exit__(self, *_: object) -> None:
-        if self._events is not None:
-            self._events.close()
+            with self._path.open("ab") as file:
+                file.write(content)
 
 
-def _step_of(line: str) -> float:
-    """A line that a kill cut short counts as one from the future."""
-    return json.loads(line)["step"] if line.endswith("\n") else float("inf")
+def _line(row: Row) -> bytes:
+    return json.dumps(row).encode() + b"\n"
+
+
+def _event(row: Row) -> bytes:
+    event = Event(step=row["step"], wall_time=row["time"])
+    for name, value in row.items():
+        if isinstance(value, list):
+            for index, entry in enumerate(value):
+                event.summary.value.add(tag=f"{name}/{index}", simple_value=entry)
+        elif name not in ("step", "time"):
+            event.summary.value.add(tag=name, simple_value=value)
+    record = io.BytesIO()
+    RecordWriter(record).write(event.SerializeToString())
+    return record.getvalue()

@@ -96,9 +96,9 @@ class _Loop:
         state = self._first_state()
         start = int(state.step)
         train_step = self.job.layout.compile_step(self.job.learner)
+        journal = Journal(self.folder, start)
         window = Window(self.job.examples_per_step)
         with (
-            Journal(self.folder, start) as journal,
             contextlib.closing(prefetch(self._batch, range(start, self.steps))) as batches,
             tqdm(
                 total=self.steps,

@@ -1,3 +1,5 @@
+import functools
+import json
 import multiprocessing
 import os
 import random
@@ -103,13 +105,16 @@ def test_sigkill_at_random_moments(store, tmp_path, kills, steps):
     def saving():
         return any(workdir.glob("checkpoints/*tmp*"))
 
+    def reached(step, since):
+        path = workdir / "metrics.jsonl"
+        lines = path.read_text().split("\n")[step:-1] if path.exists() else []
+        return lines and json.loads(lines[-1])["time"] > since
+
     during_a_save = 0
     for index, moment in enumerate(sorted(rng.sample(range(1, steps - 25), kills))):
         process = context.Process(target=train, args=(config, workdir))
         process.start()
-        events = workdir / "tensorboard"
-        processes.wait_until(lambda: len(list(events.glob("*"))) > index)  # noqa: B023
-        processes.wait_until(lambda: processes.logged_steps(workdir) >= moment)  # noqa: B023
+        processes.wait_until(functools.partial(reached, moment, since=time.time()))
         if index % 2:
             processes.wait_until(saving)
         time.sleep(rng.uniform(0, 0.02))
@@ -192,7 +197,7 @@ def test_a_second_live_run_is_refused(store, stopped):
 
 
 def test_a_bucket_needs_no_append_rename_or_file_lock(store, stopped, unbroken, monkeypatch):
-    """Our own writes. Orbax, TensorBoard and ArrayRecord have their own ways with gs:// paths."""
+    """Our own writes. Orbax and ArrayRecord have their own ways with gs:// paths."""
     kind = type(epath.Path(stopped))
 
     def refusing(method):

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mixmatch_jax.config import PretrainConfig, TrainConfig
 from mixmatch_jax.data.batches import TrainingBatches
@@ -46,7 +47,8 @@ def test_the_best_weights_on_dev_are_kept_and_evaluate_agrees(run, store, tmp_pa
     assert [name for name, _ in rows] == [row["identifier"] for row in truth]
     right = [label == row["label"] for (_, label), row in zip(rows, truth, strict=True)]
     assert np.mean(right) == max(scores.values())
-    assert b"dev_accuracy" in next((run / "tensorboard").iterdir()).read_bytes()
+    events = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("dev_accuracy")
+    assert {event.step: event.value for event in events} == pytest.approx(scores)
 
 
 def test_a_prediction_does_not_depend_on_its_batch(run, store):
