@@ -7,6 +7,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 
 AnyArray = Array | np.ndarray
+NO_GROUP = -1
 
 
 class Inputs(NamedTuple):
@@ -20,8 +21,13 @@ class Inputs(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """One step's examples. The unlabelled ones have no place for a label."""
+    """One step's examples. The unlabelled ones have no place for a label.
+
+    For methods that ask, `groups` says which unlabelled examples share a written sentence.
+    One that is alone, or whose group is not whole in the batch, has `NO_GROUP`.
+    """
 
     labeled: Inputs
     labels: Int[AnyArray, " batch"]
     unlabeled: Inputs | None = None
+    groups: Int[AnyArray, " unlabeled"] | None = None

@@ -61,6 +61,7 @@ class OptimizerConfig:
         weight_decay: decoupled, on every weight.
         clip_norm: the limit on the gradient's global norm.
         average_decay: above 0, a moving average of the weights is kept, evaluated and saved.
+        layer_decay: multiplies the rate once for each layer that lies above a weight.
         microbatches: accumulates the gradient over this many parts of each batch.
     """
 
@@ -69,12 +70,14 @@ class OptimizerConfig:
     weight_decay: float = 0.01
     clip_norm: float = 5.0
     average_decay: float = 0.0
+    layer_decay: float = 1.0
     microbatches: int = 1
 
     def validate(self) -> None:
         _at_least(0, self, "learning_rate", "weight_decay", prefix="optimizer.")
         _at_least(1, self, "microbatches", prefix="optimizer.")
         _below_one(self, "warmup", "average_decay", prefix="optimizer.")
+        require(0 < self.layer_decay <= 1, "optimizer.layer_decay must be above 0 and at most 1.")
         require(self.clip_norm > 0, "optimizer.clip_norm must be above 0.")
 
 
@@ -131,11 +134,15 @@ class TrainConfig(RunConfig):
     Attributes:
         epochs: passes over the labelled examples, unless `steps` is set. Else 1,000 steps.
         unlabeled_batch_size: unlabelled examples per step. Unset, as many as labelled ones.
+        replay_batch_size: generated statements that join each labelled batch, against forgetting.
+        replay_grammar: the grammar that the model was pre-trained on.
         method: which of `methods` to train with.
     """
 
     epochs: float | None = None
     unlabeled_batch_size: int | None = None
+    replay_batch_size: int = 0
+    replay_grammar: str = "nlvr"
     method: str = "mixmatch"
     methods: Methods = field(default_factory=Methods)
 
@@ -143,7 +150,13 @@ class TrainConfig(RunConfig):
         RunConfig.validate(self)
         require(self.epochs is None or self.epochs > 0, "epochs must be above 0.")
         _at_least(1, self, "unlabeled_batch_size")
-        self.methods[self.method].validate()
+        _at_least(0, self, "replay_batch_size")
+        method = self.methods[self.method]
+        method.validate()
+        require(
+            not method.uses_groups or self.optimizer.microbatches == 1,
+            f"Microbatches would divide the groups that {self.method} needs; use rematerialize.",
+        )
 
 
 @dataclass(slots=True)

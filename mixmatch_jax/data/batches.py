@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Int
 from tokenizers import Tokenizer
 
-from mixmatch_jax.batch import Batch, Inputs
+from mixmatch_jax.batch import NO_GROUP, Batch, Inputs
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.tokenization import tokenize
 from mixmatch_jax.errors import require, some_of
@@ -58,27 +58,42 @@ def bucket_length(*selections: tuple[Pool, Rows], step: int = 8) -> int:
     return int(min(longest, -(-needed // step) * step))
 
 
-@dataclasses.dataclass(frozen=True)
 class Sampler:
-    """Goes through a pool in a new order each epoch. Batches run on across epochs."""
+    """Goes through a pool in a new order each epoch. Batches run on across epochs.
 
-    pool: Pool
-    batch_size: int
-    seed: tuple[int, ...]
+    Given each example's group, it keeps groups together.
+    """
+
+    def __init__(
+        self,
+        pool: Pool,
+        batch_size: int,
+        seed: tuple[int, ...],
+        groups: Sequence[str] | None = None,
+    ) -> None:
+        self.pool, self.batch_size, self._seed = pool, batch_size, seed
+        self.grouped = groups is not None
+        names = np.arange(len(pool)) if groups is None else np.array(groups)
+        _, self._groups, self._sizes = np.unique(names, return_inverse=True, return_counts=True)
+        self._order = functools.lru_cache(maxsize=4)(self._shuffled)
 
     def rows(self, step: int) -> Rows:
         positions = step * self.batch_size + np.arange(self.batch_size)
         epochs, places = np.divmod(positions, len(self.pool))
-        orders = [
-            _order(len(self.pool), (*self.seed, int(epoch)))[places[epochs == epoch]]
-            for epoch in np.unique(epochs)
-        ]
-        return np.concatenate(orders)
+        return np.concatenate(
+            [self._order(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)]
+        )
 
+    def whole_groups(self, rows: Rows) -> Rows:
+        """Each row's group, or `NO_GROUP` where it is alone or the rest is in another batch."""
+        groups = self._groups[rows]
+        present = np.bincount(self._groups[np.unique(rows)])[groups]
+        whole = (present == self._sizes[groups]) & (present > 1)
+        return np.where(whole, groups, NO_GROUP).astype(np.int32)
 
-@functools.lru_cache(maxsize=8)
-def _order(size: int, seed: tuple[int, ...]) -> Int[np.ndarray, " size"]:
-    return np.random.default_rng(seed).permutation(size)
+    def _shuffled(self, epoch: int) -> Int[np.ndarray, " examples"]:
+        ranks = np.random.default_rng([*self._seed, epoch]).permutation(len(self._sizes))
+        return np.argsort(ranks[self._groups], kind="stable")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,9 +104,15 @@ class TrainingBatches:
 
     def __call__(self, step: int, host: int = 0, num_hosts: int = 1) -> Batch:
         """One host's rows of the step's global batch. Only their images are read."""
+
+        def own(values: Rows) -> Rows:
+            return np.split(values, num_hosts)[host]
+
         samplers = [self.labeled] + ([self.unlabeled] if self.unlabeled else [])
         selections = [(sampler.pool, sampler.rows(step)) for sampler in samplers]
         length = bucket_length(*selections)
-        own = [(pool, np.split(rows, num_hosts)[host]) for pool, rows in selections]
-        labeled, *unlabeled = (pool.inputs(rows, length) for pool, rows in own)
-        return Batch(labeled, self.labels[own[0][1]], *unlabeled)
+        labeled, *unlabeled = (pool.inputs(own(rows), length) for pool, rows in selections)
+        batch = Batch(labeled, self.labels[own(selections[0][1])], next(iter(unlabeled), None))
+        if self.unlabeled and self.unlabeled.grouped:
+            return batch._replace(groups=own(self.unlabeled.whole_groups(selections[1][1])))
+        return batch

@@ -1,24 +1,31 @@
-"""The interface of a method, and the parts that methods share."""
+"""The interface of a method."""
 
 import abc
 import dataclasses
 from typing import Any, ClassVar, NamedTuple
 
 import jax
-from jaxtyping import Array, Float, PRNGKeyArray
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from mixmatch_jax.batch import Batch, Inputs
-from mixmatch_jax.models.interface import Logits, Model, logits_of
-from mixmatch_jax.ops import harden
+from mixmatch_jax import ops
+from mixmatch_jax.batch import Batch
+from mixmatch_jax.errors import require
+from mixmatch_jax.models.interface import Logits, Model
+
+UNUSED = -1
 
 Metrics = dict[str, Float[Array, "..."]]
 Distributions = Float[Array, "batch classes"]
 
 
 class Outcome(NamedTuple):
+    """`guesses` holds the class that each unlabelled example was trained towards, or `UNUSED`."""
+
     loss: Float[Array, ""]
     state: Any
     metrics: Metrics
+    guesses: Int[Array, " unlabeled"] | None = None
 
 
 @dataclasses.dataclass(slots=True)
@@ -26,9 +33,26 @@ class Method(abc.ABC):
     """Hyperparameters and a pure loss. Whatever adapts during a run lives in `state`."""
 
     uses_unlabeled: ClassVar[bool] = False
+    uses_groups: ClassVar[bool] = False
+    """Whether unlabelled batches must hold whole groups."""
+    average_decay: ClassVar[float] = 0.0
+    """For the teacher's weights, where the run sets no average of its own."""
 
-    def validate(self) -> None:  # noqa: B027
+    def validate(self) -> None:
         """Raises `UserError` for a hyperparameter out of range."""
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, int | float):
+                require(value >= 0, f"The method's {field.name} is {value}; use 0 or more.")
+            if field.name in ("ramp", "warmup", "threshold", "momentum"):
+                require(value <= 1, f"The method's {field.name} is {value}; use 0 to 1.")
+            if field.name in ("alpha", "views"):
+                require(value > 0, f"The method's {field.name} must be above 0.")
+            if choices := field.metadata.get("choices"):
+                require(
+                    value in choices,
+                    f"The method's {field.name} is {value!r}; use one of {choices}.",
+                )
 
     def init(self, num_classes: int) -> Any:
         """The state before the first step: a tree of arrays, saved with every checkpoint."""
@@ -56,15 +80,46 @@ class Method(abc.ABC):
         """
 
 
+@dataclasses.dataclass(slots=True)
+class SemiSupervised(Method):
+    """A labelled loss plus a weighted unlabelled one.
+
+    Attributes:
+        unlabeled_weight: λ_U.
+        warmup: the share of the run that trains on labelled examples only.
+        ramp: the share of the run, after that, over which λ_U rises from 0.
+    """
+
+    uses_unlabeled: ClassVar[bool] = True
+
+    unlabeled_weight: float = 1.0
+    warmup: float = 0.0
+    ramp: float = 0.0
+
+    def weight_at(self, progress: Float[Array, ""]) -> Float[Array, ""]:
+        ramped = ops.ramp_up(progress - self.warmup, self.ramp)
+        return jnp.where(progress >= self.warmup, self.unlabeled_weight * ramped, 0)
+
+
+def mixing_site() -> Any:
+    """The field that says where a method mixes."""
+    return dataclasses.field(default="features", metadata={"choices": ("features", "embeddings")})
+
+
 def one_hot_labels(batch: Batch, logits: Logits) -> Distributions:
     return jax.nn.one_hot(batch.labels, logits.shape[-1])
 
 
-def guess(model: Model, inputs: Inputs) -> Distributions:
-    """Class probabilities without dropout or gradient."""
-    return jax.lax.stop_gradient(jax.nn.softmax(logits_of(model, inputs)))
-
-
-def guess_metrics(guesses: Distributions) -> Metrics:
-    """Each class's share of the guesses shows a collapse to one class as it happens."""
-    return {"guess_share": harden(guesses).mean(0), "guess_confidence": guesses.max(-1).mean()}
+def with_guesses(
+    outcome: Outcome, guesses: Distributions, weights: Float[Array, " batch"] | None = None
+) -> Outcome:
+    """Adds the diagnostics. Each class's share shows a collapse to one class as it happens."""
+    weights = jnp.ones(len(guesses)) if weights is None else weights
+    used = (weights[:, None] * ops.harden(guesses)).sum(0)
+    metrics = {
+        "guess_used": weights.mean(),
+        "guess_share": used / jnp.maximum(used.sum(), 1e-9),
+        "guess_confidence": guesses.max(-1).mean(),
+    }
+    classes = jnp.where(weights >= 0.5, guesses.argmax(-1), UNUSED)
+    return outcome._replace(metrics=outcome.metrics | metrics, guesses=classes)

@@ -1,41 +1,42 @@
-"""MixMatch (Berthelot et al. 2019) on pooled features: the paper's Table 5."""
+"""MixMatch (Berthelot et al. 2019). Its defaults are the paper's version, of Table 5."""
 
 import dataclasses
 from typing import Any, ClassVar
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Batch
-from mixmatch_jax.errors import require
-from mixmatch_jax.methods.base import Method, Outcome, guess, guess_metrics, one_hot_labels
-from mixmatch_jax.models.interface import Model, features_of
+from mixmatch_jax.methods.base import (
+    Outcome,
+    SemiSupervised,
+    mixing_site,
+    one_hot_labels,
+    with_guesses,
+)
+from mixmatch_jax.methods.views import guess_logits, training_embeddings
+from mixmatch_jax.models.interface import Model
 
 
 @dataclasses.dataclass(slots=True)
-class MixMatch(Method):
+class MixMatch(SemiSupervised):
     """L_X + λ_U · L_U (equation 12) on labelled and guessed examples, mixed with each other.
 
     Attributes:
         alpha: mixing weights are drawn from Beta(alpha, alpha).
-        temperature: sharpens the guesses; 0 makes them hard, as in the paper.
-        unlabeled_weight: λ_U.
-        ramp: the share of the run over which λ_U rises from 0. The paper has none.
+        temperature: sharpens the guesses; 0 makes them hard.
+        views: K, the noisy views of each unlabelled example that are averaged and trained.
+        noise: the standard deviation of the noise on the embeddings.
+        site: mixes at the pooled "features" or at the "embeddings".
     """
-
-    uses_unlabeled: ClassVar[bool] = True
 
     alpha: float = 0.75
     temperature: float = 0.0
-    unlabeled_weight: float = 1.0
-    ramp: float = 0.0
-
-    def validate(self) -> None:
-        require(self.alpha > 0, f"MixMatch's alpha is {self.alpha}; it must be above 0.")
-        require(self.temperature >= 0, "MixMatch's temperature must be 0 or more.")
-        require(self.unlabeled_weight >= 0, "MixMatch's unlabeled_weight must be 0 or more.")
-        require(0 <= self.ramp <= 1, "MixMatch's ramp is a share of the run, from 0 to 1.")
+    views: int = 1
+    noise: float = 0.0
+    site: str = mixing_site()
 
     def loss(
         self,
@@ -46,20 +47,46 @@ class MixMatch(Method):
         progress: Float[Array, ""],
         key: PRNGKeyArray,
     ) -> Outcome:
-        assert batch.unlabeled is not None
-        dropout_key, mixing_key = jax.random.split(key)
-        guesses = guess(model, batch.unlabeled)
-        union = ops.Union(len(batch.labels), len(guesses))
-        features = features_of(model, union.join(batch.labeled, batch.unlabeled), dropout_key)
-        targets = union.join(one_hot_labels(batch, guesses), ops.sharpen(guesses, self.temperature))
+        guess_key, embed_key, encode_key, mixing_key = jax.random.split(key, 4)
+        copies = jax.tree.map(self._repeated, batch.unlabeled)
+        each_view = jax.nn.softmax(guess_logits(model, copies, self.noise, guess_key))
+        guesses = each_view.reshape(-1, self.views, each_view.shape[-1]).mean(1)
 
+        union = ops.Union.of(batch.labeled, copies)
+        sharpened = self._repeated(ops.sharpen(guesses, self.temperature))
+        targets = union.join(one_hot_labels(batch, guesses), sharpened)
         mixing = ops.draw_mixing(mixing_key, len(targets), alpha=self.alpha, keep_larger=True)
-        features, targets = ops.mixup((features, targets), mixing)
+        # During the warm-up no guess may reach the labelled loss through a partner.
+        mixing = mixing._replace(weights=jnp.where(progress >= self.warmup, mixing.weights, 1))
+        embeddings = training_embeddings(
+            model, union.join(batch.labeled, copies), self.noise, embed_key
+        )
+        if self.site == "features":
+            features = ops.mixup(model.encode(embeddings, encode_key), mixing)
+        else:  # the masks mix too, since the two sentences differ in length
+            features = model.encode(ops.mixup(embeddings, mixing), encode_key)
+
         labeled_logits, unlabeled_logits = union.split(model.classify(features))
-        labeled_targets, unlabeled_targets = union.split(targets)
+        labeled_targets, unlabeled_targets = union.split(ops.mixup(targets, mixing))
         labeled, unlabeled = ops.mixmatch_losses(
             labeled_logits, labeled_targets, unlabeled_logits, unlabeled_targets
         )
-        weight = self.unlabeled_weight * ops.ramp_up(progress, self.ramp)
         metrics = {"labeled_loss": labeled, "unlabeled_loss": unlabeled}
-        return Outcome(labeled + weight * unlabeled, state, metrics | guess_metrics(guesses))
+        outcome = Outcome(labeled + self.weight_at(progress) * unlabeled, state, metrics)
+        return with_guesses(outcome, guesses)
+
+    def _repeated(self, array: Array) -> Array:
+        return jnp.repeat(array, self.views, axis=0)
+
+
+@dataclasses.dataclass(slots=True)
+class FullMixMatch(MixMatch):
+    """With what the paper left out: noise, two views, sharpening, a ramp and an average."""
+
+    average_decay: ClassVar[float] = 0.99
+
+    unlabeled_weight: float = 10.0
+    ramp: float = 0.4
+    temperature: float = 0.5
+    views: int = 2
+    noise: float = 0.1

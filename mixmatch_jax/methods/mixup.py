@@ -8,26 +8,24 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Batch
-from mixmatch_jax.errors import require
-from mixmatch_jax.methods.base import Method, Outcome, one_hot_labels
-from mixmatch_jax.models.interface import Model, features_of
+from mixmatch_jax.methods.base import Method, Outcome, mixing_site, one_hot_labels
+from mixmatch_jax.models.interface import Model
 
 
 @dataclasses.dataclass(slots=True)
 class Mixup(Method):
-    """Cross-entropy on pooled features mixed with a shuffled copy of the batch.
+    """Cross-entropy of examples mixed with a shuffled copy of the batch.
 
     Attributes:
         alpha: mixing weights are drawn from Beta(alpha, alpha).
         add_plain_loss: also take the cross-entropy of the unmixed examples. The authors' code
             does; the paper's text says mixed examples only.
+        site: mixes at the pooled "features" or at the "embeddings".
     """
 
     alpha: float = 0.75
     add_plain_loss: bool = True
-
-    def validate(self) -> None:
-        require(self.alpha > 0, f"mixup's alpha is {self.alpha}; it must be above 0.")
+    site: str = mixing_site()
 
     def loss(
         self,
@@ -38,13 +36,16 @@ class Mixup(Method):
         progress: Float[Array, ""],
         key: PRNGKeyArray,
     ) -> Outcome:
-        dropout_key, mixing_key = jax.random.split(key)
-        features = features_of(model, batch.labeled, dropout_key)
-        plain_logits = model.classify(features)
-        labels = one_hot_labels(batch, plain_logits)
-        mixing = ops.draw_mixing(mixing_key, len(labels), alpha=self.alpha, keep_larger=False)
-        mixed_features, targets = ops.mixup((features, labels), mixing)
-        mixed = ops.cross_entropy(model.classify(mixed_features), targets).mean()
-        plain = ops.cross_entropy(plain_logits, labels).mean()
-        loss = mixed + plain if self.add_plain_loss else mixed
-        return Outcome(loss, state, {"mixed_loss": mixed, "plain_loss": plain})
+        embed_key, encode_key, mixing_key = jax.random.split(key, 3)
+        mixing = ops.draw_mixing(mixing_key, len(batch.labels), alpha=self.alpha, keep_larger=False)
+        embeddings = model.embed(batch.labeled, embed_key)
+        features = model.encode(embeddings, encode_key)
+        if self.site == "features":
+            mixed_logits = model.classify(ops.mixup(features, mixing))
+        else:
+            mixed_logits = model.classify(model.encode(ops.mixup(embeddings, mixing), encode_key))
+        labels = one_hot_labels(batch, mixed_logits)
+        losses = {"mixed_loss": ops.cross_entropy(mixed_logits, ops.mixup(labels, mixing)).mean()}
+        if self.add_plain_loss:
+            losses["plain_loss"] = ops.cross_entropy(model.classify(features), labels).mean()
+        return Outcome(losses["mixed_loss"] + losses.get("plain_loss", 0), state, losses)

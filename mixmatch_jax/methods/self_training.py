@@ -3,11 +3,12 @@
 import dataclasses
 from typing import Any, ClassVar
 
+import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Batch
-from mixmatch_jax.methods.base import Method, Outcome, guess, guess_metrics, one_hot_labels
+from mixmatch_jax.methods.base import Method, Outcome, one_hot_labels, with_guesses
 from mixmatch_jax.methods.supervised import Supervised
 from mixmatch_jax.models.interface import Model, logits_of
 
@@ -36,11 +37,11 @@ class IterativeSelfTraining(Method):
         key: PRNGKeyArray,
     ) -> Outcome:
         assert batch.unlabeled is not None
-        guesses = guess(model, batch.unlabeled)
-        union = ops.Union(len(batch.labels), len(guesses))
+        guesses = jax.lax.stop_gradient(jax.nn.softmax(logits_of(model, batch.unlabeled)))
+        union = ops.Union.of(batch.labeled, batch.unlabeled)
         logits = logits_of(model, union.join(batch.labeled, batch.unlabeled), key)
         targets = union.join(one_hot_labels(batch, logits), ops.harden(guesses))
         losses = ops.cross_entropy(logits, targets)
         labeled, unlabeled = union.split(losses)
         metrics = {"labeled_loss": labeled.mean(), "unlabeled_loss": unlabeled.mean()}
-        return Outcome(losses.mean(), state, metrics | guess_metrics(guesses))
+        return with_guesses(Outcome(losses.mean(), state, metrics), guesses)

@@ -51,6 +51,11 @@ class Classifier(nnx.Module):
         """Whether a loss reaches this weight. PyTorch does not even decay the others."""
         return not name.startswith(f"encoder/{self.encoder.idle_prefix()}")
 
+    def layers_above(self, name: str) -> int:
+        """A weight's distance from the top, by which layer-wise rates fall. Heads are at 0."""
+        part, _, rest = name.partition("/")
+        return self.encoder.layers_above(rest) if part == "encoder" else 0
+
     @classmethod
     def blueprint(cls, config: ModelConfig, compute: Compute | None = None) -> Blueprint[Self]:
         return Blueprint(cls(config, compute or Compute()))

@@ -128,6 +128,16 @@ class Lxmert(nnx.Module):
             )
         return words, regions
 
+    def layers_above(self, name: str) -> int:
+        """How many layers lie between a weight of this encoder and the pooler."""
+        part, index = name.split("/")[:2]
+        language, objects, cross = len(self.language), len(self.objects), len(self.cross)
+        tops = {"cross": cross, "language": cross + language, "objects": cross + objects}
+        if part in tops:
+            return tops[part] - int(index)
+        below = {"word_embedder": tops["language"], "region_embedder": tops["objects"]}
+        return below.get(part, -1) + 1
+
     def idle_prefix(self) -> str:
         """Where the weights are that the pooled output does not depend on."""
         return f"cross/{len(self.cross) - 1}/vision/"

@@ -1,20 +1,23 @@
 """Pure array functions, usable with any model."""
 
-from mixmatch_jax.ops.guesses import harden, sharpen
+from mixmatch_jax.ops.guesses import align, center_within_groups, harden, sharpen
 from mixmatch_jax.ops.losses import cross_entropy, mixmatch_losses, ramp_up, squared_error
 from mixmatch_jax.ops.mixing import Mixing, draw_mixing, mixup
-from mixmatch_jax.ops.noise import Dropout
+from mixmatch_jax.ops.noise import Dropout, multiplicative_noise
 from mixmatch_jax.ops.union import Union
 
 __all__ = [
     "Dropout",
     "Mixing",
     "Union",
+    "align",
+    "center_within_groups",
     "cross_entropy",
     "draw_mixing",
     "harden",
     "mixmatch_losses",
     "mixup",
+    "multiplicative_noise",
     "ramp_up",
     "sharpen",
     "squared_error",

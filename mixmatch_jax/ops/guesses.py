@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 
 def harden(scores: Float[Array, "*batch classes"]) -> Float[Array, "*batch classes"]:
@@ -18,3 +18,20 @@ def sharpen(
         return harden(probabilities)
     # In log space, since the powers underflow to 0/0 at low temperatures.
     return jax.nn.softmax(jnp.log(probabilities) / temperature)
+
+
+def align(
+    probabilities: Float[Array, "*batch classes"], typical: Float[Array, " classes"]
+) -> Float[Array, "*batch classes"]:
+    """Divides by the typical prediction and renormalises, which undoes a bias towards a class."""
+    ratios = probabilities / typical
+    return ratios / ratios.sum(-1, keepdims=True)
+
+
+def center_within_groups(
+    logits: Float[Array, "batch classes"], groups: Int[Array, " batch"]
+) -> Float[Array, "batch classes"]:
+    """Subtracts each group's mean logits, leaving only what tells its examples apart."""
+    together = groups[:, None] == groups[None, :]
+    sums = jnp.where(together[..., None], logits, 0).sum(1)
+    return logits - sums / together.sum(1, keepdims=True)

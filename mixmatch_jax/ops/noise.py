@@ -51,3 +51,11 @@ def _hashed_positions(shape: tuple[int, ...], seeds: UInt32[Array, "2"]) -> UInt
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13) ^ seeds[1]) * np.uint32(0xC2B2AE35)
     return bits ^ (bits >> 16)
+
+
+def multiplicative_noise(
+    array: Float[Array, "batch *rest"], std: Float[Array, " batch"] | float, key: PRNGKeyArray
+) -> Float[Array, "batch *rest"]:
+    """x ⊙ e with e ~ N(1, std²), the paper's equation 13. `std` may differ by example."""
+    spread = jnp.reshape(std, (-1,) + (1,) * (array.ndim - 1))
+    return (array * (1 + spread * jax.random.normal(key, array.shape))).astype(array.dtype)

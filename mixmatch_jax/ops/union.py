@@ -21,6 +21,10 @@ class Union(NamedTuple):
     first_size: int
     second_size: int
 
+    @classmethod
+    def of(cls, first: Tree, second: Tree) -> "Union":
+        return cls(*(len(jax.tree.leaves(batch)[0]) for batch in (first, second)))
+
     def join(self, first: Tree, second: Tree) -> Tree:
         def interleave(*arrays: Shaped[Array, "_ *rest"]) -> Shaped[Array, "both *rest"]:
             return _flat(jnp.concatenate([self._in_blocks(array) for array in arrays], axis=1))

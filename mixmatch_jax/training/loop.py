@@ -21,7 +21,7 @@ from mixmatch_jax.training.mesh import Layout
 from mixmatch_jax.training.run_folder import Result
 from mixmatch_jax.training.step import Learner, TrainState
 from mixmatch_jax.training.stopping import Interrupted, StopRequest
-from mixmatch_jax.training.window import Diverged, Window
+from mixmatch_jax.training.window import Diverged, Judge, Window
 from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER
 
@@ -39,6 +39,7 @@ class Job:
         batches: gives (step, host, number of hosts) that host's rows of the step's batch.
         evaluate: scores weights on held-out data. Those with the best accuracy are kept.
             Without it, the newest are.
+        judge: gives further metrics from the guesses that the steps returned.
     """
 
     learner: Learner
@@ -47,6 +48,7 @@ class Job:
     batches: Callable[[int, int, int], Any]
     examples_per_step: int
     evaluate: Callable[[Weights], Scores] | None
+    judge: Judge | None = None
 
 
 def fit(job: Job, config: RunConfig, folder: epath.Path) -> Result:
@@ -97,7 +99,7 @@ class _Loop:
         start = int(state.step)
         train_step = self.job.layout.compile_step(self.job.learner)
         journal = Journal(self.folder, start)
-        window = Window(self.job.examples_per_step)
+        window = Window(self.job.examples_per_step, self.job.judge)
         with (
             contextlib.closing(prefetch(self._batch, range(start, self.steps))) as batches,
             tqdm(

@@ -1,7 +1,6 @@
 """BertAdam, the optimizer of the original LXMERT."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +16,19 @@ Scalar = Float[Array, ""]
 Tensor = Float[Array, "*shape"]
 
 
+class Layered(Protocol):
+    def trains(self, name: str) -> bool: ...
+
+    def layers_above(self, name: str) -> int: ...
+
+
 class Moments(NamedTuple):
     first: Tensor
     second: Tensor
 
 
 class AdamState(NamedTuple):
-    count: Int[Array, ""]
+    step: Int[Array, ""]
     moments: dict[str, Moments]
 
 
@@ -40,28 +45,30 @@ def rate_schedule(config: OptimizerConfig, *, steps: int, width: int) -> optax.S
 
 
 def bert_adam(
-    config: OptimizerConfig, schedule: optax.Schedule, trains: Callable[[str], bool]
+    config: OptimizerConfig, schedule: optax.Schedule, model: Layered
 ) -> optax.GradientTransformation:
     """w ← w − rate · (m / (√v + ε) + decay · w) on clipped gradients, with no bias correction.
 
-    Weights for which `trains` is false have no gradient, and get neither moments nor decay.
+    Weights that the model does not train have no gradient, and get neither moments nor decay.
     """
 
     def init(weights: Any) -> Any:
         moments = {
             name: Moments(jnp.zeros_like(array), jnp.zeros_like(array))
             for name, array in weights.items()
-            if trains(name)
+            if model.trains(name)
         }
         return AdamState(jnp.zeros((), jnp.int32), moments)
 
     def update(gradients: Any, state: Any, weights: Any = None) -> tuple[Any, Any]:
         clipping = jnp.minimum(1, config.clip_norm / global_norm(gradients))
-        settings = clipping, schedule(state.count), config.weight_decay
+        rate = schedule(state.step)
         updates, moments = dict(gradients), {}
         for name, old in state.moments.items():
+            own_rate = rate * config.layer_decay ** model.layers_above(name)
+            settings = clipping, own_rate, config.weight_decay
             updates[name], moments[name] = _update(gradients[name], old, weights[name], *settings)
-        return updates, AdamState(state.count + 1, moments)
+        return updates, AdamState(state.step + 1, moments)
 
     return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
 

@@ -16,6 +16,9 @@ from mixmatch_jax.methods.base import Metrics, Outcome
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.training.optimizer import bert_adam, global_norm, rate_schedule
 
+GUESSES = "guesses"
+"""The one entry of a step's metrics that is per example."""
+
 
 class Objective(Protocol):
     """A `Method`, or anything shaped like one for another kind of model and batch."""
@@ -77,8 +80,11 @@ class Learner:
         if axis_name:
             key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
         gradients, outcome = self._accumulated(state, batch, key)
+        guesses = {} if outcome.guesses is None else {GUESSES: outcome.guesses}
         if axis_name:
-            gradients, outcome = jax.lax.pmean((gradients, outcome), axis_name)
+            gradients, outcome = jax.lax.pmean(
+                (gradients, outcome._replace(guesses=None)), axis_name
+            )
 
         updates, optimizer = self._transformation().update(
             gradients, state.optimizer, state.weights
@@ -90,6 +96,7 @@ class Learner:
         metrics = {
             "loss": outcome.loss,
             **outcome.metrics,
+            **guesses,
             "gradient_norm": global_norm(gradients),
             "learning_rate": jnp.asarray(self._schedule()(state.step)),
         }
@@ -117,14 +124,16 @@ class Learner:
             total, method = carry
             gradients, outcome = self._gradients(state._replace(method=method), *part)
             total = optax.tree.add_scale(total, 1 / parts, gradients)
-            return (total, outcome.state), (outcome.loss, outcome.metrics)
+            return (total, outcome.state), outcome._replace(state=None)
 
         # Strided, so that each device keeps its own rows of every part.
         split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
         start = optax.tree.zeros_like(state.weights), state.method
         (total, method), each = jax.lax.scan(add, start, (split, jax.random.split(key, parts)))
-        loss, metrics = jax.tree.map(lambda values: values.mean(0), each)
-        return total, Outcome(loss, method, metrics)
+        loss, metrics = jax.tree.map(lambda values: values.mean(0), (each.loss, each.metrics))
+        return total, Outcome(
+            loss, method, metrics, jax.tree.map(lambda x: x.T.ravel(), each.guesses)
+        )
 
     def _newest_share(self, step: Int[Array, ""]) -> Float[Array, ""]:
         """Bias-corrected, so that even a short run's average owes nothing to its start."""
@@ -135,4 +144,4 @@ class Learner:
         return rate_schedule(self.optimizer, steps=self.steps, width=self.width)
 
     def _transformation(self) -> optax.GradientTransformation:
-        return bert_adam(self.optimizer, self._schedule(), self.blueprint.abstract.trains)
+        return bert_adam(self.optimizer, self._schedule(), self.blueprint.abstract)

@@ -1,6 +1,7 @@
 """Gathering the metrics of the steps between two rows of the journal."""
 
 import time
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -8,8 +9,11 @@ import numpy as np
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.methods.base import Metrics
 from mixmatch_jax.training.journal import Row
+from mixmatch_jax.training.step import GUESSES
 
 _STEPS_IN_FLIGHT = 2
+
+Judge = Callable[[dict[int, np.ndarray]], Row]
 
 
 class Diverged(UserError):
@@ -19,7 +23,9 @@ class Diverged(UserError):
 class Window:
     """Metrics are read a little late, so that the device always has a step queued."""
 
-    def __init__(self, examples_per_step: int) -> None:
+    def __init__(self, examples_per_step: int, judge: Judge | None = None) -> None:
+        self._judge = judge
+        self._guesses: dict[int, np.ndarray] = {}
         self._examples_per_step = examples_per_step
         self._in_flight: list[tuple[int, Metrics]] = []
         self._arrived: list[dict[str, np.ndarray]] = []
@@ -41,12 +47,15 @@ class Window:
             for name in ("loss", "gradient_norm"):
                 if not np.isfinite(values[name]):
                     raise Diverged(f"The {name.replace('_', ' ')} is {values[name]} at step {step}")
+            if GUESSES in values:
+                self._guesses[step - 1] = values.pop(GUESSES)
             self._arrived.append(values)
 
     def take_means(self) -> Row:
         self.settle()
         means = jax.tree.map(lambda *values: np.mean(values, axis=0).tolist(), *self._arrived)
         rate = self._timed_steps * self._examples_per_step / (time.perf_counter() - self._since)
-        self._arrived = []
+        means |= self._judge(self._guesses) if self._judge else {}
+        self._arrived, self._guesses = [], {}
         self.restart_clock()
         return {"loss": means["loss"], **means, "examples_per_second": round(rate, 1)}

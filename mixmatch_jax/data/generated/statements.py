@@ -14,6 +14,7 @@ from mixmatch_jax.data.generated.grammars import GRAMMARS, Sentence
 from mixmatch_jax.data.generated.phrases import Speaker
 from mixmatch_jax.data.scenes import Scenes
 from mixmatch_jax.errors import require
+from mixmatch_jax.task import TRUTH_VALUES, Task
 
 NO_LABEL = -1
 
@@ -40,10 +41,11 @@ class Statements:
     sentence is evaluated on all the scenes of one set to find such examples.
     """
 
-    def __init__(self, grammar: str, seed: str) -> None:
+    def __init__(self, grammar: str, seed: str, *, questions: bool = True) -> None:
         require(grammar in GRAMMARS, f"No grammar {grammar!r}; choose {' or '.join(GRAMMARS)}.")
         self.grammar = GRAMMARS[grammar]
-        self._seed = seed
+        self.task = Task(TRUTH_VALUES, self.grammar.num_images, ordered=False)
+        self._seed, self._questions = seed, questions
         rng = random.Random(seed)
         scenes = [Scenes.of(worlds.towers())] + [
             Scenes.of(worlds.scattered(_SCENES_PER_WORLD, rng, self.grammar.max_objects))
@@ -63,7 +65,9 @@ class Statements:
             scenes, regions = self._towers if towers else rng.choice(self._scattered)
             sentence = self.grammar.draw(Speaker(scenes, rng, towers=towers))
             words = _with_typo(sentence.words, rng)
-            if len(words.split()) > self.grammar.max_words:
+            if len(words.split()) > self.grammar.max_words or not (
+                sentence.claim or self._questions
+            ):
                 continue
             candidates = numbers.integers(
                 len(scenes.x), size=(_CANDIDATES, self.grammar.num_images)

@@ -1,0 +1,41 @@
+"""Π-model (Laine and Aila 2017) and Mean Teacher (Tarvainen and Valpola 2017)."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from mixmatch_jax import ops
+from mixmatch_jax.batch import Batch
+from mixmatch_jax.methods.base import Distributions
+from mixmatch_jax.methods.consistency import Consistency, Targets
+from mixmatch_jax.models.interface import Logits, Model
+
+
+@dataclasses.dataclass(slots=True)
+class PiModel(Consistency):
+    """The squared error between the predictions on two views."""
+
+    unlabeled_weight: float = 10.0
+    ramp: float = 0.4
+
+    def targets(self, guesses: Distributions, state: Any) -> Targets:
+        return Targets(guesses, jnp.ones(len(guesses)), state)
+
+    def unlabeled_loss(self, logits: Logits, targets: Targets) -> Float[Array, ""]:
+        return ops.squared_error(logits, targets.distributions).mean()
+
+
+@dataclasses.dataclass(slots=True)
+class MeanTeacher(PiModel):
+    """The Π-model, with the guesses made by averaged weights."""
+
+    average_decay: ClassVar[float] = 0.99
+
+    unlabeled_weight: float = 50.0
+
+    def guess(
+        self, model: Model, teacher: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
+    ) -> Distributions:
+        return PiModel.guess(self, teacher, teacher, batch, trained, key)

@@ -1,0 +1,63 @@
+"""FreeMatch (Wang et al. 2023): thresholds that follow the model's own confidence."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from mixmatch_jax import ops
+from mixmatch_jax.methods.base import Distributions
+from mixmatch_jax.methods.consistency import Consistency, Targets, confident, running_mean
+from mixmatch_jax.models.interface import Logits
+
+PerClass = Float[Array, " classes"]
+
+
+@dataclasses.dataclass(slots=True)
+class FreeMatch(Consistency):
+    """FixMatch with the threshold τ · P_k / max P for class k, plus a class-fairness term.
+
+    τ, P and h are running means of max q, of q and of the hard guesses. Fairness is
+    −H(P / h, p̄ / h̄), where each ratio is normalised, and p̄ and h̄ are the same means of the
+    trained view over the guesses in use.
+
+    Attributes:
+        momentum: of the running means. The paper's 0.999 suits runs of a million steps.
+    """
+
+    momentum: float = 0.99
+    fairness_weight: float = 0.01
+
+    def init(self, num_classes: int) -> Any:
+        shapes = {"confidence": (), "probabilities": (num_classes,), "histogram": (num_classes,)}
+        return {
+            name: jnp.full(shape, 1 / num_classes, jnp.float32) for name, shape in shapes.items()
+        }
+
+    def targets(self, guesses: Distributions, state: Any) -> Targets:
+        hard = ops.harden(guesses)
+        means = {
+            "confidence": guesses.max(-1).mean(),
+            "probabilities": guesses.mean(0),
+            "histogram": hard.mean(0),
+        }
+        state = {name: running_mean(state[name], means[name], self.momentum) for name in means}
+        thresholds = state["confidence"] * state["probabilities"] / state["probabilities"].max()
+        return Targets(hard, confident(guesses, thresholds[guesses.argmax(-1)]), state)
+
+    def unlabeled_loss(self, logits: Logits, targets: Targets) -> Float[Array, ""]:
+        used = targets.weights[:, None]
+        expected = _normalized_ratio(targets.state["probabilities"], targets.state["histogram"])
+        observed = _normalized_ratio(
+            (used * jax.nn.softmax(logits)).sum(0), (used * ops.harden(logits)).sum(0)
+        )
+        # A class that no used example predicts has no ratio, and takes no part.
+        fairness = jnp.sum(expected * jnp.log(jnp.where(observed > 0, observed, 1)))
+        return Consistency.unlabeled_loss(self, logits, targets) + self.fairness_weight * fairness
+
+
+def _normalized_ratio(probabilities: PerClass, counts: PerClass) -> PerClass:
+    ratios = probabilities * jnp.where(counts > 1e-9, 1 / counts, 0)
+    return ratios / jnp.maximum(ratios.sum(), 1e-9)

@@ -1,0 +1,40 @@
+"""Guesses balanced within each sentence's group of examples."""
+
+import dataclasses
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from mixmatch_jax import ops
+from mixmatch_jax.batch import NO_GROUP, Batch
+from mixmatch_jax.methods import views
+from mixmatch_jax.methods.base import Distributions
+from mixmatch_jax.methods.thresholded import FixMatch
+from mixmatch_jax.models.interface import Logits, Model
+
+
+@dataclasses.dataclass(slots=True)
+class GroupMatch(FixMatch):
+    """FixMatch on logits that are centred within the examples of one written sentence.
+
+    In NLVR and NLVR2 a sentence was written to be true of some examples and false of others.
+    Centring removes what the model believes of the sentence alone and keeps how it ranks the
+    examples, so it can correct guesses instead of only confirming them. It shapes training
+    targets only: evaluation sees each example by itself. Examples that have no whole group in
+    the batch are not used.
+    """
+
+    uses_groups: ClassVar[bool] = True
+
+    threshold: float = 0.7
+
+    def guess(
+        self, model: Model, teacher: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
+    ) -> Distributions:
+        assert batch.unlabeled is not None and batch.groups is not None
+        groups = jnp.asarray(batch.groups)
+        logits = views.guess_logits(teacher, batch.unlabeled, self.weak_noise, key)
+        centered = ops.center_within_groups(logits, groups)
+        return jax.nn.softmax(jnp.where(groups[:, None] == NO_GROUP, 0, centered))

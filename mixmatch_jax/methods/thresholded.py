@@ -1,0 +1,47 @@
+"""Training on the guesses that pass a fixed threshold of confidence."""
+
+import dataclasses
+from typing import Any
+
+import jax
+from jaxtyping import PRNGKeyArray
+
+from mixmatch_jax import ops
+from mixmatch_jax.batch import Batch
+from mixmatch_jax.methods.base import Distributions
+from mixmatch_jax.methods.consistency import WEAK_NOISE, Consistency, Targets, confident
+from mixmatch_jax.models.interface import Logits, Model
+
+
+@dataclasses.dataclass(slots=True)
+class FixMatch(Consistency):
+    """[max q ≥ threshold] · H(sharpen(q), p), with hard guesses (Sohn et al. 2020)."""
+
+    threshold: float = 0.95
+    temperature: float = 0.0
+
+    def targets(self, guesses: Distributions, state: Any) -> Targets:
+        return Targets(
+            ops.sharpen(guesses, self.temperature), confident(guesses, self.threshold), state
+        )
+
+
+@dataclasses.dataclass(slots=True)
+class Uda(FixMatch):
+    """The same with soft guesses and a lower threshold (Xie et al. 2020)."""
+
+    threshold: float = 0.8
+    temperature: float = 0.4
+
+
+@dataclasses.dataclass(slots=True)
+class PseudoLabel(FixMatch):
+    """The same with a single view, which is both guessed and trained (Lee 2013)."""
+
+    ramp: float = 0.4
+    strong_noise: float = WEAK_NOISE
+
+    def guess(
+        self, model: Model, teacher: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
+    ) -> Distributions:
+        return jax.nn.softmax(jax.lax.stop_gradient(trained))
