@@ -161,14 +161,17 @@ class TrainConfig(RunConfig):
 
 @dataclass(slots=True)
 class PretrainConfig(RunConfig):
-    """Pre-training on generated statements. Of `data`, only the train sentences' words are used.
+    """Pre-training. It reads no label of the data.
 
     Attributes:
+        objective: "counting" trains on generated statements, and takes only its vocabulary from
+            the data. "masked" trains on the data's own pairs, with LXMERT's objectives.
         grammar: "simple" speaks of single images, "nlvr" of three boxes as NLVR does.
     """
 
     batch_size: int = 64
     dropout: float = 0.0  # no generated example comes twice
+    objective: str = "counting"
     grammar: str = "simple"
 
 

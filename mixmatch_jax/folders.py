@@ -16,6 +16,10 @@ _LOCK = ".lock"
 _UNFINISHED = ".unfinished"
 
 
+class Busy(UserError):
+    """Another process holds the folder."""
+
+
 def as_path(path: epath.PathLike) -> epath.Path:
     """Shells leave `~` alone in `--flag=~/data`, and Orbax takes only absolute paths."""
     return epath.Path(path if is_remote(path) else os.path.abspath(os.path.expanduser(path)))
@@ -85,7 +89,7 @@ def exclusive(folder: epath.Path) -> Iterator[None]:
         try:
             stack.enter_context(lease(path) if is_remote(path) else FileLock(path, blocking=False))
         except (Held, Timeout) as error:
-            raise UserError(
+            raise Busy(
                 f"Another process is writing to {folder}; wait for it, or choose another folder."
             ) from error
         yield

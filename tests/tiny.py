@@ -4,7 +4,9 @@ import base64
 import json
 
 import numpy as np
+import pytest
 
+from mixmatch_jax import methods
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.prepare import prepare
@@ -14,6 +16,12 @@ ARCHITECTURE = Architecture(
     width=16, num_heads=2, mlp_width=24, language_layers=0, object_layers=0, cross_layers=1
 )
 FEATURE_SIZE = 6
+# One method of each kind is quick to check. The slow tests take the rest.
+QUICK_METHODS = ("batch_self_training", "mixmatch", "softmatch", "group_match")
+METHODS = [
+    pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK_METHODS))
+    for name in methods.NAMES
+]
 SENTENCES = ("A dog sits.", "Two dogs sit on grass.")
 
 

@@ -14,9 +14,10 @@ COMMANDS = {
     "demo": "Pre-train, then compare MixMatch with its baselines, on generated data.",
     "prepare": "Turn a corpus's files into a store to train and evaluate on.",
     "convert": "Convert PyTorch weights to a model folder, or back.",
-    "pretrain": "Pre-train a model on generated statements and counting questions.",
+    "pretrain": "Pre-train a model on generated statements, or on unlabelled pairs.",
     "train": "Fine-tune a model on labelled and unlabelled examples.",
     "evaluate": "Score a model on a split, and write its predictions.",
+    "study": "Compare methods over labelled shares and seeds, with intervals.",
 }
 _HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 

@@ -104,6 +104,9 @@ class Lxmert(nnx.Module):
     def encode(self, embeddings: Embeddings, key: PRNGKeyArray | None = None) -> Features:
         """One pooled vector per image."""
         words, _ = self.sequences(embeddings, key, pooled_only=True)
+        return self.pool(words)
+
+    def pool(self, words: Float[Array, "batch images tokens width"]) -> Features:
         return jnp.tanh(self.pooler(words[..., 0, :]).astype(jnp.float32))
 
     def sequences(

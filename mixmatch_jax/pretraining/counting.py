@@ -44,7 +44,7 @@ class Counting:
         state: Any,
         batch: CountingBatch,
         progress: Float[Array, ""],
-        key: PRNGKeyArray | None,
+        key: PRNGKeyArray,
     ) -> Outcome:
         features = features_of(model, batch.inputs, key)
         logits = model.classify(features)

@@ -1,102 +1,91 @@
-"""Pre-training on generated statements and counting questions."""
+"""Pre-training, through the same loop as fine-tuning."""
 
-import logging
+import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 from etils import epath
-from tokenizers import Tokenizer
 
 from mixmatch_jax.config import DEFAULT_STEPS, PretrainConfig
-from mixmatch_jax.data.generated.batches import CountingBatch, CountingBatches
-from mixmatch_jax.data.generated.statements import Statements
-from mixmatch_jax.data.sources import load_dataset
-from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.errors import require
 from mixmatch_jax.methods.base import Metrics
-from mixmatch_jax.models.blueprint import Blueprint, Weights
-from mixmatch_jax.pretraining.counting import Counting, CountingClassifier
-from mixmatch_jax.task import TRUTH_VALUES, Task
+from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.pretraining.plans import PLANS, Batches, Plan
 from mixmatch_jax.training import hosts, run_folder
 from mixmatch_jax.training.loop import Job, Scores, fit
 from mixmatch_jax.training.mesh import Layout
 from mixmatch_jax.training.run_folder import Result
-from mixmatch_jax.training.starting_point import completed_weights, compute_of, starting_model
+from mixmatch_jax.training.starting_point import completed_weights, compute_of
 from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.saved_model import write_description
 
 _HELD_OUT_EXAMPLES = 2048
-_VOCABULARY_EXAMPLES = 20_000
-
-logger = logging.getLogger(__name__)
 
 
 def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
-    """Runs or resumes the config in `workdir`. Its dev scores are on generated statements."""
+    """Runs or resumes the config in `workdir`. Its dev scores are those of its own objective."""
     config.validate()
+    require(
+        config.objective in PLANS,
+        f"No objective {config.objective!r}; choose {' or '.join(PLANS)}.",
+    )
     with run_folder.claimed(workdir, config) as folder:
         if result := run_folder.finished_result(folder):
-            logger.info(f"{folder} is already finished.")
             return result
-        statements = Statements(config.grammar, seed=f"train/{config.seed}")
-        task = Task(TRUTH_VALUES, statements.grammar.num_images, ordered=False)
-        model = starting_model(
-            config, task, statements.feature_size, lambda: _tokenizer(config, statements)
-        )
-        require(
-            model.config.architecture.max_positions >= statements.grammar.max_words + 2,
-            f"The grammar needs model.max_positions of {statements.grammar.max_words + 2} or more.",
-        )
-        blueprint = CountingClassifier.blueprint(model.config, compute_of(config))
-        layout = Layout(shard_state=config.shard_state)
-        layout.require_divisible("batch_size", config.batch_size, config.optimizer.microbatches)
-        tokenizer = model.required_tokenizer()
-        held_out = CountingBatches(Statements(config.grammar, "dev"), tokenizer, config.batch_size)
-        learner = Learner(
-            blueprint=blueprint,
-            objective=Counting(),
-            optimizer=config.optimizer,
-            steps=config.steps or DEFAULT_STEPS,
-            width=model.config.architecture.width,
-            num_classes=len(task.classes),
-            seed=config.seed,
-        )
-        job = Job(
-            learner=learner,
-            layout=layout,
-            initial_weights=lambda: completed_weights(model, blueprint, config.seed),
-            batches=CountingBatches(statements, tokenizer, config.batch_size),
-            examples_per_step=config.batch_size,
-            evaluate=_held_out_scorer(held_out, blueprint, layout),
-        )
+        plan = PLANS[config.objective](config)
+        job = _job(config, plan)
         if hosts.is_primary():
-            write_description(model, folder)
-        result = {"data": "generated", **fit(job, config, folder)}
+            write_description(plan.model, folder)
+        result = {"objective": config.objective, "data": plan.data, **fit(job, config, folder)}
         run_folder.write_json(folder / run_folder.RESULT, result)
         return result
 
 
-def _tokenizer(config: PretrainConfig, statements: Statements) -> Tokenizer:
-    """Knows the generator's words, and the train sentences' for fine-tuning to learn."""
-    sentences = [drawn.sentence for drawn in statements.draw(_VOCABULARY_EXAMPLES, index=-1)]
-    sentences += [example.sentence for example in load_dataset(config.data.path).split("train")]
-    return word_tokenizer(sentences)
+def _job(config: PretrainConfig, plan: Plan) -> Job:
+    blueprint = plan.module.blueprint(plan.model.config, compute_of(config))
+    layout = Layout(shard_state=config.shard_state)
+    layout.require_divisible("batch_size", config.batch_size, config.optimizer.microbatches)
+    learner = Learner(
+        blueprint=blueprint,
+        objective=plan.objective,
+        optimizer=config.optimizer,
+        steps=config.steps or DEFAULT_STEPS,
+        width=plan.model.config.architecture.width,
+        num_classes=2,
+        seed=config.seed,
+    )
+    return Job(
+        learner=learner,
+        layout=layout,
+        initial_weights=lambda: completed_weights(plan.model, blueprint, config.seed),
+        batches=plan.batches,
+        examples_per_step=config.batch_size,
+        evaluate=_scorer(config, plan, plan.held_out, layout) if plan.held_out else None,
+    )
 
 
-def _held_out_scorer(
-    batches: CountingBatches, blueprint: Blueprint, layout: Layout
+def _scorer(
+    config: PretrainConfig, plan: Plan, batches: Batches, layout: Layout
 ) -> Callable[[Weights], Scores]:
+    """The objective's own metrics, without dropout, on the same batches and masks each time."""
+    blueprint = plan.module.blueprint(
+        plan.model.config, dataclasses.replace(compute_of(config), dropout=0)
+    )
+
     @layout.jit
-    def measure(weights: Weights, batch: CountingBatch) -> Metrics:
+    def measure(weights: Weights, batch: Any, index: int) -> Metrics:
         model = blueprint.bind(layout.gathered(weights))
-        return Counting().loss(model, model, {}, batch, jax.numpy.ones(()), None).metrics
+        return plan.objective.loss(
+            model, model, {}, batch, jax.numpy.ones(()), jax.random.key(index)
+        ).metrics
 
     def score(weights: Weights) -> Scores:
         each = []
-        for index in range(max(1, _HELD_OUT_EXAMPLES // batches.batch_size)):
+        for index in range(max(1, _HELD_OUT_EXAMPLES // config.batch_size)):
             rows = batches(index, jax.process_index(), jax.process_count())
-            each.append(jax.device_get(measure(weights, layout.put_batch(rows))))
+            each.append(jax.device_get(measure(weights, layout.put_batch(rows), index)))
         return jax.tree.map(lambda *values: float(np.mean(values)), *each)
 
     return score

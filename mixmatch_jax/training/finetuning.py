@@ -39,7 +39,6 @@ def train(config: TrainConfig, workdir: epath.PathLike, dataset: Dataset | None 
     config.validate()
     with run_folder.claimed(workdir, config) as folder:
         if result := run_folder.finished_result(folder):
-            logger.info(f"{folder} is already finished.")
             return result
         dataset = dataset or load_dataset(config.data.path)
         split = label_split(config, dataset)

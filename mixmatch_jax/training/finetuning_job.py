@@ -47,7 +47,7 @@ def finetuning_job(
         blueprint=blueprint,
         objective=method,
         optimizer=dataclasses.replace(config.optimizer, average_decay=average_decay),
-        steps=_steps(config, len(split.labeled)),
+        steps=steps_of(config, len(split.labeled)),
         width=model.config.architecture.width,
         num_classes=len(dataset.task.classes),
         seed=config.seed,
@@ -68,7 +68,7 @@ def finetuning_job(
     )
 
 
-def _steps(config: TrainConfig, num_labeled: int) -> int:
+def steps_of(config: TrainConfig, num_labeled: int) -> int:
     if config.epochs and not config.steps:
         return max(1, int(config.epochs * num_labeled / config.batch_size))
     return config.steps or DEFAULT_STEPS

@@ -61,11 +61,12 @@ def on_any_host(flag: bool) -> bool:
 
 
 @contextlib.contextmanager
-def together() -> Iterator[None]:
+def together(failure: type[UserError] = UserError) -> Iterator[None]:
     """Hosts leave this block at the same time, and all fail if one does."""
     try:
         yield
     except (UserError, OSError):
         on_any_host(True)
         raise
-    require(not on_any_host(False), "Another host stopped with an error; see its output.")
+    if on_any_host(False):
+        raise failure("Another host stopped with an error; see its output.")

@@ -28,12 +28,15 @@ def claimed(workdir: epath.PathLike, config: RunConfig) -> Iterator[epath.Path]:
     """The folder, for this run alone. One that holds anything else is refused untouched."""
     folder = folders.as_path(workdir)
     settings = {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)}
-    with contextlib.ExitStack() as stack:
+    with hosts.together():
+        _require_ours(folder, settings)
+    if hosts.on_any_host((folder / RESULT).exists()):  # only read from now on, so it needs no lock
+        yield folder
+        return
+    with held(folder):
         with hosts.together():
             if hosts.is_primary():
-                _require_ours(folder, settings)
-                stack.enter_context(folders.exclusive(folder))
-                _require_ours(folder, settings)  # another run may have finished in between
+                _require_ours(folder, settings)  # another run may have come and gone in between
                 if not (folder / CONFIG).exists():
                     folders.write_json(folder / CONFIG, settings)
         with hosts.together():
@@ -47,6 +50,16 @@ def claimed(workdir: epath.PathLike, config: RunConfig) -> Iterator[epath.Path]:
             # A run that failed before it began must not bind the folder to its mistaken config.
             if hosts.is_primary() and folders.contents(folder) == [folder / CONFIG]:
                 (folder / CONFIG).unlink()
+
+
+@contextlib.contextmanager
+def held(folder: epath.Path) -> Iterator[None]:
+    """One host takes the folder's lock for all of them. If it cannot, all raise `Busy`."""
+    with contextlib.ExitStack() as stack:
+        with hosts.together(folders.Busy):
+            if hosts.is_primary():
+                stack.enter_context(folders.exclusive(folder))
+        yield
 
 
 def _require_ours(folder: epath.Path, settings: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from mixmatch_jax import demo, methods
 from mixmatch_jax.cli import main, runtime
 from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import PretrainConfig, TrainConfig
+from mixmatch_jax.study.config import StudyConfig
 from tests import processes, tiny
 from tests.pytorch_models import small_lxmert
 
@@ -83,10 +84,9 @@ def test_help(capsys, command):
 
 
 def test_every_shipped_config_is_valid():
+    kinds = {"pretrain": PretrainConfig, "study": StudyConfig}
     for path in CONFIGS.glob("*.py"):
-        load_config(
-            str(path), PretrainConfig if "pretrain" in path.name else TrainConfig
-        ).validate()
+        load_config(str(path), kinds.get(path.stem.rpartition("_")[2], TrainConfig)).validate()
     for method in methods.NAMES:
         config = load_config(f"{CONFIGS}/nlvr2_paper.py:{method},0.25", TrainConfig)
         unlabeled = config.batch_size * config.methods[method].uses_unlabeled

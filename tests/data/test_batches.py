@@ -6,10 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mixmatch_jax.batch import NO_GROUP
 from mixmatch_jax.data.batches import Pool, Sampler, TrainingBatches
 from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.generated.batches import CountingBatches
+from mixmatch_jax.data.generated.pairs import generated_pairs
+from mixmatch_jax.data.generated.statements import Statements
 from mixmatch_jax.data.label_split import split_labels
 from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.data.replay import ReplayingBatches
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tokenization import tokenize, word_tokenizer
 from mixmatch_jax.errors import UserError
@@ -85,3 +90,31 @@ def test_prefetch_keeps_order_and_passes_errors_on():
     assert list(prefetch(lambda index: index**2, range(9))) == [index**2 for index in range(9)]
     with pytest.raises(ZeroDivisionError):
         list(prefetch(lambda index: 1 / (index - 5), range(9)))
+
+
+def test_groups_stay_together_and_only_whole_ones_count(pool):
+    names = [str(row // 4) for row in range(34)] + ["alone"]
+    sampler = Sampler(pool, 10, (0,), names)
+    for step in range(8):
+        rows = sampler.rows(step)
+        groups = sampler.whole_groups(rows)
+        assert (groups != NO_GROUP).sum() >= 4
+        for row, group in zip(rows, groups, strict=True):
+            members = {other for other in range(35) if names[other] == names[row]}
+            assert (group != NO_GROUP) == (len(members) > 1 and members <= set(rows))
+            assert group == NO_GROUP or set(rows[groups == group]) == members
+
+
+def test_replay_adds_labelled_statements_in_one_order_on_any_number_of_hosts():
+    pairs = generated_pairs()
+    pool = Pool(pairs.split("dev"), pairs, TOKENIZER, max_tokens=None, max_positions=99)
+    real = TrainingBatches(Sampler(pool, 4, (0,)), np.full(len(pool), 7), Sampler(pool, 4, (1,)))
+    statements = Statements("simple", "test", questions=False)
+    statements.grammar = statements.grammar._replace(num_images=2)
+    batches = ReplayingBatches(real, CountingBatches(statements, TOKENIZER, 8))
+    assert batches(0).labels.tolist() == [7, 0, 1] * 4
+    np.testing.assert_array_equal(batches(0).labeled.features[::3], real(0).labeled.features)
+    joined = jax.tree.map(
+        lambda *rows: np.concatenate(rows), *(batches(0, host, 2) for host in (0, 1))
+    )
+    jax.tree.map(np.testing.assert_array_equal, joined, batches(0))

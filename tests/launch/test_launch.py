@@ -20,7 +20,7 @@ SLICE = [
     "--zone=zone-a",
     "--accelerator=v5litepod-8",
     "--runtime=image",
-    "--poll=0.3",
+    "--poll=1",
 ]
 AWKWARD = 'it\'s a "run" $HOME `id` & *'
 

@@ -25,7 +25,12 @@ def test_the_unlabeled_loss_alone_reaches_the_encoder(name):
     blueprint = Classifier.blueprint(config)
     start = blueprint.initial_weights(0)
     start["head/output/kernel"] *= 100  # confident enough to pass any threshold
-    batch = Batch(tiny.random_inputs(4), np.array([0, 1, 0, 1]), tiny.random_inputs(8, seed=1))
+    batch = Batch(
+        tiny.random_inputs(4),
+        np.array([0, 1, 0, 1]),
+        tiny.random_inputs(8, seed=1),
+        np.arange(8) // 4,
+    )
 
     def unlabeled_loss(weights):
         model, teacher = blueprint.bind(weights), blueprint.bind(start)
@@ -37,11 +42,10 @@ def test_the_unlabeled_loss_alone_reaches_the_encoder(name):
         assert 0 < np.abs(gradients[f"encoder/{weight}"]).max() < np.inf, weight
 
 
-@pytest.mark.parametrize("name", methods.NAMES)
+@pytest.mark.parametrize("name", tiny.METHODS)
 def test_it_learns_and_never_sees_withheld_labels(store, tmp_path, name):
-    result = train(tiny.config(store, method=name, steps=60), tmp_path / "honest")
+    result = train(tiny.config(store, method=name, steps=60, log_every=10), tmp_path / "honest")
     assert result["dev"]["accuracy"] > 0.85
-    assert ("guess_share" in tiny.metrics(tmp_path / "honest")[0]) == (name in SEMI_SUPERVISED)
     labeled = json.loads((tmp_path / "honest/label_split.json").read_text())["labeled"]
     assert len(labeled) == result["labeled"] == result["unlabeled"] == 40
 
@@ -51,6 +55,11 @@ def test_it_learns_and_never_sees_withheld_labels(store, tmp_path, name):
                 row["label"] = str(row["label"] == "False")
 
     flipped_store = tiny.make_store(tmp_path, flip_withheld)
-    train(tiny.config(flipped_store, method=name, steps=60), tmp_path / "flipped")
+    train(tiny.config(flipped_store, method=name, steps=60, log_every=10), tmp_path / "flipped")
     honest, flipped = (load_model(tmp_path / run).weights for run in ("honest", "flipped"))
     jax.tree.map(np.testing.assert_array_equal, honest, flipped)
+    if name in SEMI_SUPERVISED:  # only the diagnostics notice
+        honest, flipped = (
+            tiny.metrics(tmp_path / run)[-1]["guess_accuracy"] for run in ("honest", "flipped")
+        )
+        assert honest == pytest.approx(1 - flipped) and honest > 0.85

@@ -116,3 +116,17 @@ def test_padding_changes_nothing(pair):
         features=np.where(inputs.region_mask[..., None], inputs.features, 9),
     )
     assert_allclose(*(jax.jit(features_of)(model, each) for each in (inputs, noisy)), atol=1e-6)
+
+
+def test_a_mixed_mask_weighs_attention(pair):
+    """A region at full weight is worth two copies of it at half."""
+    _, saved = pair
+    model = Classifier.blueprint(saved.config).bind(saved.weights)
+    whole = model.embed(tiny.random_inputs(3))
+    halves = whole._replace(
+        regions=np.concatenate([whole.regions, whole.regions[:, :, :1]], axis=2),
+        region_mask=np.insert(
+            np.insert(whole.region_mask[..., 1:], 0, 0.5, axis=2), 5, 0.5, axis=2
+        ),
+    )
+    assert_allclose(model.encode(halves), model.encode(whole), atol=1e-5)

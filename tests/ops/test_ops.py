@@ -80,3 +80,10 @@ def test_dropout_masks_have_the_rate_and_are_independent():
     for other in (second, other_key, *forked, *shifted):
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.008  # four standard errors
     assert ops.Dropout.from_key(0.1, None)(ones) is ones
+
+
+def test_noise_multiplies_each_example_by_its_own_spread():
+    noisy = ops.multiplicative_noise(
+        jnp.full((2, 200, 200), 3.0), jnp.array([0, 0.2]), jax.random.key(0)
+    )
+    assert_allclose([noisy.mean((1, 2)), noisy.std((1, 2))], [[3, 3], [0, 0.6]], atol=0.01)

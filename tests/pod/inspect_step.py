@@ -1,8 +1,9 @@
-"""Prints facts about the step on eight devices, as JSON."""
+"""Prints facts about the step on eight devices as JSON, for the named layouts and methods."""
 
 import json
 import math
 import re
+import sys
 
 import jax
 import numpy as np
@@ -24,7 +25,7 @@ WEIGHTS = BLUEPRINT.initial_weights(0)
 LABELED, UNLABELED = (
     tiny.random_inputs(size, features=FEATURES, regions=REGIONS) for size in (16, 32)
 )
-BATCH = Batch(LABELED, np.arange(16) % 2, UNLABELED)
+BATCH = Batch(LABELED, np.arange(16) % 2, UNLABELED, np.arange(32) // 4)
 
 
 def learner(name, **optimizer):
@@ -57,15 +58,17 @@ def pmap_facts(name):
     batch = jax.tree.map(lambda array: array.reshape(8, -1, *array.shape[1:]), BATCH)
     state, metrics = jax.pmap(lambda *given: each.step(*given, axis_name="i"), "i")(state, batch)
     copies = np.asarray(state.weights["encoder/pooler/kernel"])
-    _, on_one_device = jax.jit(each.step)(each.init(WEIGHTS), BATCH)
-    return {
-        "in_step": bool((copies == copies[0]).all()),
+    facts = {
+        "in_step": all((leaf == leaf[0]).all() for leaf in jax.tree.leaves(jax.device_get(state))),
         "moved": bool((copies[0] != WEIGHTS["encoder/pooler/kernel"]).any()),
-        "pmap": [float(np.asarray(metrics[key])[0]) for key in ("loss", "gradient_norm")],
-        "jit": [float(on_one_device[key]) for key in ("loss", "gradient_norm")],
     }
+    if name in ("supervised", "iterative_self_training"):  # the others draw noise per device
+        _, whole = jax.jit(each.step)(each.init(WEIGHTS), BATCH)
+        facts["pmap"] = [float(np.asarray(metrics[key])[0]) for key in ("loss", "gradient_norm")]
+        facts["jit"] = [float(whole[key]) for key in ("loss", "gradient_norm")]
+    return facts
 
 
 if __name__ == "__main__":
-    facts = {"copied": layout_facts(False), "sharded": layout_facts(True)}
-    print(json.dumps(facts | {name: pmap_facts(name) for name in methods.NAMES}))
+    layouts = {"copied": lambda _: layout_facts(False), "sharded": lambda _: layout_facts(True)}
+    print(json.dumps({name: layouts.get(name, pmap_facts)(name) for name in sys.argv[1:]}))

@@ -7,30 +7,33 @@ from mixmatch_jax import methods
 from tests import processes, tiny
 
 
-def train_every_method(store, folder, mode="copied", **cluster):
-    processes.finish("tests.pod.every_method", [store, folder, mode], logs=folder, **cluster)
-    return folder
+def train_methods(store, folder, names, mode="copied", **cluster):
+    processes.finish(
+        "tests.pod.every_method", [store, folder, mode, *names], logs=folder, **cluster
+    )
 
 
 @pytest.fixture(scope="module")
-def one_device(store, tmp_path_factory):
-    return train_every_method(store, tmp_path_factory.mktemp("one"))
+def one_device(tmp_path_factory):
+    return tmp_path_factory.mktemp("one")
 
 
 @pytest.mark.parametrize(
-    ("hosts", "devices", "mode"),
+    ("hosts", "devices", "mode", "names"),
     [
-        (1, 8, "sharded"),
-        (2, 2, "copied"),
-        pytest.param(1, 8, "copied", marks=pytest.mark.slow),
-        pytest.param(2, 2, "sharded", marks=pytest.mark.slow),
+        (1, 8, "sharded", tiny.QUICK_METHODS),
+        (2, 2, "copied", tiny.QUICK_METHODS),
+        pytest.param(1, 8, "copied", methods.NAMES, marks=pytest.mark.slow),
+        pytest.param(1, 8, "sharded", methods.NAMES, marks=pytest.mark.slow),
+        pytest.param(2, 2, "copied", methods.NAMES, marks=pytest.mark.slow),
     ],
 )
-def test_every_method_gives_what_one_device_gives(
-    store, tmp_path, one_device, hosts, devices, mode
+def test_methods_give_what_one_device_gives(
+    store, tmp_path, one_device, hosts, devices, mode, names
 ):
-    train_every_method(store, tmp_path, mode, hosts=hosts, devices=devices)
-    for name in methods.NAMES:
+    train_methods(store, one_device, names)
+    train_methods(store, tmp_path, names, mode, hosts=hosts, devices=devices)
+    for name in names:
         rows, expected = (tiny.metrics(folder / name) for folder in (tmp_path, one_device))
         assert [row["step"] for row in rows] == list(range(1, 21))
         error = max(
@@ -46,11 +49,14 @@ def test_every_method_gives_what_one_device_gives(
         assert "labelled" not in (tmp_path / "host-1.log").read_text()
 
 
+def inspect_step(logs, *names):
+    processes.finish("tests.pod.inspect_step", names, logs=logs, devices=8)
+    return json.loads((logs / "host-0.log").read_text().splitlines()[-1])
+
+
 @pytest.fixture(scope="module")
 def facts(tmp_path_factory):
-    logs = tmp_path_factory.mktemp("facts")
-    processes.finish("tests.pod.inspect_step", [], logs=logs, devices=8)
-    return json.loads((logs / "host-0.log").read_text().splitlines()[-1])
+    return inspect_step(tmp_path_factory.mktemp("facts"), "copied", "sharded")
 
 
 @pytest.mark.parametrize("mode", ["copied", "sharded"])
@@ -65,8 +71,11 @@ def test_sharded_state_takes_an_eighth(facts):
     assert facts["sharded"]["share_per_device"] == pytest.approx(1 / 8, rel=0.02)
 
 
-@pytest.mark.parametrize("name", methods.NAMES)
-def test_the_step_runs_under_pmap(facts, name):
-    assert facts[name]["in_step"] and facts[name]["moved"]
-    if name not in ("mixup", "mixmatch"):  # whose partners come from one device's rows
-        np.testing.assert_allclose(facts[name]["pmap"], facts[name]["jit"], rtol=1e-4)
+@pytest.mark.parametrize(
+    "names", [("supervised", "softmatch"), pytest.param(methods.NAMES, marks=pytest.mark.slow)]
+)
+def test_the_step_runs_under_pmap(tmp_path, names):
+    for name, facts in inspect_step(tmp_path, *names).items():
+        assert facts["in_step"] and facts["moved"], name
+        if "pmap" in facts:
+            np.testing.assert_allclose(facts["pmap"], facts["jit"], rtol=1e-4)

@@ -1,0 +1,90 @@
+"""For each objective: the model, the loss, and the batches to train and to score on."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from mixmatch_jax.batch import Inputs
+from mixmatch_jax.config import PretrainConfig
+from mixmatch_jax.data.batches import Sampler, bucket_length
+from mixmatch_jax.data.generated.batches import CountingBatches
+from mixmatch_jax.data.generated.statements import Statements
+from mixmatch_jax.data.sources import load_dataset
+from mixmatch_jax.data.tokenization import word_tokenizer
+from mixmatch_jax.errors import require
+from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.pretraining.counting import Counting, CountingClassifier
+from mixmatch_jax.pretraining.masked import MaskedModel, MaskedPairs
+from mixmatch_jax.training.prediction import pool_for
+from mixmatch_jax.training.starting_point import starting_model
+from mixmatch_jax.training.step import Objective
+from mixmatch_jax.weights.saved_model import SavedModel
+
+_VOCABULARY_EXAMPLES = 20_000
+
+Batches = Callable[[int, int, int], Any]
+
+
+class Plan(NamedTuple):
+    data: str
+    model: SavedModel
+    module: type[Classifier]
+    objective: Objective
+    batches: Batches
+    held_out: Batches | None
+
+
+def counting_plan(config: PretrainConfig) -> Plan:
+    statements = Statements(config.grammar, seed=f"train/{config.seed}")
+
+    def new_tokenizer() -> Tokenizer:
+        """Knows the generator's words, and the train sentences' for fine-tuning to learn."""
+        generated = statements.draw(_VOCABULARY_EXAMPLES, index=-1)
+        real = load_dataset(config.data.path).split("train")
+        return word_tokenizer(
+            [each.sentence for each in generated] + [each.sentence for each in real]
+        )
+
+    model = starting_model(config, statements.task, statements.feature_size, new_tokenizer)
+    longest = statements.grammar.max_words + 2
+    require(
+        model.config.architecture.max_positions >= longest,
+        f"The grammar needs model.max_positions of {longest} or more.",
+    )
+    batches, held_out = (
+        CountingBatches(source, model.required_tokenizer(), config.batch_size)
+        for source in (statements, Statements(config.grammar, "dev"))
+    )
+    return Plan("generated", model, CountingClassifier, Counting(), batches, held_out)
+
+
+def masked_plan(config: PretrainConfig) -> Plan:
+    dataset = load_dataset(config.data.path)
+    sentences = [example.sentence for example in dataset.split("train")]
+    model = starting_model(
+        config, dataset.task, dataset.feature_size, lambda: word_tokenizer(sentences)
+    )
+    if not any(name.startswith("head/") for name in model.weights):  # none would be trained here
+        model = dataclasses.replace(model, config=dataclasses.replace(model.config, task=None))
+    tokenizer = model.required_tokenizer()
+    require("[MASK]" in tokenizer.get_vocab(), "The model's tokenizer has no [MASK]; use BERT's.")
+
+    def batches_of(split: str) -> Batches:
+        pool = pool_for(model, dataset.split(split), dataset, split)
+        sampler = Sampler(pool, config.batch_size, (config.seed,))
+
+        def batch(step: int, host: int, num_hosts: int) -> Inputs:
+            rows = sampler.rows(step)
+            return pool.inputs(np.split(rows, num_hosts)[host], bucket_length((pool, rows)))
+
+        return batch
+
+    objective = MaskedPairs(tokenizer.token_to_id("[MASK]"), tokenizer.get_vocab_size())
+    held_out = batches_of("dev") if "dev" in dataset.splits else None
+    return Plan(dataset.name, model, MaskedModel, objective, batches_of("train"), held_out)
+
+
+PLANS = {"counting": counting_plan, "masked": masked_plan}

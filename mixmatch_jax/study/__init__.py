@@ -1,0 +1,1 @@
+"""Grids of runs, with the statistics, table and plot that compare them."""

@@ -1,0 +1,157 @@
+"""Running a study's grid."""
+
+import json
+import logging
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from mixmatch_jax import folders
+from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.data.sources import load_dataset
+from mixmatch_jax.errors import require
+from mixmatch_jax.study.config import Arm, StudyConfig, folder_name
+from mixmatch_jax.study.report import as_plot, as_table
+from mixmatch_jax.study.summary import Cell, summarize
+from mixmatch_jax.training import hosts, run_folder
+from mixmatch_jax.training.evaluation import predict_examples
+from mixmatch_jax.training.finetuning import label_split, train
+from mixmatch_jax.training.finetuning_job import steps_of
+from mixmatch_jax.weights.saved_model import load_model
+
+FORMAT_VERSION = 1
+
+logger = logging.getLogger(__name__)
+
+
+def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None:
+    """Runs or resumes the grid, and writes `results.json`, `results.md` and `results.png`.
+
+    Several processes may be started on one folder. Each passes over the cells that another is
+    training, and the last to finish writes the results. The others return None.
+    """
+    config.validate()
+    grid = _Grid(config, folders.as_path(workdir))
+    for arm, fraction in config.cells():
+        grid.train_unless_taken(arm, fraction)
+    trained = [grid.train_unless_taken(*cell) for cell in config.cells()]
+    if not all(trained):
+        logger.info("Another process is still training the rest, and will write the results.")
+        return None
+
+    *cells, ceiling = (grid.scored(*cell) for cell in config.cells())
+    groups = [example.group for example in grid.test]
+    results = {
+        "format_version": FORMAT_VERSION,
+        "split": config.test_split,
+        "examples": len(groups),
+        "seeds": grid.seeds,
+        "generated_data": grid.dataset.generated,
+        "rows": (rows := summarize([*grid.untouched(), *cells], ceiling, groups)),
+    }
+    if hosts.is_primary():
+        title = f"{config.test_split}: {len(groups):,} examples, {config.num_seeds} seeds"
+        title += ", generated data" * grid.dataset.generated
+        folders.write_text(grid.folder / "results.md", f"{title}\n\n{as_table(rows)}")
+        (grid.folder / "results.png").write_bytes(as_plot(rows, title))
+        folders.write_json(grid.folder / "results.json", results)
+    return results
+
+
+class _Grid:
+    def __init__(self, config: StudyConfig, folder: epath.Path) -> None:
+        self.config, self.folder = config, folder
+        self.dataset = load_dataset(config.data.path)
+        self.seeds = list(range(config.seed, config.seed + config.num_seeds))
+        self.dev, self.test = (
+            [example for example in self.dataset.split(name) if example.label is not None]
+            for name in ("dev", config.test_split)
+        )
+        require(config.test_split not in ("train", "dev"), "test_split must be a held-out split.")
+        require(self.dev and self.test, f"A study needs labels in dev and in {config.test_split}.")
+
+    def train_unless_taken(self, arm: Arm, fraction: float) -> bool:
+        try:
+            with run_folder.held(self._cell_folder(arm, fraction)):
+                self._runs(arm, fraction)
+        except folders.Busy:
+            return False
+        return True
+
+    def scored(self, arm: Arm, fraction: float) -> Cell:
+        candidate, runs = self._runs(arm, fraction)
+        results = [folders.read_json(run / run_folder.RESULT) for run in runs]
+        guesses = [value for run in runs if (value := _guess_accuracy(run)) is not None]
+        return Cell(
+            name=arm.name,
+            fraction=fraction,
+            uses_unlabeled=self.config.uses_unlabeled(arm),
+            dev=[result["dev"]["accuracy"] for result in results],
+            test=np.array([self._test_once(run) for run in runs]),
+            chosen=arm.candidates[candidate],
+            guess_accuracy=float(np.mean(guesses)) if guesses else None,
+        )
+
+    def untouched(self) -> list[Cell]:
+        """The starting model as a baseline, if it can already answer the task."""
+        model = load_model(self.config.init_from) if self.config.init_from else None
+        if not (model and model.config.task and model.config.task.answers(self.dataset.task)):
+            return []
+        examples = [*self.dev, *self.test]
+        predicted = predict_examples(model, self.dataset, examples, self.config.precision).argmax(
+            -1
+        )
+        dev, test = np.split(predicted == [example.label for example in examples], [len(self.dev)])
+        return [
+            Cell(
+                "pre-trained only",
+                0,
+                False,
+                [float(dev.mean())],
+                np.tile(test, (len(self.seeds), 1)),
+            )
+        ]
+
+    def _runs(self, arm: Arm, fraction: float) -> tuple[int, list[epath.Path]]:
+        """Trains what is missing. Gives the candidate that was best on dev, and its run per seed."""
+
+        def run(candidate: int, seed: int) -> tuple[float, epath.Path]:
+            folder = self._cell_folder(arm, fraction) / f"candidate{candidate}_seed{seed}"
+            if not (folder / run_folder.RESULT).exists():
+                logger.info(f"{arm.name}, {fraction:.0%} of the labels, seed {seed}")
+            result = train(self._run_config(arm, candidate, fraction, seed), folder, self.dataset)
+            return result["dev"]["accuracy"], folder
+
+        best = max(
+            range(len(arm.candidates)), key=lambda candidate: run(candidate, self.seeds[0])[0]
+        )
+        return best, [run(best, seed)[1] for seed in self.seeds]
+
+    def _run_config(self, arm: Arm, candidate: int, fraction: float, seed: int) -> TrainConfig:
+        config = self.config.run_config(arm, arm.candidates[candidate], fraction, seed)
+        if arm is not self.config.ceiling:  # an arm's own batch size must not change its steps
+            config.steps = steps_of(self.config, len(label_split(config, self.dataset).labeled))
+        return config
+
+    def _cell_folder(self, arm: Arm, fraction: float) -> epath.Path:
+        return self.folder / "runs" / folder_name(arm) / f"{fraction:g}"
+
+    def _test_once(self, run: epath.Path) -> list[bool]:
+        path = run / f"predictions_{self.config.test_split}.json"
+        if hosts.on_any_host(not path.exists()):
+            predicted = predict_examples(
+                load_model(run), self.dataset, self.test, self.config.precision
+            )
+            ids = (example.id for example in self.test)
+            run_folder.write_json(path, dict(zip(ids, predicted.argmax(-1).tolist(), strict=True)))
+        predictions = folders.read_json(path)
+        return [predictions[example.id] == example.label for example in self.test]
+
+
+def _guess_accuracy(run: epath.Path) -> float | None:
+    """The mean over the run, or that of batch-wise self-training's one round of guesses."""
+    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    rows.append(folders.read_json(run / run_folder.RESULT))
+    values = [row["guess_accuracy"] for row in rows if "guess_accuracy" in row]
+    return float(np.mean(values)) if values else None

@@ -1,0 +1,31 @@
+"""Paired comparisons whose intervals count both the seeds and the test set as samples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool
+from scipy import stats
+
+Correct = Bool[np.ndarray, "seeds examples"]
+
+
+def paired_difference(
+    correct: Correct, baseline: Correct, groups: Sequence[str]
+) -> tuple[float, tuple[float, float]]:
+    """The mean difference in accuracy, and its 95% interval.
+
+    The variance is that of the mean over seeds, plus that of the mean over examples with each
+    group counted as one draw. Student's t with Satterthwaite's degrees of freedom allows for
+    there being few seeds. The two parts overlap a little, so the interval errs on the wide side.
+    """
+    differences = correct.astype(float) - baseline
+    mean, (seeds, examples) = float(differences.mean()), differences.shape
+    by_group = np.bincount(np.unique(groups, return_inverse=True)[1], differences.mean(0) - mean)
+    counts = np.array([seeds, len(by_group)])
+    squares = [np.var(differences.mean(1)), len(by_group) * np.square(by_group / examples).sum()]
+    variances = squares / (counts - 1)
+    if not variances.any():
+        return mean, (mean, mean)
+    freedom = variances.sum() ** 2 / np.sum(variances**2 / (counts - 1))
+    margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum()))
+    return mean, (mean - margin, mean + margin)

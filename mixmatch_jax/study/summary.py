@@ -1,0 +1,58 @@
+"""From each cell's runs to the rows of `results.json`."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mixmatch_jax.study.config import Settings
+from mixmatch_jax.study.statistics import Correct, paired_difference
+
+Row = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """An arm at one labelled share, over all seeds. The untouched model has the share 0."""
+
+    name: str
+    fraction: float
+    uses_unlabeled: bool
+    dev: list[float]
+    test: Correct
+    chosen: Settings = dataclasses.field(default_factory=dict)
+    guess_accuracy: float | None = None
+
+
+def summarize(cells: Sequence[Cell], ceiling: Cell, groups: Sequence[str]) -> list[Row]:
+    """At each share the baseline is the cell without unlabelled data that is best on dev."""
+    rows = []
+    for cell in cells:
+        rivals = [
+            each
+            for each in cells
+            if each.fraction in (0, cell.fraction) and not each.uses_unlabeled
+        ]
+        baseline = max(rivals, key=lambda each: float(np.mean(each.dev)))
+        row = _scores(cell) | {"baseline": baseline.name}
+        if cell is not baseline:
+            difference, interval = paired_difference(cell.test, baseline.test, groups)
+            gap = float(ceiling.test.mean() - baseline.test.mean())
+            closed = difference / gap if gap > 0 else None
+            row |= {"difference": difference, "interval": interval, "gap_closed": closed}
+        rows.append(row)
+    return [*rows, _scores(ceiling)]
+
+
+def _scores(cell: Cell) -> Row:
+    return {
+        "name": cell.name,
+        "fraction": cell.fraction,
+        "uses_unlabeled": cell.uses_unlabeled,
+        "chosen": cell.chosen,
+        "dev": float(np.mean(cell.dev)),
+        "test": float(cell.test.mean()),
+        "test_by_seed": cell.test.mean(1).tolist(),
+        "guess_accuracy": cell.guess_accuracy,
+    }
