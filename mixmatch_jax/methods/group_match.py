@@ -23,12 +23,17 @@ class GroupMatch(FixMatch):
     Centring removes what the model believes of the sentence alone and keeps how it ranks the
     examples, so it can correct guesses instead of only confirming them. It shapes training
     targets only: evaluation sees each example by itself. Examples that have no whole group in
-    the batch are not used.
+    the batch are guessed as they are.
+
+    Attributes:
+        centering: the share of the group's mean logits to subtract. All of it forces errors on
+            the groups that do have a single label.
     """
 
     uses_groups: ClassVar[bool] = True
 
     threshold: float = 0.7
+    centering: float = 0.5
 
     def guess(
         self, model: Model, teacher: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
@@ -36,5 +41,5 @@ class GroupMatch(FixMatch):
         assert batch.unlabeled is not None and batch.groups is not None
         groups = jnp.asarray(batch.groups)
         logits = views.guess_logits(teacher, batch.unlabeled, self.weak_noise, key)
-        centered = ops.center_within_groups(logits, groups)
-        return jax.nn.softmax(jnp.where(groups[:, None] == NO_GROUP, 0, centered))
+        bias = jnp.where(groups[:, None] == NO_GROUP, 0, ops.group_means(logits, groups))
+        return jax.nn.softmax(logits - self.centering * bias)

@@ -1,6 +1,6 @@
 """Pure array functions, usable with any model."""
 
-from mixmatch_jax.ops.guesses import align, center_within_groups, harden, sharpen
+from mixmatch_jax.ops.guesses import align, group_means, harden, sharpen
 from mixmatch_jax.ops.losses import cross_entropy, mixmatch_losses, ramp_up, squared_error
 from mixmatch_jax.ops.mixing import Mixing, draw_mixing, mixup
 from mixmatch_jax.ops.noise import Dropout, multiplicative_noise
@@ -11,9 +11,9 @@ __all__ = [
     "Mixing",
     "Union",
     "align",
-    "center_within_groups",
     "cross_entropy",
     "draw_mixing",
+    "group_means",
     "harden",
     "mixmatch_losses",
     "mixup",

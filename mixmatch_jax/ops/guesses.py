@@ -28,10 +28,9 @@ def align(
     return ratios / ratios.sum(-1, keepdims=True)
 
 
-def center_within_groups(
-    logits: Float[Array, "batch classes"], groups: Int[Array, " batch"]
+def group_means(
+    values: Float[Array, "batch classes"], groups: Int[Array, " batch"]
 ) -> Float[Array, "batch classes"]:
-    """Subtracts each group's mean logits, leaving only what tells its examples apart."""
+    """For each example, the mean over the examples of its group."""
     together = groups[:, None] == groups[None, :]
-    sums = jnp.where(together[..., None], logits, 0).sum(1)
-    return logits - sums / together.sum(1, keepdims=True)
+    return jnp.where(together[..., None], values, 0).sum(1) / together.sum(1, keepdims=True)

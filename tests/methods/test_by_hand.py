@@ -188,14 +188,14 @@ def test_softmatch():
     assert result.loss == pytest.approx(PLAIN + unlabeled / 2, rel=1e-5)
 
 
-def test_group_match_overturns_a_guess_and_skips_a_broken_group():
-    batch = BATCH._replace(
-        unlabeled=jnp.array([1.0, 5, 9, -9]), groups=jnp.array([3, 3, NO_GROUP, NO_GROUP])
-    )
+def test_group_match_overturns_a_guess_and_leaves_a_broken_group_alone():
+    groups = jnp.array([3, 3, NO_GROUP, NO_GROUP])
+    batch = BATCH._replace(unlabeled=jnp.array([1.0, 11, 0.5, -9]), groups=groups)
     model = Transparent()
     result = quiet(methods.GroupMatch).loss(model, model, {}, batch, 1, jax.random.key(0))
-    assert result.guesses.tolist() == [0, 1, UNUSED, UNUSED]
-    assert result.loss == pytest.approx(PLAIN + (entropy(2, 0) + entropy(6, 1)) / 4, rel=1e-5)
+    assert result.guesses.tolist() == [0, 1, UNUSED, 0]  # from z = 1 - 3, 11 - 3, 0.5 and -9
+    unlabeled = entropy(2, 0) + entropy(12, 1) + entropy(-8, 0)
+    assert result.loss == pytest.approx(PLAIN + unlabeled / 4, rel=1e-5)
 
 
 def test_mixmatch_averages_its_views(fix_mixing, monkeypatch):
