@@ -87,7 +87,10 @@ def main(_: list[str]) -> None:
     machine = {"processor": platform.machine(), "cores": os.cpu_count()}
     results: dict[str, Any] = {"machine": machine, "jax": ours, "torch": theirs, "rows": []}
     results["not_measured"] = []
-    for case in cases(ours, theirs):
+    planned = list(cases(ours, theirs))
+    if ours["platform"] == "cpu":  # with no budget to keep, each row gets a memory peak of its own
+        planned = [dataclasses.replace(c, tasks=(task,)) for c in planned for task in c.tasks]
+    for case in planned:
         timings = dict(isolated(case.framework, case, seconds_left)) if seconds_left() != 0 else {}
         rate = max(side["matrix_flops"][case.dtype] for side in (ours, theirs))
         for task in case.tasks:
