@@ -17,7 +17,7 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks.workload import FEATURES, REGIONS, peak_resident_bytes
-from mixmatch_jax.allocator import keep_freed_memory
+from mixmatch_jax.allocator import request_huge_pages
 from mixmatch_jax.data.batches import Pool, Sampler, TrainingBatches
 from mixmatch_jax.data.prefetch import prefetch
 from mixmatch_jax.data.prepare import prepare
@@ -66,7 +66,6 @@ def _prepare(folder: Path) -> dict[str, float]:
 
 
 def _read(folder: Path) -> dict[str, float]:
-    keep_freed_memory()
     dataset = open_store(folder / "store")
     examples = dataset.split("train")
     pool = Pool(
@@ -93,6 +92,7 @@ def _read(folder: Path) -> dict[str, float]:
 
 
 def main(_: list[str]) -> None:
+    request_huge_pages()
     with (
         tempfile.TemporaryDirectory(dir=_SCRATCH.value) as scratch,
         ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh,

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 
 from benchmarks import workload
 from benchmarks.workload import Case
-from mixmatch_jax.allocator import keep_freed_memory
 from mixmatch_jax.batch import Batch, Inputs
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.methods import Methods
@@ -27,7 +26,7 @@ def describe_device() -> dict[str, Any]:
         "platform": device.platform,
         "kind": device.device_kind,
         "version": jax.__version__,
-        "default_dtype": compute_dtype("auto"),
+        "default_dtype": compute_dtype("auto", workload.MODELS["full"].width),
         "matrix_flops": {dtype: _matrix_rate(dtype) for dtype in ("float32", "bfloat16")},
     }
 
@@ -43,7 +42,6 @@ def _matrix_rate(dtype: str) -> float:
 
 
 def run(case: Case) -> Iterator[tuple[str, dict[str, Any]]]:
-    keep_freed_memory()
     for task in case.tasks:
         yield task, _measure(case, task)
 

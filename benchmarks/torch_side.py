@@ -11,7 +11,6 @@ from torch.nn import functional
 
 from benchmarks import workload
 from benchmarks.workload import Case
-from mixmatch_jax.allocator import keep_freed_memory
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Examples = dict[str, Tensor]
@@ -113,7 +112,6 @@ class Peer:
 
 
 def run(case: Case) -> Iterator[tuple[str, dict[str, Any]]]:
-    keep_freed_memory()  # the peer gets our allocator settings too
     peer = Peer(case)
     arrays = workload.random_examples(case.batch_size)
     examples = {name: torch.tensor(array, device=DEVICE) for name, array in arrays.items()}

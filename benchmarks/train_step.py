@@ -20,6 +20,7 @@ from absl import app, flags
 
 from benchmarks.report import as_table, speedups
 from benchmarks.workload import MODELS, TASKS, Case, needed_flops
+from mixmatch_jax.allocator import request_huge_pages
 
 _OUTPUT = flags.DEFINE_string("output", None, "Where to write the JSON.", required=True)
 _MODEL = flags.DEFINE_enum("model", "full", list(MODELS), "toy only checks that all of it runs.")
@@ -76,6 +77,7 @@ def isolated(
 
 def main(_: list[str]) -> None:
     start = time.monotonic()
+    request_huge_pages()  # as our commands do, and for the peer as well
     (ours,), (theirs,) = (isolated(name, None, lambda: None) for name in ("jax", "torch"))
     if (ours["platform"] == "cpu") != (theirs["platform"] == "cpu"):
         raise SystemExit(f"JAX runs on {ours['platform']} and PyTorch on {theirs['platform']}.")

@@ -1,9 +1,23 @@
-from mixmatch_jax.config import TrainConfig
+"""The paper's MixMatch on NLVR with a tenth of the labels, after `nlvr_pretrain.py`.
+
+    mixmatch-jax train --config=configs/nlvr_mixmatch.py --workdir=runs/nlvr_mixmatch
+
+Expect about 91% on dev. Add --config.method=supervised for the labelled-only baseline.
+"""
+
+from mixmatch_jax.config import DataConfig, OptimizerConfig, TrainConfig
 
 
 def get_config() -> TrainConfig:
-    config = TrainConfig(method="mixmatch", steps=600, init_from="runs/nlvr_pretrain")
-    config.data.path = "data/nlvr"
-    config.data.labeled_fraction = 0.1
-    config.optimizer.learning_rate = 2e-4
-    return config
+    return TrainConfig(
+        method="mixmatch",
+        init_from="runs/nlvr_pretrain",
+        data=DataConfig("data/nlvr", labeled_fraction=0.1),
+        steps=400,
+        batch_size=16,
+        unlabeled_batch_size=32,
+        # With dropout, which pre-training had none of, and without replay, it forgets 4 points.
+        replay_batch_size=16,
+        dropout=0.0,
+        optimizer=OptimizerConfig(learning_rate=3e-4, average_decay=0.99),
+    )

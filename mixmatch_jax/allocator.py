@@ -1,19 +1,19 @@
-"""Making the C allocator keep the memory that each step frees."""
+"""Making the C allocator use huge pages.
 
-import ctypes
+XLA on a CPU maps its scratch space anew for every step, and faulting that in by 4 KB pages can take
+a third of the step. Keeping freed blocks with `mallopt` is as fast, but fragments by gigabytes.
+"""
+
+import os
 import platform
 
-_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+_VARIABLE, _TUNABLE = "GLIBC_TUNABLES", "glibc.malloc.hugetlb"
 
 
-def keep_freed_memory() -> None:
-    """Call before JAX first computes. It affects the whole process, so only commands call it.
-
-    XLA on a CPU allocates its scratch space anew for every step. By default glibc maps such large
-    blocks straight from the kernel and returns them, so each step faults all its pages in again.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_ARENA_MAX, 1)  # the other arenas cannot hold blocks above 64 MB
-        mallopt(_MMAP_MAX, 0)
-        mallopt(_TRIM_THRESHOLD, -1)
+def request_huge_pages() -> bool:
+    """Affects processes started from now on. Says whether that changed anything."""
+    tunables = os.environ.get(_VARIABLE, "")
+    if platform.libc_ver()[0] != "glibc" or _TUNABLE in tunables:
+        return False
+    os.environ[_VARIABLE] = f"{_TUNABLE}=1:{tunables}".rstrip(":")
+    return True

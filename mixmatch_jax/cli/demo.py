@@ -11,7 +11,7 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    runtime.tune_process()
+    runtime.cache_compilations()
     accuracies = demo(values.workdir)
     print("\nTest accuracy on GENERATED data (two-image statements, one seed, chance 50%):")
     for title, accuracy in accuracies.items():

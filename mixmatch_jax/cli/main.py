@@ -3,11 +3,13 @@
 import importlib
 import json
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
 from absl import flags
 
+from mixmatch_jax.allocator import request_huge_pages
 from mixmatch_jax.errors import UserError, require
 
 COMMANDS = {
@@ -23,6 +25,8 @@ _HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
 
 def main() -> None:
+    if request_huge_pages():  # glibc reads the request only when a process starts
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     sys.exit(run(sys.argv[1:]))
 
 

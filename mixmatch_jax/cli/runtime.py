@@ -7,7 +7,6 @@ import jax
 import platformdirs
 from absl import flags
 
-from mixmatch_jax.allocator import keep_freed_memory
 from mixmatch_jax.cli.config_flag import define_config
 from mixmatch_jax.training import hosts
 
@@ -24,7 +23,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def start(values: flags.FlagValues) -> None:
-    tune_process()
+    cache_compilations()
     cluster = values.coordinator, values.num_processes, values.process_id
     if values.distributed or cluster != (None, None, None):
         hosts.join_cluster(*cluster)
@@ -32,8 +31,7 @@ def start(values: flags.FlagValues) -> None:
             logging.getLogger("mixmatch_jax").setLevel(logging.ERROR)
 
 
-def tune_process() -> None:
-    keep_freed_memory()
+def cache_compilations() -> None:
     # In the user's own cache folder, as whoever can write there can run code in this process.
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = platformdirs.user_cache_path("mixmatch_jax") / "compiled"

@@ -31,8 +31,12 @@ def gelu(inputs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 
 def _product(subscripts: str, left: Array, right: Array) -> Array:
-    """Sums in float32. Accelerators round float32 factors unless asked for full precision."""
-    precision = "highest" if left.dtype == jnp.float32 else None
+    """Sums in float32. Accelerators round float32 factors unless asked for full precision.
+
+    Naming bfloat16's algorithm keeps the backward products in it too, whose incoming gradient
+    is float32.
+    """
+    precision = "highest" if left.dtype == jnp.float32 else "BF16_BF16_F32"
     right = right.astype(left.dtype)
     return jnp.einsum(
         subscripts, left, right, precision=precision, preferred_element_type=jnp.float32

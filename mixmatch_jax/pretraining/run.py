@@ -44,7 +44,7 @@ def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
 
 
 def _job(config: PretrainConfig, plan: Plan) -> Job:
-    blueprint = plan.module.blueprint(plan.model.config, compute_of(config))
+    blueprint = plan.module.blueprint(plan.model.config, compute_of(config, plan.model))
     layout = Layout(shard_state=config.shard_state)
     layout.require_divisible("batch_size", config.batch_size, config.optimizer.microbatches)
     learner = Learner(
@@ -71,7 +71,7 @@ def _scorer(
 ) -> Callable[[Weights], Scores]:
     """The objective's own metrics, without dropout, on the same batches and masks each time."""
     blueprint = plan.module.blueprint(
-        plan.model.config, dataclasses.replace(compute_of(config), dropout=0)
+        plan.model.config, dataclasses.replace(compute_of(config, plan.model), dropout=0)
     )
 
     @layout.jit

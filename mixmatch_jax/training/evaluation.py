@@ -77,7 +77,9 @@ def predict_examples(
         f"The model classifies {task}, but the data has {dataset.task}; fine-tune it on this data.",
     )
     layout = Layout()
-    blueprint = Classifier.blueprint(model.config, Compute(compute_dtype(precision)))
+    blueprint = Classifier.blueprint(
+        model.config, Compute(compute_dtype(precision, model.config.architecture.width))
+    )
     pool = pool_for(model, examples, dataset, "evaluated")
     return Predictor(blueprint, layout).probabilities(layout.put_weights(model.weights), pool)
 

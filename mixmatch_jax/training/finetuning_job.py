@@ -33,7 +33,7 @@ def finetuning_job(
 ) -> Job:
     method = config.methods[config.method]
     layout = Layout(shard_state=config.shard_state)
-    blueprint = Classifier.blueprint(model.config, compute_of(config))
+    blueprint = Classifier.blueprint(model.config, compute_of(config, model))
     batches = _batches(config, model, dataset, split)
     sizes = {
         "batch_size": config.batch_size,

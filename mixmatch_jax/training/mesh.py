@@ -72,7 +72,8 @@ class Layout:
         )
 
     def initial_state(self, learner: Learner, weights: Weights) -> TrainState:
-        return jax.device_put(learner.init(self.put_weights(weights)), self._shardings(learner))
+        state = learner.init(self.put_weights(weights))
+        return jax.device_put(state, jax.tree.map(self.state_sharding, state))
 
     def gathered(self, weights: Weights) -> Weights:
         """Inside a compiled function: whole weights, lest the compiler gather the batch instead."""
@@ -88,13 +89,10 @@ class Layout:
         self, learner: Learner
     ) -> Callable[[TrainState, Any], tuple[TrainState, Metrics]]:
         """The step that `train` runs. It consumes the state that it is given."""
-        shardings = self._shardings(learner)
+        shardings = jax.tree.map(self.state_sharding, self.abstract_state(learner))
         return self.jit(
             dataclasses.replace(learner, gather=self.gathered).step,
             in_shardings=(shardings, self.by_row),
             out_shardings=(shardings, self.whole),
             donate_argnums=0,
         )
-
-    def _shardings(self, learner: Learner) -> Any:
-        return jax.tree.map(lambda leaf: leaf.sharding, self.abstract_state(learner))

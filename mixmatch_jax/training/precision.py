@@ -1,14 +1,26 @@
 """Choosing the dtype of the arithmetic."""
 
 import re
+from pathlib import Path
 
 import jax
 
+# On a CPU, narrower models spend too little of their time in matrix products to repay the casts.
+_CPU_BFLOAT16_WIDTH = 512
 
-def compute_dtype(precision: str) -> str:
-    """Resolves "auto": bfloat16 on accelerators that multiply in it, and float32 elsewhere."""
+
+def compute_dtype(precision: str, width: int) -> str:
+    """Resolves "auto": bfloat16 where the hardware multiplies in it, and float32 elsewhere."""
     if precision != "auto":
         return precision
     device = jax.local_devices()[0]
-    before_ampere = re.match(r"[1-7]\.", str(getattr(device, "compute_capability", "")))
-    return "float32" if device.platform == "cpu" or before_ampere else "bfloat16"
+    if device.platform == "cpu":
+        native = width >= _CPU_BFLOAT16_WIDTH and _cpu_multiplies_bfloat16()
+    else:  # every TPU does, and NVIDIA's GPUs from compute capability 8 on
+        native = not re.match(r"[1-7]\.", str(getattr(device, "compute_capability", "")))
+    return "bfloat16" if native else "float32"
+
+
+def _cpu_multiplies_bfloat16() -> bool:
+    features = Path("/proc/cpuinfo")
+    return features.exists() and "avx512_bf16" in features.read_text()

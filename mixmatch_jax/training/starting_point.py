@@ -53,8 +53,9 @@ def require_same_features(model: ModelConfig, feature_size: int) -> None:
     )
 
 
-def compute_of(config: RunConfig) -> Compute:
-    return Compute(compute_dtype(config.precision), config.dropout, config.rematerialize)
+def compute_of(config: RunConfig, model: SavedModel) -> Compute:
+    dtype = compute_dtype(config.precision, model.config.architecture.width)
+    return Compute(dtype, config.dropout, config.rematerialize)
 
 
 def completed_weights(model: SavedModel, blueprint: Blueprint, seed: int) -> Weights:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from mixmatch_jax import demo, methods
-from mixmatch_jax.cli import main, runtime
+from mixmatch_jax.cli import main
 from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import PretrainConfig, TrainConfig
 from mixmatch_jax.study.config import StudyConfig
@@ -19,7 +19,6 @@ CONFIGS = processes.ROOT / "configs"
 @pytest.fixture(autouse=True)
 def _in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(runtime, "keep_freed_memory", lambda: None)
 
 
 def test_from_pytorch_weights_through_the_papers_config_and_back(tmp_path, capsys):
