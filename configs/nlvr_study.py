@@ -1,0 +1,45 @@
+"""The study of docs/results.md: methods on NLVR, after `nlvr_pretrain.py`.
+
+mixmatch-jax study --config=configs/nlvr_study.py --workdir=runs/nlvr_study
+"""
+
+from mixmatch_jax.config import DataConfig, OptimizerConfig
+from mixmatch_jax.study.config import Arm, StudyConfig
+
+WIDER = (0.1, 0.25, 0.5)
+
+
+def get_config() -> StudyConfig:
+    return StudyConfig(
+        init_from="runs/nlvr_pretrain",
+        data=DataConfig("data/nlvr"),
+        steps=400,
+        batch_size=16,
+        unlabeled_batch_size=32,
+        replay_batch_size=16,
+        dropout=0.0,
+        optimizer=OptimizerConfig(learning_rate=3e-4, average_decay=0.99),
+        fractions=(0.1,),
+        arms=(
+            Arm("labelled only", {"method": "supervised"}, fractions=WIDER),
+            Arm("labelled only, noise", {"method": "supervised", "methods.supervised.noise": 0.1}),
+            Arm("mixup", {"method": "mixup"}),
+            Arm("batch-wise self-training", {"method": "batch_self_training"}),
+            Arm("iterative self-training", {"method": "iterative_self_training"}),
+            Arm("MixMatch", {"method": "mixmatch"}),
+            # Two views of 16 examples cost what one view of 32 does.
+            Arm("full MixMatch, features", {"method": "full_mixmatch", "unlabeled_batch_size": 16}),
+            Arm(
+                "full MixMatch, embeddings",
+                {
+                    "method": "full_mixmatch",
+                    "unlabeled_batch_size": 16,
+                    "methods.full_mixmatch.site": "embeddings",
+                },
+            ),
+            Arm("FixMatch", {"method": "fixmatch"}),
+            Arm("SoftMatch", {"method": "softmatch"}),
+            Arm("GroupMatch", {"method": "group_match"}, fractions=WIDER),
+        ),
+        ceiling=Arm("all labels", {"method": "supervised", "batch_size": 48, "steps": 800}),
+    )
