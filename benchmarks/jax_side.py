@@ -62,7 +62,7 @@ def _measure(case: Case, task: str) -> dict[str, Any]:
     batch = layout.put_batch(batch)
 
     if task == "inference":
-        weights = layout.put_weights(blueprint.initial_weights(0))
+        weights = layout.put(blueprint.initial_weights(0))
         forward = Predictor(blueprint, layout).forward
 
         def step() -> jax.Array:

@@ -13,14 +13,19 @@ _PEERS: dict[str, Callable[[Row], bool]] = {
 }
 
 
-def speedups(rows: list[Row]) -> dict[str, dict[str, float]]:
-    """At batch 32, the time of the fastest PyTorch row of each kind over ours."""
+def speedups(rows: list[Row], not_measured: list[Row]) -> dict[str, dict[str, float]]:
+    """At batch 32, the time of the fastest PyTorch row of each kind over ours.
+
+    There is no ratio where such a row is missing, as it might have been the fastest.
+    """
+    missing = [row for row in not_measured if row["batch_size"] == 32]
     rows = [row for row in rows if row["batch_size"] == 32]
     ratios: dict[str, dict[str, float]] = {name: {} for name in _PEERS}
     for ours in (row for row in rows if row["framework"] == "jax"):
         peers = [row for row in rows if row["framework"] == "torch" and row["task"] == ours["task"]]
         for name, counts in _PEERS.items():
-            if times := [row["seconds"] for row in peers if counts(row)]:
+            complete = not any(counts(row) and row["task"] == ours["task"] for row in missing)
+            if complete and (times := [row["seconds"] for row in peers if counts(row)]):
                 ratios[name][ours["task"]] = min(times) / ours["seconds"]
     return ratios
 

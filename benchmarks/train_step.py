@@ -43,11 +43,11 @@ def cases(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[Case]:
     yield from (dataclasses.replace(peer, dtype=dtype) for dtype in dtypes)
     yield dataclasses.replace(peer, dtype="float32", tasks=("mixmatch",), paper=True)
     if on_gpu:
-        yield from (dataclasses.replace(case, batch_size=256) for case in (base, peer))
+        yield dataclasses.replace(base, batch_size=256)
     if _COMPILE.value:
         yield dataclasses.replace(peer, compiled=True)
-        if on_gpu:
-            yield dataclasses.replace(peer, compiled=True, batch_size=256)
+    if on_gpu:
+        yield dataclasses.replace(peer, batch_size=256)
 
 
 def _serve(framework: str, case: Case | None, pipe: Any) -> None:
@@ -104,7 +104,7 @@ def main(_: list[str]) -> None:
             flops = needed_flops(MODELS[case.model], task, case.batch_size)
             share = flops / timings[task]["seconds"] / rate
             results["rows"].append(row | timings[task] | {"share_of_matrix_rate": share})
-        results |= speedups(results["rows"])
+        results |= speedups(results["rows"], results["not_measured"])
         Path(_OUTPUT.value).write_text(json.dumps(results, indent=2) + "\n")
     print(as_table(results))
 

@@ -20,7 +20,7 @@ def get_config() -> StudyConfig:
         data=DataConfig("data/nlvr2", max_tokens=20),
         epochs=4,
         batch_size=16,
-        optimizer=OptimizerConfig(learning_rate=5e-5),
+        optimizer=OptimizerConfig(learning_rate=5e-5, average_decay=0.99),
         fractions=(0.1, 0.25, 0.5),
         test_split="test1",
         arms=(

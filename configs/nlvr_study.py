@@ -21,8 +21,12 @@ def get_config() -> StudyConfig:
         optimizer=OptimizerConfig(learning_rate=3e-4, average_decay=0.99),
         fractions=(0.1,),
         arms=(
-            Arm("labelled only", {"method": "supervised"}, fractions=WIDER),
-            Arm("labelled only, noise", {"method": "supervised", "methods.supervised.noise": 0.1}),
+            Arm("labelled only", {"method": "supervised"}),
+            Arm(
+                "labelled only, noise",
+                {"method": "supervised", "methods.supervised.noise": 0.1},
+                fractions=WIDER,
+            ),
             Arm("mixup", {"method": "mixup"}),
             Arm("batch-wise self-training", {"method": "batch_self_training"}),
             Arm("iterative self-training", {"method": "iterative_self_training"}),

@@ -13,6 +13,7 @@
 #   --accelerator=TYPE   For create and run, such as v5litepod-16.
 #   --runtime=VERSION    For create and run, such as v2-alpha-tpuv5-lite.
 #   --on-demand          Instead of spot capacity.
+#   --mounted            The run's folder is on a network disk, so it need not be a gs:// path.
 #   --worker=N           For logs. Unset, 0.
 #   --attempts=N         How often run may start the command. Unset, 100.
 #   --poll=SECONDS       Between looks at the slice. Unset, 60.
@@ -24,7 +25,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 source "$here/common.sh"
 
 action='' name='' zone='' project='' accelerator='' runtime=''
-spot=--spot worker=0 attempts=100 poll=60
+spot=--spot mounted=false worker=0 attempts=100 poll=60
 while (($#)); do
   case $1 in
     create | run | logs | delete) action=$1 ;;
@@ -34,6 +35,7 @@ while (($#)); do
     --accelerator=*) accelerator=${1#*=} ;;
     --runtime=*) runtime=${1#*=} ;;
     --on-demand) spot='' ;;
+    --mounted) mounted=true ;;
     --worker=*) worker=${1#*=} ;;
     --attempts=*) attempts=${1#*=} ;;
     --poll=*) poll=${1#*=} ;;
@@ -118,6 +120,8 @@ await() {
 run() {
   local attempt status
   (($#)) || fail "put the command after --, such as: -- train --workdir=gs://BUCKET/run"
+  $mounted || [[ $* =~ --(workdir|output)[=\ ]gs:// ]] ||
+    fail "a slice's disks go with it; give --workdir=gs://BUCKET/RUN, or pass --mounted."
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
   archive=$scratch/mixmatch_jax.tar.gz

@@ -6,7 +6,8 @@ Slots turn a misspelt setting in a config file into an error.
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
+from types import GenericAlias
 from typing import Any
 
 from mixmatch_jax.errors import require
@@ -112,9 +113,7 @@ class RunConfig:
     checkpoint_every: int = 1000
 
     def validate(self) -> None:
-        for name, value in flat_settings(asdict(self)).items():
-            finite = not isinstance(value, float) or math.isfinite(value)
-            require(finite, f"{name} is {value}; use a finite number.")
+        _check_types(self)
         require(0 <= self.seed < 2**32, f"seed is {self.seed}; use 0 to {2**32 - 1}.")
         _at_least(1, self, "steps", "batch_size", "log_every", "eval_every", "checkpoint_every")
         _below_one(self, "dropout")
@@ -186,6 +185,22 @@ def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:
                 yield prefix + name, value
 
     return dict(leaves("", settings))
+
+
+def _check_types(config: Any, prefix: str = "") -> None:
+    for setting in fields(config):
+        name, value = prefix + setting.name, getattr(config, setting.name)
+        kind: Any = setting.type
+        if is_dataclass(value):
+            _check_types(value, f"{name}.")
+        elif not isinstance(kind, GenericAlias):
+            whole_for_float = isinstance(value, int) and isinstance(0.0, kind)
+            expected = getattr(kind, "__name__", kind)
+            require(
+                isinstance(value, kind) or whole_for_float, f"{name} is {value!r}; use {expected}."
+            )
+        if isinstance(value, float):
+            require(math.isfinite(value), f"{name} is {value}; use a finite number.")
 
 
 def _at_least(least: int, config: object, *names: str, prefix: str = "") -> None:

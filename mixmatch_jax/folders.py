@@ -3,9 +3,11 @@
 import contextlib
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
+import fsspec.config
 from etils import epath
 from filelock import FileLock, Timeout
 
@@ -14,6 +16,9 @@ from mixmatch_jax.lease import Held, lease
 
 _LOCK = ".lock"
 _UNFINISHED = ".unfinished"
+
+# gcsfs would keep a folder's listing for ever, and so miss what other hosts write there.
+fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
 
 
 class Busy(UserError):
@@ -35,7 +40,7 @@ def replacing(path: epath.Path) -> Iterator[epath.Path]:
     if is_remote(path):
         yield path
         return
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
         yield draft
         draft.replace(path)
@@ -100,13 +105,17 @@ def new_folder(path: epath.PathLike) -> Iterator[epath.Path]:
     """An empty folder to fill. Only what an unfinished attempt left there is ever deleted."""
     folder = as_path(path)
     marker = folder / _UNFINISHED
-    require(
-        not contents(folder) or marker.exists(),
-        f"{folder} is not empty; delete it or choose another --output.",
-    )
+
+    def require_free() -> None:
+        require(
+            not contents(folder) or marker.exists(),
+            f"{folder} is not empty; delete it or choose another --output.",
+        )
+
+    require_free()
     with exclusive(folder):
-        if marker.exists():
-            _empty(folder)
+        require_free()  # another process may have filled it in between
+        _empty(folder)
         marker.write_text("")
         try:
             yield folder
@@ -124,9 +133,13 @@ def require_finished(folder: epath.Path, command: str) -> None:
     )
 
 
+def remove(path: epath.Path) -> None:
+    if path.is_dir():
+        path.rmtree()
+    else:
+        path.unlink()
+
+
 def _empty(folder: epath.Path) -> None:
     for path in contents(folder):
-        if path.is_dir():
-            path.rmtree()
-        else:
-            path.unlink()
+        remove(path)

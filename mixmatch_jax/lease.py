@@ -37,7 +37,7 @@ def lease(path: epath.Path) -> Iterator[None]:
 
     def renew() -> None:
         while not released.wait(RENEWAL_SECONDS):
-            with contextlib.suppress(OSError):  # the next renewal tries again
+            with contextlib.suppress(Exception):  # whatever the bucket says, try again later
                 path.write_text(uuid.uuid4().hex)
 
     renewer = threading.Thread(target=renew, daemon=True)

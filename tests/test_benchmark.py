@@ -41,8 +41,9 @@ def test_speedups_are_against_the_fastest_peer():
         row("torch", 3, compiled=True),
         row("torch", 9, paper=True),
     ]
-    ratios = report.speedups([*rows, row("torch", 1, batch_size=256)])
+    ratios = report.speedups([*rows, row("torch", 1, batch_size=256)], [])
     assert [ratios[name]["mixmatch"] for name in ratios] == [1.5, 2.5, 1.5, 4.5]
+    assert not report.speedups(rows[:2], not_measured=rows[2:])["speedup"]
 
 
 @pytest.mark.slow

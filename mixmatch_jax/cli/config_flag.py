@@ -10,7 +10,7 @@ from typing import Any
 from absl import flags
 from ml_collections import config_flags
 
-from mixmatch_jax.config import flat_settings
+from mixmatch_jax.config import TrainConfig, flat_settings
 from mixmatch_jax.errors import UserError, require
 
 _OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")
@@ -28,12 +28,34 @@ def define_config(values: flags.FlagValues, argv: list[str], kind: type) -> list
     help_text = (
         "A Python file whose get_config() returns the settings. --config.NAME=VALUE overrides "
         "one. The names, and their values without a file:\n"
-    ) + "\n".join(f"{name}={value}" for name, value in settings.items())
+    ) + "\n".join(f"{name}={value}" for name, value in settings.items() if name != "arms")
     config_flags.DEFINE_config_dataclass(
         "config", config, help_text, flag_values=values, sys_argv=others
     )
     values["config"].default_as_str = None
     return others
+
+
+def settle_overrides(values: flags.FlagValues) -> None:
+    """Makes each flag count: it beats a rival setting from the file, or else is refused."""
+    config = values.config
+    given = {name.removeprefix("config.") for name in values if name.startswith("config.")}
+    for weaker, stronger in (("epochs", "steps"), ("data.labeled_fraction", "data.labeled_count")):
+        require(
+            not {weaker, stronger} <= given,
+            f"Give --config.{weaker} or --config.{stronger}, not both.",
+        )
+    if "epochs" in given:
+        config.steps = None
+    if "data.labeled_fraction" in given:
+        config.data.labeled_count = None
+    if type(config) is TrainConfig:
+        for name in given:
+            require(
+                not name.startswith("methods.") or name.startswith(f"methods.{config.method}."),
+                f"--config.{name} has no effect, as the method is {config.method}; "
+                "set --config.method too.",
+            )
 
 
 def load_config(name: str, kind: type) -> Any:

@@ -17,12 +17,24 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
     flags.DEFINE_string("split", "dev", "The split to predict.", values)
     flags.DEFINE_string("output", None, "Where to write the official CSV of predictions.", values)
     flags.DEFINE_enum("precision", "auto", PRECISIONS, "Of the arithmetic.", values)
+    flags.DEFINE_integer(
+        "max_tokens",
+        None,
+        "Where to cut sentences. Unset, as in training.",
+        lower_bound=3,
+        flag_values=values,
+    )
     runtime.define_flags(values)
 
 
 def run(values: flags.FlagValues) -> dict[str, Any] | None:
     runtime.start(values)
     scores = evaluate(
-        values.model, values.data, values.split, output=values.output, precision=values.precision
+        values.model,
+        values.data,
+        values.split,
+        output=values.output,
+        precision=values.precision,
+        max_tokens=values.max_tokens,
     )
     return runtime.on_primary(scores)

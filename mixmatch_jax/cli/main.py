@@ -35,13 +35,26 @@ def run(arguments: Sequence[str]) -> int:
     _configure_logging()
     try:
         _dispatch(arguments)
-    except (UserError, flags.Error, OSError) as error:
-        print("Error:", *str(error).split(), file=sys.stderr)
+    except Exception as error:
+        if not (message := _explanation(error)):
+            raise
+        print("Error:", *message.split(), file=sys.stderr)
         return 1
     except KeyboardInterrupt as interrupt:
         print(str(interrupt) or "Interrupted.", file=sys.stderr)
         return getattr(interrupt, "exit_status", 130)
     return 0
+
+
+def _explanation(error: Exception) -> str | None:
+    """None for a fault of the program's own, which keeps its traceback."""
+    if isinstance(error, UserError | flags.Error | OSError):
+        return str(error)
+    if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+        return "Out of memory; lower batch_size, or set optimizer.microbatches or rematerialize."
+    if type(error).__module__.startswith(("gcsfs.", "google.a")):
+        return f"The bucket cannot be reached ({error}); check the path and your credentials."
+    return None
 
 
 def _dispatch(arguments: Sequence[str]) -> None:

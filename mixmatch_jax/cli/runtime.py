@@ -7,7 +7,7 @@ import jax
 import platformdirs
 from absl import flags
 
-from mixmatch_jax.cli.config_flag import define_config
+from mixmatch_jax.cli.config_flag import define_config, settle_overrides
 from mixmatch_jax.training import hosts
 
 
@@ -23,6 +23,8 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def start(values: flags.FlagValues) -> None:
+    if "config" in values:
+        settle_overrides(values)
     cache_compilations()
     cluster = values.coordinator, values.num_processes, values.process_id
     if values.distributed or cluster != (None, None, None):

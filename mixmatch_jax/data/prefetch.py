@@ -1,23 +1,26 @@
 """Preparing batches on threads while the device computes."""
 
 import collections
+import os
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Item = TypeVar("Item")
 
+_THREADS = min(16, max(2, os.cpu_count() or 2))
+
 
 def prefetch(
-    make: Callable[[int], Item], indices: Iterable[int], *, threads: int = 2
+    make: Callable[[int], Item], indices: Iterable[int], *, threads: int = _THREADS
 ) -> Generator[Item, None, None]:
-    """Yields `make(index)` in order, holding at most two items per thread ahead."""
+    """Yields `make(index)` in order, holding a few more items ahead than there are threads."""
     ahead: collections.deque[Future[Item]] = collections.deque()
     executor = ThreadPoolExecutor(threads, thread_name_prefix="prefetch")
     try:
         for index in indices:
             ahead.append(executor.submit(make, index))
-            if len(ahead) > 2 * threads:
+            if len(ahead) > threads + 2:
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()

@@ -20,7 +20,7 @@ from mixmatch_jax.methods.base import (
 )
 from mixmatch_jax.models.interface import Logits, Model
 
-WEAK_NOISE = 0.05
+WEAK_NOISE = 0.1
 
 PerExample = Float[Array, " batch"]
 
@@ -43,7 +43,7 @@ class Consistency(SemiSupervised):
     """
 
     weak_noise: float = WEAK_NOISE
-    strong_noise: float = 0.2
+    strong_noise: float = 0.3
 
     @abc.abstractmethod
     def targets(self, guesses: Distributions, state: Any) -> Targets: ...

@@ -13,13 +13,13 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.methods.base import Metrics
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.pretraining.plans import PLANS, Batches, Plan
-from mixmatch_jax.training import hosts, run_folder
-from mixmatch_jax.training.loop import Job, Scores, fit
+from mixmatch_jax.training import run_folder
+from mixmatch_jax.training.best_weights import Scores
+from mixmatch_jax.training.loop import Job, fit
 from mixmatch_jax.training.mesh import Layout
 from mixmatch_jax.training.run_folder import Result
-from mixmatch_jax.training.starting_point import completed_weights, compute_of
+from mixmatch_jax.training.starting_point import completed_weights, compute_of, describe_run
 from mixmatch_jax.training.step import Learner
-from mixmatch_jax.weights.saved_model import write_description
 
 _HELD_OUT_EXAMPLES = 2048
 
@@ -36,8 +36,7 @@ def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
             return result
         plan = PLANS[config.objective](config)
         job = _job(config, plan)
-        if hosts.is_primary():
-            write_description(plan.model, folder)
+        describe_run(plan.model, folder)
         result = {"objective": config.objective, "data": plan.data, **fit(job, config, folder)}
         run_folder.write_json(folder / run_folder.RESULT, result)
         return result

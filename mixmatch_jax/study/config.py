@@ -56,6 +56,11 @@ class StudyConfig(TrainConfig):
             self.data.labeled_fraction is None and self.data.labeled_count is None,
             "A study takes its labelled shares from `fractions`; leave those under `data` unset.",
         )
+        shares = [share for arm in self.arms for share in arm.fractions or self.fractions]
+        require(
+            all(isinstance(share, int | float) for share in shares),
+            f"The labelled shares are {shares}; use numbers such as 0.1.",
+        )
         folders = [folder_name(arm) for arm in (*self.arms, self.ceiling)]
         require(len(set(folders)) == len(folders), "Two arms have the same name; rename one.")
         require(

@@ -1,7 +1,8 @@
 """Running a study's grid."""
 
-import json
+import contextlib
 import logging
+import zlib
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from mixmatch_jax.training import hosts, run_folder
 from mixmatch_jax.training.evaluation import predict_examples
 from mixmatch_jax.training.finetuning import label_split, train
 from mixmatch_jax.training.finetuning_job import steps_of
+from mixmatch_jax.training.journal import read_rows
 from mixmatch_jax.weights.saved_model import load_model
 
 FORMAT_VERSION = 1
@@ -33,8 +35,10 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
     """
     config.validate()
     grid = _Grid(config, folders.as_path(workdir))
+    grid.require_same_inputs()
     for arm, fraction in config.cells():
         grid.train_unless_taken(arm, fraction)
+    # Cells that were taken may have been finished, or given up, in the meantime.
     trained = [grid.train_unless_taken(*cell) for cell in config.cells()]
     if not all(trained):
         logger.info("Another process is still training the rest, and will write the results.")
@@ -63,6 +67,7 @@ class _Grid:
     def __init__(self, config: StudyConfig, folder: epath.Path) -> None:
         self.config, self.folder = config, folder
         self.dataset = load_dataset(config.data.path)
+        self.start = load_model(config.init_from) if config.init_from else None
         self.seeds = list(range(config.seed, config.seed + config.num_seeds))
         self.dev, self.test = (
             [example for example in self.dataset.split(name) if example.label is not None]
@@ -71,9 +76,27 @@ class _Grid:
         require(config.test_split not in ("train", "dev"), "test_split must be a held-out split.")
         require(self.dev and self.test, f"A study needs labels in dev and in {config.test_split}.")
 
+    def require_same_inputs(self) -> None:
+        """Finished runs are reused, so they must stem from today's model and data."""
+        path = self.folder / "study.json"
+        require(
+            path.exists() or not folders.contents(self.folder),
+            f"{self.folder} holds files that are not a study's; choose a new or empty --workdir.",
+        )
+        inputs = {
+            "format_version": FORMAT_VERSION,
+            "start": self.start and self.start.fingerprint(),
+            "data": zlib.crc32(repr(sorted(self.dataset.splits.items())).encode()),
+        }
+        self.folder.mkdir(parents=True, exist_ok=True)
+        run_folder.pin(path, inputs, "init_from or the data has changed; start a new study")
+
     def train_unless_taken(self, arm: Arm, fraction: float) -> bool:
+        folder = self._cell_folder(arm, fraction)
+        finished = len(list(folder.glob(f"*/{run_folder.RESULT}")))
+        unfinished = hosts.on_any_host(finished < len(arm.candidates) + len(self.seeds) - 1)
         try:
-            with run_folder.held(self._cell_folder(arm, fraction)):
+            with run_folder.held(folder) if unfinished else contextlib.nullcontext():
                 self._runs(arm, fraction)
         except folders.Busy:
             return False
@@ -95,7 +118,7 @@ class _Grid:
 
     def untouched(self) -> list[Cell]:
         """The starting model as a baseline, if it can already answer the task."""
-        model = load_model(self.config.init_from) if self.config.init_from else None
+        model = self.start
         if not (model and model.config.task and model.config.task.answers(self.dataset.task)):
             return []
         examples = [*self.dev, *self.test]
@@ -151,7 +174,6 @@ class _Grid:
 
 def _guess_accuracy(run: epath.Path) -> float | None:
     """The mean over the run, or that of batch-wise self-training's one round of guesses."""
-    rows = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    rows.append(folders.read_json(run / run_folder.RESULT))
+    rows = [*read_rows(run), folders.read_json(run / run_folder.RESULT)]
     values = [row["guess_accuracy"] for row in rows if "guess_accuracy" in row]
     return float(np.mean(values)) if values else None

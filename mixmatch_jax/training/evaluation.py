@@ -1,6 +1,7 @@
 """Scoring a saved model on prepared data."""
 
 import csv
+import dataclasses
 import io
 from collections.abc import Sequence
 from typing import Any
@@ -31,6 +32,7 @@ def evaluate(
     *,
     output: epath.PathLike | None = None,
     precision: str = "auto",
+    max_tokens: int | None = None,
 ) -> dict[str, Any]:
     """Accuracy and consistency, where the split has labels.
 
@@ -40,11 +42,13 @@ def evaluate(
         split: the name of one of its splits.
         output: where to write the official `identifier,prediction` CSV.
         precision: float32, bfloat16 or auto.
+        max_tokens: where to cut sentences. Unset, where the model's training did.
     """
     target = _checked_target(output) if output else None
     dataset = load_dataset(data)
     examples = dataset.split(split)
     saved = load_model(model)
+    saved = dataclasses.replace(saved, max_tokens=max_tokens or saved.max_tokens)
     predictions = predict_examples(saved, dataset, examples, precision).argmax(-1)
     classes = dataset.task.classes
     if target and hosts.is_primary():
@@ -81,7 +85,7 @@ def predict_examples(
         model.config, Compute(compute_dtype(precision, model.config.architecture.width))
     )
     pool = pool_for(model, examples, dataset, "evaluated")
-    return Predictor(blueprint, layout).probabilities(layout.put_weights(model.weights), pool)
+    return Predictor(blueprint, layout).probabilities(layout.put(model.weights), pool)
 
 
 def _checked_target(output: epath.PathLike) -> epath.Path:

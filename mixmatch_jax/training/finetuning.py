@@ -23,8 +23,8 @@ from mixmatch_jax.training.finetuning_job import finetuning_job
 from mixmatch_jax.training.loop import fit
 from mixmatch_jax.training.run_folder import Result
 from mixmatch_jax.training.scoring import predicts_single_class
-from mixmatch_jax.training.starting_point import starting_model
-from mixmatch_jax.weights.saved_model import load_model, write_description
+from mixmatch_jax.training.starting_point import describe_run, starting_model
+from mixmatch_jax.weights.saved_model import load_model
 
 _GENERATED_LABELED_FRACTION = 0.1
 
@@ -119,6 +119,5 @@ def _fit(
         "fingerprint": hashlib.sha256(repr(split).encode()).hexdigest(),
     }
     run_folder.pin(folder / "label_split.json", record, "the data has changed; start a new run")
-    if hosts.is_primary():
-        write_description(model, folder)
+    describe_run(model, folder)
     return fit(job, config, folder)

@@ -16,8 +16,9 @@ from mixmatch_jax.data.replay import ReplayingBatches
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.training.best_weights import Scores
 from mixmatch_jax.training.diagnostics import GuessJudge, withheld_labels
-from mixmatch_jax.training.loop import Job, Scores
+from mixmatch_jax.training.loop import Job
 from mixmatch_jax.training.mesh import Layout
 from mixmatch_jax.training.prediction import Predictor, pool_for
 from mixmatch_jax.training.scoring import score

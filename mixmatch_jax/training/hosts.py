@@ -1,6 +1,7 @@
 """Running one command on several hosts."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 import jax
@@ -9,7 +10,7 @@ from jax.experimental import multihost_utils
 
 from mixmatch_jax.errors import UserError, require
 
-# How long the others wait for a process that has died, before they exit too.
+# How long the others wait for a process that has died or failed, before they exit too.
 _HEARTBEAT_TIMEOUT_SECONDS = 45
 
 
@@ -26,6 +27,10 @@ def join_cluster(
         all(given) or not any(given),
         "Give all of --coordinator, --num_processes and --process_id, or none of them.",
     )
+    require(
+        coordinator is None or re.fullmatch(r".+:\d+", coordinator),
+        f"--coordinator is {coordinator!r}; give it as HOST:PORT.",
+    )
     if num_processes is not None and process_id is not None:
         require(
             0 <= process_id < num_processes,
@@ -40,6 +45,7 @@ def join_cluster(
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator,
             heartbeat_timeout_seconds=_HEARTBEAT_TIMEOUT_SECONDS,
+            shutdown_timeout_seconds=_HEARTBEAT_TIMEOUT_SECONDS,
         )
     except ValueError as error:
         raise UserError(

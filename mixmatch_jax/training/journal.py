@@ -1,5 +1,6 @@
 """A run's metrics, as JSON Lines and as TensorBoard events."""
 
+import contextlib
 import io
 import json
 import time
@@ -14,7 +15,18 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from mixmatch_jax import folders
 from mixmatch_jax.training import hosts
 
+_METRICS = "metrics.jsonl"
+
 Row = dict[str, Any]
+
+
+def read_rows(folder: epath.Path) -> list[Row]:
+    """Without lines that a kill or a full disk cut short."""
+    path, rows = folder / _METRICS, []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        with contextlib.suppress(ValueError):
+            rows.append(json.loads(line))
+    return rows
 
 
 class Journal:
@@ -23,10 +35,8 @@ class Journal:
     def __init__(self, folder: epath.Path, resumed_at: int) -> None:
         if not hosts.is_primary():
             return
-        path = folder / "metrics.jsonl"
-        # What follows the last line break is empty, or a line that a kill cut short.
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        rows = [row for row in map(json.loads, lines) if row["step"] <= resumed_at]
+        path = folder / _METRICS
+        rows = [row for row in read_rows(folder) if row["step"] <= resumed_at]
         self._files = {
             _line: _GrowingFile(path, b"".join(map(_line, rows))),
             _event: _GrowingFile(

@@ -16,7 +16,8 @@ from mixmatch_jax.config import RunConfig
 from mixmatch_jax.data.prefetch import prefetch
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.training import hosts
-from mixmatch_jax.training.journal import Journal
+from mixmatch_jax.training.best_weights import BestWeights, Scores
+from mixmatch_jax.training.journal import Journal, Row
 from mixmatch_jax.training.mesh import Layout
 from mixmatch_jax.training.run_folder import Result
 from mixmatch_jax.training.step import Learner, TrainState
@@ -26,8 +27,6 @@ from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER
 
 logger = logging.getLogger(__name__)
-
-Scores = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,110 +55,84 @@ def fit(job: Job, config: RunConfig, folder: epath.Path) -> Result:
     with (
         StopRequest() as stop,
         Checkpoints(folder / "checkpoints", keep=2) as latest,
-        Checkpoints(folder / WEIGHTS_FOLDER, keep=1) as best,
+        Checkpoints(folder / WEIGHTS_FOLDER, keep=1) as weights,
     ):
+        state = _first_state(job, latest)
+        best = BestWeights(weights, job.evaluate)
         try:
-            state = _Loop(job, config, folder, latest, best).run(stop)
+            state = _train(job, config, state, Journal(folder, int(state.step)), latest, best, stop)
         except Diverged as error:
             kept = f"that of step {latest.steps[-1]}" if latest.steps else "none, this early"
             raise Diverged(
                 f"{error}. The last good checkpoint is {kept}; "
                 "start a new run with a lower optimizer.learning_rate."
             ) from None
+        step = int(state.step)
+        if step == job.learner.steps and best.step is None:  # they were damaged after the last step
+            best.offer(step, state.settled_weights)
         latest.wait()
         best.wait()
-        step = int(state.step)
-        if step < job.learner.steps:
+        if hosts.on_any_host(stop.signal_number is not None):
             raise Interrupted(step, stop.signal_number or signal.SIGTERM)
-        return {"steps": step, "best_step": best.steps[-1], **best.notes(best.steps[-1])}
+        return {"steps": step, "best_step": best.step, "dev": best.scores}
 
 
-class _Loop:
-    def __init__(
-        self,
-        job: Job,
-        config: RunConfig,
-        folder: epath.Path,
-        latest: Checkpoints,
-        best: Checkpoints,
-    ) -> None:
-        self.job, self.config, self.folder, self.latest, self.best = (
-            job,
-            config,
-            folder,
-            latest,
-            best,
-        )
-        self.steps = job.learner.steps
-        self.eval_every = config.eval_every or max(100, self.steps // 10)
-        self.best_scores = best.notes(best.steps[-1])["dev"] if best.steps else None
+def _first_state(job: Job, latest: Checkpoints) -> TrainState:
+    if not latest.steps:
+        return job.layout.initial_state(job.learner, job.initial_weights())
+    state = latest.load_newest(job.learner.abstract_state)
+    logger.info(f"Resuming at step {int(state.step):,} of {job.learner.steps:,}.")
+    return job.layout.put(state)
 
-    def run(self, stop: StopRequest) -> TrainState:
-        state = self._first_state()
-        start = int(state.step)
-        train_step = self.job.layout.compile_step(self.job.learner)
-        journal = Journal(self.folder, start)
-        window = Window(self.job.examples_per_step, self.job.judge)
-        with (
-            contextlib.closing(prefetch(self._batch, range(start, self.steps))) as batches,
-            tqdm(
-                total=self.steps,
-                initial=start,
-                unit=" steps",
-                disable=not hosts.is_primary(),
-                mininterval=1,
-            ) as bar,
-            logging_redirect_tqdm([logging.getLogger("mixmatch_jax")]),
-        ):
-            for step, batch in enumerate(batches, start + 1):
-                state, metrics = train_step(state, batch)
-                window.add(step, metrics)
-                bar.update()
-                evaluating = self._due(step, self.eval_every)
-                if evaluating or self._due(step, self.config.log_every):
-                    row = window.take_means()
-                    if evaluating:
-                        row |= self._evaluate(step, state.settled_weights)
-                        window.restart_clock()
-                    journal.write(step, row)
-                    bar.set_postfix_str(self._summary(row), refresh=False)
-                stopping = stop.agreed(step)
-                if stopping or self._due(step, self.config.checkpoint_every):
-                    window.settle()
-                    self.best.wait()  # a checkpoint must never be ahead of the best weights
-                    self.latest.save(step, state)
-                if stopping:
-                    break
-        return state
 
-    def _first_state(self) -> TrainState:
-        layout, learner = self.job.layout, self.job.learner
-        if not self.latest.steps:
-            return layout.initial_state(learner, self.job.initial_weights())
-        state = self.latest.load_newest(layout.abstract_state(learner))
-        logger.info(f"Resuming at step {int(state.step):,} of {self.steps:,}.")
-        return state
+def _train(
+    job: Job,
+    config: RunConfig,
+    state: TrainState,
+    journal: Journal,
+    latest: Checkpoints,
+    best: BestWeights,
+    stop: StopRequest,
+) -> TrainState:
+    start, steps = int(state.step), job.learner.steps
+    eval_every = config.eval_every or max(100, steps // 10)
+    train_step = job.layout.compile_step(job.learner)
+    window = Window(job.examples_per_step, job.judge)
 
-    def _batch(self, step: int) -> Any:
-        rows = self.job.batches(step, jax.process_index(), jax.process_count())
-        return self.job.layout.put_batch(rows)
+    def load(step: int) -> Any:
+        return job.layout.put_batch(job.batches(step, jax.process_index(), jax.process_count()))
 
-    def _due(self, step: int, every: int) -> bool:
-        return step % every == 0 or step == self.steps
+    def due(step: int, every: int) -> bool:
+        return step % every == 0 or step == steps
 
-    def _evaluate(self, step: int, weights: Weights) -> dict[str, Any]:
-        scores = self.job.evaluate(weights) if self.job.evaluate else None
-        improved = (
-            not (scores and self.best_scores) or scores["accuracy"] > self.best_scores["accuracy"]
-        )
-        # A resumed run may repeat steps that were already judged.
-        if improved and step > max(self.best.steps, default=0):
-            self.best.save(step, weights, {"dev": scores})
-            self.best_scores = scores
-        return {f"dev_{name}": value for name, value in (scores or {}).items()}
+    quiet = not hosts.is_primary()
+    with (
+        contextlib.closing(prefetch(load, range(start, steps))) as batches,
+        tqdm(total=steps, initial=start, unit=" steps", disable=quiet, mininterval=1) as bar,
+        logging_redirect_tqdm([logging.getLogger("mixmatch_jax")]),
+    ):
+        for step, batch in enumerate(batches, start + 1):
+            state, metrics = train_step(state, batch)
+            window.add(step, metrics)
+            bar.update()
+            if due(step, eval_every) or due(step, config.log_every):
+                row = window.take_means()
+                if due(step, eval_every):
+                    scores = best.offer(step, state.settled_weights) or {}
+                    row |= {f"dev_{name}": value for name, value in scores.items()}
+                    window.restart_clock()
+                journal.write(step, row)
+                bar.set_postfix_str(_summary(row, best.scores), refresh=False)
+            stopping = stop.agreed(step)
+            if stopping or due(step, config.checkpoint_every):
+                window.settle()
+                best.wait()  # a checkpoint must never be ahead of the best weights
+                latest.save(step, state)
+            if stopping:
+                break
+    return state
 
-    def _summary(self, row: dict[str, Any]) -> str:
-        summary = f"loss {row['loss']:.3f}, {row['examples_per_second']:,.1f} examples/s"
-        return summary + (
-            f", best dev {self.best_scores['accuracy']:.1%}" if self.best_scores else ""
-        )
+
+def _summary(row: Row, best: Scores | None) -> str:
+    summary = f"loss {row['loss']:.3f}, {row['examples_per_second']:,.1f} examples/s"
+    return f"{summary}, best dev {best['accuracy']:.1%}" if best else summary

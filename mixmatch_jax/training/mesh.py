@@ -52,27 +52,17 @@ class Layout:
         """The global batch, from the rows that this host has read."""
         return jax.make_array_from_process_local_data(self.by_row, own_rows)
 
-    def put_weights(self, weights: Weights) -> Weights:
-        """Every host holds the same values, so nothing needs to be sent between them."""
-        return {
-            name: jax.make_array_from_callback(
-                array.shape, self.state_sharding(array), np.asarray(array).__getitem__
-            )
-            for name, array in weights.items()
-        }
+    def put(self, tree: Any) -> Any:
+        """Weights or a state. All hosts hold the same values, so nothing is sent between them."""
 
-    def abstract_state(self, learner: Learner) -> TrainState:
-        shapes = learner.blueprint.shapes
-        weights = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()}
-        return jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(
-                leaf.shape, leaf.dtype, sharding=self.state_sharding(leaf)
-            ),
-            jax.eval_shape(learner.init, weights),
-        )
+        def placed(array: Any) -> jax.Array:
+            parts = np.asarray(array).__getitem__
+            return jax.make_array_from_callback(array.shape, self.state_sharding(array), parts)
+
+        return jax.tree.map(placed, tree)
 
     def initial_state(self, learner: Learner, weights: Weights) -> TrainState:
-        state = learner.init(self.put_weights(weights))
+        state = learner.init(self.put(weights))
         return jax.device_put(state, jax.tree.map(self.state_sharding, state))
 
     def gathered(self, weights: Weights) -> Weights:
@@ -89,7 +79,7 @@ class Layout:
         self, learner: Learner
     ) -> Callable[[TrainState, Any], tuple[TrainState, Metrics]]:
         """The step that `train` runs. It consumes the state that it is given."""
-        shardings = jax.tree.map(self.state_sharding, self.abstract_state(learner))
+        shardings = jax.tree.map(self.state_sharding, learner.abstract_state)
         return self.jit(
             dataclasses.replace(learner, gather=self.gathered).step,
             in_shardings=(shardings, self.by_row),

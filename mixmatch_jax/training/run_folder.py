@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +18,10 @@ RESULT = "result.json"
 
 # These change how a run is carried out and reported, but not what it computes.
 _FREE_SETTINGS = {"log_every", "checkpoint_every", "shard_state", "rematerialize"}
+_PREPARATIONS = {
+    *("checkpoints", "weights", "tensorboard", "first_round", "metrics.jsonl"),
+    *("label_split.json", "start.json", "model.json", "tokenizer.json"),
+}
 
 Result = dict[str, Any]
 
@@ -29,14 +32,14 @@ def claimed(workdir: epath.PathLike, config: RunConfig) -> Iterator[epath.Path]:
     folder = folders.as_path(workdir)
     settings = {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)}
     with hosts.together():
-        _require_ours(folder, settings)
+        _require_ours(folder, config)
     if hosts.on_any_host((folder / RESULT).exists()):  # only read from now on, so it needs no lock
         yield folder
         return
     with held(folder):
         with hosts.together():
             if hosts.is_primary():
-                _require_ours(folder, settings)  # another run may have come and gone in between
+                _require_ours(folder, config)  # another run may have come and gone in between
                 if not (folder / CONFIG).exists():
                     folders.write_json(folder / CONFIG, settings)
         with hosts.together():
@@ -47,9 +50,23 @@ def claimed(workdir: epath.PathLike, config: RunConfig) -> Iterator[epath.Path]:
         try:
             yield folder
         finally:
-            # A run that failed before it began must not bind the folder to its mistaken config.
-            if hosts.is_primary() and folders.contents(folder) == [folder / CONFIG]:
-                (folder / CONFIG).unlink()
+            if hosts.is_primary() and not _has_begun(folder):
+                _unbind(folder)
+
+
+def _has_begun(folder: epath.Path) -> bool:
+    metrics = folder / "metrics.jsonl"
+    traces = ("checkpoints/[0-9]*", "weights/[0-9]*", f"first_round/{CONFIG}", RESULT)
+    logged = metrics.exists() and metrics.stat().length > 0
+    return logged or any(any(folder.glob(pattern)) for pattern in traces)
+
+
+def _unbind(folder: epath.Path) -> None:
+    """Lets the corrected command use the folder of a run that failed before it had any result."""
+    for path in folders.contents(folder):
+        if path.name in _PREPARATIONS:
+            folders.remove(path)
+    (folder / CONFIG).unlink()
 
 
 @contextlib.contextmanager
@@ -62,25 +79,34 @@ def held(folder: epath.Path) -> Iterator[None]:
         yield
 
 
-def _require_ours(folder: epath.Path, settings: dict[str, Any]) -> None:
+def _require_ours(folder: epath.Path, config: RunConfig) -> None:
     if not (folder / CONFIG).exists():
         require(
             not folders.contents(folder),
             f"{folder} holds files that are not a run's; choose a new or empty --workdir.",
         )
         return
-    saved = flat_settings(folders.read_manifest(folder / CONFIG, FORMAT_VERSION))
-    wanted = flat_settings(json.loads(json.dumps(settings)))
+    # Settings that a later release adds count as having had their defaults.
+    defaults = flat_settings(dataclasses.asdict(type(config)()))
+    saved = defaults | flat_settings(folders.read_manifest(folder / CONFIG, FORMAT_VERSION))
+    wanted = flat_settings(dataclasses.asdict(config))
+    in_use = f"methods.{wanted.get('method')}."
     differences = [
-        f"{name} ({saved.get(name)} there, {wanted.get(name)} here)"
-        for name in sorted((saved.keys() | wanted.keys()) - _FREE_SETTINGS)
-        if saved.get(name) != wanted.get(name)
+        f"{name} ({saved[name]} there, {wanted[name]} here)"
+        for name in sorted(wanted.keys() - _FREE_SETTINGS)
+        if name.startswith(in_use) or not name.startswith("methods.")
+        if _comparable(saved[name]) != _comparable(wanted[name])
     ]
     require(
         not differences,
         f"{folder} holds a run with another config: {', '.join(differences)}; "
         "choose another --workdir, or repeat that run's settings.",
     )
+
+
+def _comparable(setting: Any) -> Any:
+    """A shell's completion adds a slash to a folder's name."""
+    return setting.rstrip("/") if isinstance(setting, str) else setting
 
 
 def finished_result(folder: epath.Path) -> Result | None:

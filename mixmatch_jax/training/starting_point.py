@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Callable
 
+from etils import epath
 from tokenizers import Tokenizer
 
 from mixmatch_jax.config import RunConfig, small_architecture
@@ -11,8 +12,9 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.task import Task
+from mixmatch_jax.training import hosts, run_folder
 from mixmatch_jax.training.precision import compute_dtype
-from mixmatch_jax.weights.saved_model import SavedModel, load_model
+from mixmatch_jax.weights.saved_model import SavedModel, load_model, write_description
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +45,14 @@ def starting_model(
         tokenizer=saved.required_tokenizer(),
         max_tokens=config.data.max_tokens,
     )
+
+
+def describe_run(model: SavedModel, folder: epath.Path) -> None:
+    """Makes the run's folder a model folder, unless the run began from another model."""
+    remedy = "the model in init_from, or the data's vocabulary, has changed; start a new run"
+    run_folder.pin(folder / "start.json", {"fingerprint": model.fingerprint()}, remedy)
+    if hosts.is_primary():
+        write_description(model, folder)
 
 
 def require_same_features(model: ModelConfig, feature_size: int) -> None:

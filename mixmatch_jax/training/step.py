@@ -1,6 +1,7 @@
 """One optimizer step, the same for every method."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -72,6 +73,12 @@ class Learner:
             method=self.objective.init(self.num_classes),
         )
 
+    @functools.cached_property
+    def abstract_state(self) -> TrainState:
+        shapes = self.blueprint.shapes
+        weights = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()}
+        return jax.eval_shape(self.init, weights)
+
     def step(
         self, state: TrainState, batch: Any, axis_name: str | None = None
     ) -> tuple[TrainState, Metrics]:
@@ -100,9 +107,8 @@ class Learner:
             "gradient_norm": global_norm(gradients),
             "learning_rate": jnp.asarray(self._schedule()(state.step)),
         }
-        return TrainState(
-            state.step + 1, state.seed, weights, average, optimizer, outcome.state
-        ), metrics
+        state = TrainState(state.step + 1, state.seed, weights, average, optimizer, outcome.state)
+        return state, metrics
 
     def _gradients(self, state: TrainState, batch: Any, key: PRNGKeyArray) -> tuple[Any, Outcome]:
         teacher = self.blueprint.bind(self.gather(state.settled_weights))
@@ -131,9 +137,8 @@ class Learner:
         start = optax.tree.zeros_like(state.weights), state.method
         (total, method), each = jax.lax.scan(add, start, (split, jax.random.split(key, parts)))
         loss, metrics = jax.tree.map(lambda values: values.mean(0), (each.loss, each.metrics))
-        return total, Outcome(
-            loss, method, metrics, jax.tree.map(lambda x: x.T.ravel(), each.guesses)
-        )
+        guesses = None if each.guesses is None else each.guesses.T.ravel()
+        return total, Outcome(loss, method, metrics, guesses)
 
     def _newest_share(self, step: Int[Array, ""]) -> Float[Array, ""]:
         """Bias-corrected, so that even a short run's average owes nothing to its start."""

@@ -16,6 +16,16 @@ from mixmatch_jax.errors import UserError
 
 logger = logging.getLogger(__name__)
 
+# Failures of access, which say nothing of the checkpoint itself.
+_UNREACHABLE = re.compile(
+    r"PermissionError|Timeout|ConnectionError|HttpError|"
+    r"PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED|ABORTED"
+)
+
+
+class Damaged(UserError):
+    """A checkpoint is not what was written."""
+
 
 class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
     """An older checkpoint is deleted only once a newer one is whole.
@@ -45,34 +55,39 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
         with self._reading(step):
             return self._custom_metadata(step)["notes"]
 
-    def load(self, step: int, abstract: Any = None) -> Any:
-        """Arrays laid out like `abstract`, however they were saved; without it, NumPy arrays."""
+    def load(self, step: int, like: Any = None) -> Any:
+        """NumPy arrays, in the structure of `like` if it is given, however they were sharded.
+
+        Every host reads all of it, so all of them find the same damage.
+        """
         with self._reading(step):
-            if abstract is None:
-                saved = self._orbax.metadata(step).metadata
-                abstract = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), saved)
-            tree = self._orbax.load(step, abstract)
+            like = self._orbax.metadata(step).metadata if like is None else like
+            blank = jax.tree.map(lambda leaf: np.empty(leaf.shape, leaf.dtype), like)
+            tree = self._orbax.load(step, blank)
             if _checksum(tree) != self._custom_metadata(step)["checksum"]:
                 raise ValueError("its checksum does not match")
             return tree
 
-    def load_newest(self, abstract: Any) -> Any:
+    def load_newest(self, like: Any) -> Any:
         """The newest checkpoint that is whole. Damaged ones go only if an older one loads."""
-        failures: dict[int, UserError] = {}
+        failures: dict[int, Damaged] = {}
         for step in reversed(self.steps):
             try:
-                tree = self.load(step, abstract)
-            except UserError as error:
+                tree = self.load(step, like)
+            except Damaged as error:
                 failures[step] = error
                 continue
             for damaged, failure in failures.items():
                 logger.warning(f"{failure} Falling back to the checkpoint of step {step}.")
-                self._orbax.delete(damaged)
+                self.delete(damaged)
             return tree
         raise UserError(
             f"{failures[max(failures)]} No earlier checkpoint loads; restore it from a copy, "
             "or start again in a new folder."
         )
+
+    def delete(self, step: int) -> None:
+        self._orbax.delete(step)
 
     def wait(self) -> None:
         with self._writing():
@@ -93,7 +108,9 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
             raise
         except Exception as error:  # Orbax and TensorStore have no common type for damage
             path = self._folder / str(step)
-            raise UserError(f"{path} is damaged ({_cause(error)}).") from error
+            if _UNREACHABLE.search(f"{type(error).__name__} {error}"):
+                raise UserError(f"{path} cannot be read ({_cause(error)}); try again.") from error
+            raise Damaged(f"{path} is damaged ({_cause(error)}).") from error
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
@@ -114,13 +131,11 @@ def _cause(error: Exception) -> str:
 
 def _checksum(tree: Any) -> int:
     """The sum of all 32-bit words, which no sharding changes. Orbax misses flipped bits."""
-    return (
-        sum(
-            int(leaf.view(np.uint32).sum() if isinstance(leaf, np.ndarray) else _word_sum(leaf))
-            for leaf in jax.tree.leaves(tree)
-        )
-        % 2**32
+    sums = (
+        _word_sum(leaf) if isinstance(leaf, jax.Array) else np.asarray(leaf).view(np.uint32).sum()
+        for leaf in jax.tree.leaves(tree)
     )
+    return sum(map(int, sums)) % 2**32
 
 
 @jax.jit

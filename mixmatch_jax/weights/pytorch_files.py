@@ -29,6 +29,7 @@ class Checkpoint(NamedTuple):
 
 def read_checkpoint(source: epath.PathLike) -> Checkpoint:
     """From a file, a Hugging Face folder or a Hub id."""
+    require(not folders.is_remote(source), f"Copy {source} to a local folder, and convert that.")
     path = folders.as_path(source)
     if not path.exists():
         path = _download(str(source))

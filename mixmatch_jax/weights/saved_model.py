@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+import zlib
 
+import numpy as np
 from etils import epath
 from tokenizers import Tokenizer
 
@@ -27,6 +29,14 @@ class SavedModel:
     weights: Weights
     tokenizer: Tokenizer | None
     max_tokens: int | None = None
+
+    def fingerprint(self) -> int:
+        """Tells a model from another that was later saved under its name."""
+        vocabulary = sorted(self.tokenizer.get_vocab().items()) if self.tokenizer else []
+        checksum = zlib.crc32(json.dumps(vocabulary).encode())
+        for name in sorted(self.weights):
+            checksum = zlib.crc32(np.ascontiguousarray(self.weights[name]).data, checksum)
+        return checksum
 
     def required_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:

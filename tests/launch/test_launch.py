@@ -21,6 +21,7 @@ SLICE = [
     "--accelerator=v5litepod-8",
     "--runtime=image",
     "--poll=1",
+    "--mounted",
 ]
 AWKWARD = 'it\'s a "run" $HOME `id` & *'
 
@@ -110,6 +111,12 @@ def test_a_slurm_job_requeues_at_its_time_limit(launch, cloud, store, tmp_path):
     assert "Resuming at step" in ended(job)
     assert (cloud / "calls").read_text() == "requeue 7\n"
     assert_one_whole_run(cloud, command, workdir)
+
+
+def test_a_run_folder_on_the_slice_itself_is_refused(launch):
+    run = [TPU, "run", *SLICE[:-1], "--dry-run", "--", "train"]
+    assert "disks go with it" in ended(launch(*run, "--workdir=runs/first"), status=1)
+    ended(launch(*run, "--workdir=gs://bucket/first"))
 
 
 def test_dry_runs_print_what_a_shell_would_read_back(launch, cloud):

@@ -130,3 +130,15 @@ def test_a_mixed_mask_weighs_attention(pair):
         ),
     )
     assert_allclose(model.encode(halves), model.encode(whole), atol=1e-5)
+
+
+def test_bfloat16_covers_the_backward_products_too(pair):
+    _, saved = pair
+    blueprint = Classifier.blueprint(saved.config, Compute("bfloat16"))
+    gradient = jax.grad(
+        lambda weights: features_of(blueprint.bind(weights), tiny.random_inputs(3)).sum()
+    )
+    text = jax.jit(gradient).lower(saved.weights).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    in_float32 = [line for line in products if "lhs_precision_type = bf16" not in line]
+    assert len(products) > 50 and len(in_float32) == 2  # the boxes' projection and its gradient

@@ -17,6 +17,7 @@ from mixmatch_jax.data.batches import TrainingBatches
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.training.stopping import Interrupted
+from mixmatch_jax.weights import checkpoints
 from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import load_model
 from tests import processes, tiny
@@ -25,8 +26,8 @@ from tests.pod.stateful_config import get_config
 
 
 def last_state(workdir):
-    with Checkpoints(epath.Path(workdir / "checkpoints")) as checkpoints:
-        return checkpoints.load(checkpoints.steps[-1])
+    with Checkpoints(epath.Path(workdir / "checkpoints")) as saved:
+        return saved.load(saved.steps[-1])
 
 
 def losses(workdir):
@@ -166,6 +167,42 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(
     assert_identical(stopped, unbroken)
 
 
+def test_damaged_best_weights_and_metrics_do_not_block_the_run(store, stopped, unbroken, messages):
+    for data in stopped.glob("weights/**/d/*"):
+        data.write_bytes(b"")
+    with (stopped / "metrics.jsonl").open("a") as metrics:
+        metrics.write('{"step": 9\n\0\0')
+    train(get_config(store), stopped)
+    assert any("chosen anew" in line for line in messages)
+    assert load_model(stopped).weights and losses(stopped) == losses(unbroken)
+
+
+def test_a_checkpoint_that_is_out_of_reach_is_not_taken_for_damaged(store, stopped, monkeypatch):
+    def unavailable(*_):
+        raise ValueError("UNAVAILABLE: the server answered 503")
+
+    before = sorted(stopped.rglob("*"))
+    monkeypatch.setattr(checkpoints.ocp.training.Checkpointer, "load", unavailable)
+    with pytest.raises(UserError, match="cannot be read"):
+        train(get_config(store), stopped)
+    assert sorted(stopped.rglob("*")) == before
+
+
+def test_a_signal_during_the_last_save_is_not_lost(store, stopped, unbroken):
+    save = Checkpoints.save
+
+    def save_and_signal(self, step, *arguments):
+        if step == 60:
+            os.kill(os.getpid(), signal.SIGTERM)
+        save(self, step, *arguments)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted, match="step 60"):
+        patch.setattr(Checkpoints, "save", save_and_signal)
+        train(get_config(store), stopped)
+    train(get_config(store), stopped)
+    assert_identical(stopped, unbroken)
+
+
 def test_with_no_whole_checkpoint_nothing_is_deleted(store, stopped):
     for data in stopped.glob("checkpoints/**/d/*"):
         data.write_bytes(b"")
@@ -200,24 +237,26 @@ def test_a_bucket_needs_no_append_rename_or_file_lock(store, stopped, unbroken, 
     """Our own writes. Orbax and ArrayRecord have their own ways with gs:// paths."""
     kind = type(epath.Path(stopped))
 
-    def refusing(method):
-        def checked(path, *arguments):
-            assert path.parent != epath.Path(stopped) or arguments[:1] in [
-                (),
-                ("r",),
-                ("rb",),
-                ("w",),
-            ]
-            return method(path, *arguments)
+    real_open = kind.open
 
-        return lambda path, *arguments, **options: checked(path, *arguments)
+    def open_without_append(path, mode="r", **options):
+        assert "a" not in mode
+        return real_open(path, mode, **options)
+
+    def orbax_only(method):
+        def checked(path, target):
+            assert path.parent.name in ("checkpoints", "weights") or "orbax" in str(path)
+            return method(path, target)
+
+        return checked
 
     assert str(folders.as_path("gs://bucket/run") / "x") == "gs://bucket/run/x"
     monkeypatch.setattr(folders, "is_remote", lambda path: True)
     monkeypatch.setattr(folders, "FileLock", None)
     monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.1)
-    for name in ("open", "rename", "replace"):
-        monkeypatch.setattr(kind, name, refusing(getattr(kind, name)))
+    monkeypatch.setattr(kind, "open", open_without_append)
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(kind, name, orbax_only(getattr(kind, name)))
     (stopped / ".lock").write_text("left by a preempted run")
     with folders.exclusive(epath.Path(stopped)), pytest.raises(UserError, match="Another process"):
         train(get_config(store), stopped)

@@ -90,6 +90,9 @@ def test_a_study_chooses_on_dev_resumes_and_scores_test_once(tmp_path, monkeypat
         optimizer=OptimizerConfig(3e-3),
     )
     workdir = tmp_path / "study"
+    with pytest.raises(UserError, match="not a study's"):
+        run.study(config, source)
+    run._Grid(config, epath.Path(workdir)).require_same_inputs()
     with folders.exclusive(epath.Path(workdir / "runs/fixmatch/0.5")):
         assert run.study(config, workdir) is None
     assert not list(workdir.rglob("predictions_*"))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -69,9 +70,44 @@ def test_a_folder_is_never_overwritten(run, store, tmp_path):
         train(run_config(store), tmp_path)
 
 
-def test_a_mistaken_start_does_not_bind_the_folder(store, tmp_path):
+def test_settings_that_do_not_matter_may_differ(run, store, tmp_path):
+    older = shutil.copytree(run, tmp_path / "older")
+    settings = json.loads((older / "config.json").read_text())
+    del settings["replay_batch_size"]
+    settings["methods"]["mixup"]["alpha"] = 9
+    settings["data"]["path"] += "/"
+    (older / "config.json").write_text(json.dumps(settings))
+    assert train(run_config(store), older)["steps"] == 20
+
+
+def test_a_run_does_not_resume_on_other_data_or_from_another_start(run, store, tmp_path):
+    start, data = (
+        shutil.copytree(run, tmp_path / "start"),
+        shutil.copytree(store, tmp_path / "data"),
+    )
+    config = tiny.config(data, method="supervised", init_from=str(start))
+    train(config, tmp_path / "run")
+    (tmp_path / "run/result.json").unlink()
+    model = load_model(start)
+    model.weights["head/output/bias"] = np.ones(2, np.float32)
+    shutil.rmtree(start)
+    save_model(model, start)
+    with pytest.raises(UserError, match=r"init_from.*has changed"):
+        train(config, tmp_path / "run")
+    (data / "examples.json").write_text((data / "examples.json").read_text().replace("dog", "cat"))
+    with pytest.raises(UserError, match="the data has changed"):
+        train(config, tmp_path / "run")
+
+
+def test_a_mistaken_start_does_not_bind_the_folder(store, tmp_path, monkeypatch):
+    typo = tiny.config(store, method="batch_self_training", init_from=str(tmp_path / "typo"))
     with pytest.raises(UserError, match="not a model"):
-        train(tiny.config(store, init_from=str(tmp_path / "typo")), tmp_path / "run")
+        train(typo, tmp_path / "run")
+    monkeypatch.setattr(TrainingBatches, "__call__", lambda *_: np.empty(2**50))
+    with pytest.raises(MemoryError):
+        train(tiny.config(store), tmp_path / "run")
+    with pytest.raises(UserError, match=r"steps is 10000\.0; use int"):
+        train(tiny.config(store, steps=1e4), tmp_path / "run")
     with pytest.raises(UserError, match="not prepared data"):
         train(tiny.config(tmp_path / "typo"), tmp_path / "run")
 

@@ -1,0 +1,39 @@
+"""Keeping the weights that score best on dev."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.weights.checkpoints import Checkpoints, Damaged
+
+logger = logging.getLogger(__name__)
+
+Scores = dict[str, Any]
+
+
+class BestWeights:
+    """By accuracy, and the earlier on a tie. With nothing to evaluate on, the newest."""
+
+    def __init__(self, saved: Checkpoints, evaluate: Callable[[Weights], Scores] | None) -> None:
+        self._saved, self._evaluate = saved, evaluate
+        self.step: int | None = None
+        self.scores: Scores | None = None
+        for step in saved.steps:
+            try:
+                saved.load(step)
+                self.step, self.scores = step, saved.notes(step)["dev"]
+            except Damaged as error:
+                logger.warning(f"{error} The best weights are chosen anew from here on.")
+                saved.delete(step)
+
+    def offer(self, step: int, weights: Weights) -> Scores | None:
+        scores = self._evaluate(weights) if self._evaluate else None
+        worse = scores and self.scores and scores["accuracy"] <= self.scores["accuracy"]
+        if not worse and step > (self.step or 0):  # a resumed run may repeat steps
+            self._saved.save(step, weights, {"dev": scores})
+            self.step, self.scores = step, scores
+        return scores
+
+    def wait(self) -> None:
+        self._saved.wait()
