@@ -15,6 +15,7 @@ from mixmatch_jax.errors import UserError
 from mixmatch_jax.pretraining.run import pretrain
 from mixmatch_jax.training.evaluation import evaluate, predict_examples
 from mixmatch_jax.training.finetuning import train
+from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.saved_model import load_model, save_model
 from tests import tiny
 
@@ -57,6 +58,23 @@ def test_a_prediction_does_not_depend_on_its_batch(run, store):
     examples = dataset.split("train")
     together, alone = (predict_examples(model, dataset, some) for some in (examples, examples[7:8]))
     np.testing.assert_allclose(together[7:8], alone, atol=1e-6)
+
+
+def test_the_step_is_traced_once_per_bucket(tmp_path, monkeypatch):
+    def lengthen_one(splits):
+        splits["train"][0]["sentence"] *= 3
+
+    lengths, step = [], Learner.step
+
+    def traced(self, state, batch):
+        lengths.append(batch.labeled.token_ids.shape[1])
+        return step(self, state, batch)
+
+    monkeypatch.setattr(Learner, "step", traced)
+    config = tiny.config(tiny.make_store(tmp_path, lengthen_one), method="supervised", steps=30)
+    config.data.labeled_fraction = 1.0
+    train(config, tmp_path / "run")
+    assert sorted(lengths) == [8, 14]
 
 
 def test_a_folder_is_never_overwritten(run, store, tmp_path):

@@ -1,0 +1,93 @@
+"""Compares the `train` command's throughput with that of its compiled step alone.
+
+    python -m benchmarks.whole_run --config=configs/nlvr_mixmatch.py --steps=1000
+
+The bare step is timed before and after the command, on batches that are already on the device.
+"""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import jax
+from absl import app, flags
+from etils import epath
+
+from mixmatch_jax.allocator import request_huge_pages
+from mixmatch_jax.cli.config_flag import load_config
+from mixmatch_jax.cli.runtime import cache_compilations
+from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.data.sources import load_dataset
+from mixmatch_jax.data.tokenization import word_tokenizer
+from mixmatch_jax.training.finetuning import label_split
+from mixmatch_jax.training.finetuning_job import finetuning_job
+from mixmatch_jax.training.journal import read_rows
+from mixmatch_jax.training.starting_point import starting_model
+
+_CONFIG = flags.DEFINE_string("config", None, "A training config.", required=True)
+_STEPS = flags.DEFINE_integer("steps", 1000, "The length of the run.", lower_bound=400)
+_BARE_STEPS = 100
+
+
+def _bare_rate(name: str, steps: int) -> float:
+    cache_compilations()
+    config = load_config(name, TrainConfig)
+    config.steps = steps
+    dataset = load_dataset(config.data.path)
+    sentences = [example.sentence for example in dataset.split("train")]
+    model = starting_model(
+        config, dataset.task, dataset.feature_size, lambda: word_tokenizer(sentences)
+    )
+    job = finetuning_job(config, model, dataset, label_split(config, dataset))
+    state = job.layout.initial_state(job.learner, job.initial_weights())
+    step = job.layout.compile_step(job.learner)
+    batches = [job.layout.put_batch(job.batches(index, 0, 1)) for index in range(_BARE_STEPS)]
+    for batch in {batch.labeled.token_ids.shape: batch for batch in batches}.values():
+        state, _ = jax.block_until_ready(step(state, batch))
+    start = time.perf_counter()
+    for batch in batches:
+        state, _ = step(state, batch)
+    jax.block_until_ready(state)
+    return _BARE_STEPS / (time.perf_counter() - start)
+
+
+def _command_rates() -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as workdir:
+        settings = [f"--config={_CONFIG.value}", f"--config.steps={_STEPS.value}"]
+        start = time.time()
+        log = subprocess.run(
+            [sys.executable, "-m", "mixmatch_jax", "train", *settings, f"--workdir={workdir}"],
+            env=os.environ | {"JAX_LOG_COMPILES": "1"},
+            capture_output=True,
+            text=True,
+            check=True,
+        ).stderr
+        end = time.time()
+        # From the first evaluation on, all that recurs is in play and nothing is left to compile.
+        first = next(row for row in read_rows(epath.Path(workdir)) if "dev_accuracy" in row)
+        last = read_rows(epath.Path(workdir))[-1]
+    return {
+        "from_start_to_exit": _STEPS.value / (end - start),
+        "after_first_evaluation": (last["step"] - first["step"]) / (last["time"] - first["time"]),
+        "step_compilations": log.count("Compiling jit(step)"),
+    }
+
+
+def main(_: list[str]) -> None:
+    request_huge_pages()
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as fresh:
+        before = fresh.submit(_bare_rate, _CONFIG.value, _STEPS.value).result()
+        command = _command_rates()
+        after = fresh.submit(_bare_rate, _CONFIG.value, _STEPS.value).result()
+    print(json.dumps({"steps_per_second": {"bare": [before, after], **command}}, indent=2))
+
+
+if __name__ == "__main__":
+    app.run(main)
