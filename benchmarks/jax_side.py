@@ -14,6 +14,7 @@ from mixmatch_jax.methods import Methods
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
 from mixmatch_jax.task import TRUTH_VALUES, Task
+from mixmatch_jax.training.compilation import release_memory_after_compiling
 from mixmatch_jax.training.mesh import Layout
 from mixmatch_jax.training.precision import compute_dtype
 from mixmatch_jax.training.prediction import Predictor
@@ -42,6 +43,7 @@ def _matrix_rate(dtype: str) -> float:
 
 
 def run(case: Case) -> Iterator[tuple[str, dict[str, Any]]]:
+    release_memory_after_compiling()
     for task in case.tasks:
         yield task, _measure(case, task)
 
@@ -62,7 +64,7 @@ def _measure(case: Case, task: str) -> dict[str, Any]:
     batch = layout.put_batch(batch)
 
     if task == "inference":
-        weights = layout.put(blueprint.initial_weights(0))
+        weights = layout.move(blueprint.initial_weights(0))
         forward = Predictor(blueprint, layout).forward
 
         def step() -> jax.Array:

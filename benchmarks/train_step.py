@@ -91,7 +91,10 @@ def main(_: list[str]) -> None:
     results["not_measured"] = []
     planned = list(cases(ours, theirs))
     if ours["platform"] == "cpu":  # with no budget to keep, each row gets a memory peak of its own
-        planned = [dataclasses.replace(c, tasks=(task,)) for c in planned for task in c.tasks]
+        # By task, so that the rows to be compared are close in time on a machine that drifts.
+        planned = [
+            dataclasses.replace(c, tasks=(t,)) for t in TASKS for c in planned if t in c.tasks
+        ]
     for case in planned:
         timings = dict(isolated(case.framework, case, seconds_left)) if seconds_left() != 0 else {}
         rate = max(side["matrix_flops"][case.dtype] for side in (ours, theirs))

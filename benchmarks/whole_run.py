@@ -20,10 +20,10 @@ from etils import epath
 
 from mixmatch_jax.allocator import request_huge_pages
 from mixmatch_jax.cli.config_flag import load_config
-from mixmatch_jax.cli.runtime import cache_compilations
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.sources import load_dataset
 from mixmatch_jax.data.tokenization import word_tokenizer
+from mixmatch_jax.training.compilation import cache_compilations
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.finetuning_job import finetuning_job
 from mixmatch_jax.training.journal import read_rows

@@ -2,8 +2,8 @@
 
 from absl import flags
 
-from mixmatch_jax.cli import runtime
 from mixmatch_jax.demo import demo
+from mixmatch_jax.training.compilation import cache_compilations
 
 
 def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
@@ -11,7 +11,7 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    runtime.cache_compilations()
+    cache_compilations()
     accuracies = demo(values.workdir)
     print("\nTest accuracy on GENERATED data (two-image statements, one seed, chance 50%):")
     for title, accuracy in accuracies.items():

@@ -3,12 +3,11 @@
 import logging
 from typing import Any
 
-import jax
-import platformdirs
 from absl import flags
 
 from mixmatch_jax.cli.config_flag import define_config, settle_overrides
 from mixmatch_jax.training import hosts
+from mixmatch_jax.training.compilation import cache_compilations, release_memory_after_compiling
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -26,19 +25,12 @@ def start(values: flags.FlagValues) -> None:
     if "config" in values:
         settle_overrides(values)
     cache_compilations()
+    release_memory_after_compiling()
     cluster = values.coordinator, values.num_processes, values.process_id
     if values.distributed or cluster != (None, None, None):
         hosts.join_cluster(*cluster)
         if not hosts.is_primary():
             logging.getLogger("mixmatch_jax").setLevel(logging.ERROR)
-
-
-def cache_compilations() -> None:
-    # In the user's own cache folder, as whoever can write there can run code in this process.
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = platformdirs.user_cache_path("mixmatch_jax") / "compiled"
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 def define_run_flags(values: flags.FlagValues, argv: list[str], kind: type) -> list[str]:

@@ -25,9 +25,24 @@ def mask_bias(mask: Float[Array, "*batch length"]) -> MaskBias:
     return jnp.maximum(jnp.log(mask), MASKED_SCORE)
 
 
+# Recomputing these two in the backward pass is cheaper than keeping their intermediate values.
+@jax.checkpoint
 def gelu(inputs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     wide = inputs.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(inputs.dtype)
+
+
+@jax.checkpoint
+def _normalized(
+    inputs: Float[Array, "*batch width"],
+    scale: Float[Array, " width"],
+    bias: Float[Array, " width"],
+) -> Float[Array, "*batch width"]:
+    wide = inputs.astype(jnp.float32)
+    centered = wide - wide.mean(-1, keepdims=True)
+    variance = jnp.square(centered).mean(-1, keepdims=True)
+    normalized = centered * jax.lax.rsqrt(variance + LAYER_NORM_EPSILON)
+    return (normalized * scale + bias).astype(inputs.dtype)
 
 
 def _product(subscripts: str, left: Array, right: Array) -> Array:
@@ -76,11 +91,7 @@ class LayerNorm(nnx.Module):
         self.bias = weight(width)
 
     def __call__(self, inputs: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        wide = inputs.astype(jnp.float32)
-        centered = wide - wide.mean(-1, keepdims=True)
-        variance = jnp.square(centered).mean(-1, keepdims=True)
-        normalized = centered * jax.lax.rsqrt(variance + LAYER_NORM_EPSILON)
-        return (normalized * self.scale[...] + self.bias[...]).astype(inputs.dtype)
+        return _normalized(inputs, self.scale[...], self.bias[...])
 
 
 class Attention(nnx.Module):

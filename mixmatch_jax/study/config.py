@@ -38,7 +38,7 @@ class StudyConfig(TrainConfig):
 
     Attributes:
         num_seeds: runs take `seed`, `seed + 1`, and so on. Each seed has its own label split.
-        ceiling: is trained with all the labels, to measure the gap that unlabelled data could close.
+        ceiling: is trained with all labels, to measure the gap that unlabelled data could close.
         test_split: is scored once per chosen run, after all choices are made.
     """
 
@@ -73,9 +73,7 @@ class StudyConfig(TrainConfig):
                 shared = [
                     name for name in names if re.match(r"(seed|steps|epochs|data\..*)$", name)
                 ]
-                require(
-                    not shared, f"The arm {arm.name!r} sets {shared}, which all arms must share."
-                )
+                require(not shared, f"{arm.name!r} sets {shared}, which all arms must share.")
         for arm, fraction in self.cells():
             for candidate in arm.candidates:
                 self.run_config(arm, candidate, fraction, self.seed).validate()

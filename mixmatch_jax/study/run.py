@@ -137,7 +137,7 @@ class _Grid:
         ]
 
     def _runs(self, arm: Arm, fraction: float) -> tuple[int, list[epath.Path]]:
-        """Trains what is missing. Gives the candidate that was best on dev, and its run per seed."""
+        """Trains what is missing. Gives the candidate that is best on dev, and its runs."""
 
         def run(candidate: int, seed: int) -> tuple[float, epath.Path]:
             folder = self._cell_folder(arm, fraction) / f"candidate{candidate}_seed{seed}"

@@ -85,7 +85,7 @@ def predict_examples(
         model.config, Compute(compute_dtype(precision, model.config.architecture.width))
     )
     pool = pool_for(model, examples, dataset, "evaluated")
-    return Predictor(blueprint, layout).probabilities(layout.put(model.weights), pool)
+    return Predictor(blueprint, layout).probabilities(layout.move(model.weights), pool)
 
 
 def _checked_target(output: epath.PathLike) -> epath.Path:

@@ -61,6 +61,12 @@ class Layout:
 
         return jax.tree.map(placed, tree)
 
+    def move(self, weights: Weights) -> Weights:
+        """Like `put`, but in place and one by one, so that no second copy is ever held."""
+        for name, array in weights.items():
+            weights[name] = self.put(array)
+        return weights
+
     def initial_state(self, learner: Learner, weights: Weights) -> TrainState:
         state = learner.init(self.put(weights))
         return jax.device_put(state, jax.tree.map(self.state_sharding, state))
