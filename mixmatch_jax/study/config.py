@@ -83,7 +83,7 @@ class StudyConfig(TrainConfig):
                     share == fraction and not self.uses_unlabeled(arm)
                     for arm, share in self.cells()
                 ),
-                f"No arm at the share {fraction} is a baseline; add one that uses no unlabelled data.",
+                f"No arm at {fraction} is a baseline; add one that uses no unlabelled data.",
             )
 
     def cells(self) -> list[tuple[Arm, float]]:
