@@ -7,7 +7,6 @@ Slots turn a misspelt setting in a config file into an error.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, is_dataclass
-from types import GenericAlias
 from typing import Any
 
 from mixmatch_jax.errors import require
@@ -16,6 +15,7 @@ from mixmatch_jax.models.config import Architecture
 
 DEFAULT_STEPS = 1000
 PRECISIONS = ("auto", "float32", "bfloat16")
+_SCALARS = [each for kind in (bool, int, float, str) for each in (kind, kind | None)]
 
 
 def small_architecture() -> Architecture:
@@ -193,7 +193,7 @@ def _check_types(config: Any, prefix: str = "") -> None:
         kind: Any = setting.type
         if is_dataclass(value):
             _check_types(value, f"{name}.")
-        elif not isinstance(kind, GenericAlias):
+        elif kind in _SCALARS:
             whole_for_float = isinstance(value, int) and isinstance(0.0, kind)
             expected = getattr(kind, "__name__", kind)
             require(

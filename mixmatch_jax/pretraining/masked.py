@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from mixmatch_jax.batch import Inputs
+from mixmatch_jax.batch import AnyArray, Inputs
 from mixmatch_jax.methods.base import Outcome
 from mixmatch_jax.models.blueprint import weight
 from mixmatch_jax.models.classifier import Classifier, Head
@@ -48,7 +48,7 @@ class Corruption:
     original: Inputs
     matched: Bool[Array, " batch"]
     hidden_words: Bool[Array, "batch tokens"]
-    hidden_regions: Bool[Array, "batch images regions"]
+    hidden_regions: Bool[AnyArray, "batch images regions"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,5 +123,5 @@ class MaskedPairs:
         return Outcome(jnp.stack(list(losses.values())).sum(), state, losses | accuracies)
 
 
-def _mean(values: Array, chosen: Bool[Array, "*shape"]) -> Float[Array, ""]:
+def _mean(values: Array, chosen: Bool[AnyArray, "*shape"]) -> Float[Array, ""]:
     return jnp.where(chosen, values, 0).sum() / jnp.maximum(1, chosen.sum())

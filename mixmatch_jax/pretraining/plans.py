@@ -82,7 +82,7 @@ def masked_plan(config: PretrainConfig) -> Plan:
 
         return batch
 
-    objective = MaskedPairs(tokenizer.token_to_id("[MASK]"), tokenizer.get_vocab_size())
+    objective = MaskedPairs(tokenizer.get_vocab()["[MASK]"], tokenizer.get_vocab_size())
     held_out = batches_of("dev") if "dev" in dataset.splits else None
     return Plan(dataset.name, model, MaskedModel, objective, batches_of("train"), held_out)
 

@@ -94,8 +94,8 @@ class StudyConfig(TrainConfig):
 
     def run_config(self, arm: Arm, candidate: Settings, fraction: float, seed: int) -> TrainConfig:
         shared = {each.name: getattr(self, each.name) for each in dataclasses.fields(TrainConfig)}
-        config = TrainConfig(**copy.deepcopy(shared) | {"seed": seed})
-        config.data.labeled_fraction = fraction
+        config = TrainConfig(**copy.deepcopy(shared))
+        config.seed, config.data.labeled_fraction = seed, fraction
         known = flat_settings(dataclasses.asdict(config))
         for name, value in (arm.settings | candidate).items():
             require(name in known, f"The arm {arm.name!r} sets {name}, which is no setting.")
