@@ -13,7 +13,7 @@ def get_config() -> TrainConfig:
         method="mixmatch",
         init_from="runs/nlvr_pretrain",
         data=DataConfig("data/nlvr", labeled_fraction=0.1),
-        steps=400,
+        steps=300,
         batch_size=16,
         unlabeled_batch_size=32,
         # With dropout, which pre-training had none of, and without replay, it forgets 4 points.

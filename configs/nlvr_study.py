@@ -13,7 +13,7 @@ def get_config() -> StudyConfig:
     return StudyConfig(
         init_from="runs/nlvr_pretrain",
         data=DataConfig("data/nlvr"),
-        steps=400,
+        steps=300,
         batch_size=16,
         unlabeled_batch_size=32,
         replay_batch_size=16,
@@ -45,5 +45,5 @@ def get_config() -> StudyConfig:
             Arm("SoftMatch", {"method": "softmatch"}),
             Arm("GroupMatch", {"method": "group_match"}, fractions=WIDER),
         ),
-        ceiling=Arm("all labels", {"method": "supervised", "batch_size": 48, "steps": 800}),
+        ceiling=Arm("all labels", {"method": "supervised", "batch_size": 48, "steps": 700}),
     )

@@ -16,9 +16,9 @@ class Adaptive(MixMatch):
         return {"scale": jnp.ones((), "float32")}
 
     def loss(self, model, teacher, state, *rest):
-        loss, _, metrics = outcome = MixMatch.loss(self, model, teacher, state, *rest)
-        scale = 0.9 * state["scale"] + 0.1 * metrics["guess_share"][0]
-        return outcome._replace(loss=loss * state["scale"], state={"scale": scale})
+        outcome = MixMatch.loss(self, model, teacher, state, *rest)
+        scale = 0.9 * state["scale"] + 0.1 * outcome.metrics["guess_share"][0]
+        return outcome._replace(loss=outcome.loss * state["scale"], state={"scale": scale})
 
 
 def get_config(store):

@@ -68,7 +68,7 @@ def _rows(path: epath.Path) -> Iterator[tuple[str, Any]]:
         for number, row in enumerate(_parse(text, path, first_line=1), 1):
             yield f"row {number}", row
     else:
-        for number, line in enumerate(text.split("\n"), 1):
+        for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
             if line.strip():
                 yield f"line {number}", _parse(line, path, first_line=number)
 

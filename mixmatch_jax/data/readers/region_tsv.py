@@ -57,7 +57,9 @@ def read_images(files: Sequence[epath.Path], wanted: Collection[str]) -> Iterato
 def _image(image_id: str, other_cells: list[bytes]) -> Image:
     cells = [b"", *(cell.strip(b'" ') for cell in other_cells)]
     if len(cells) not in _SIZE_COLUMNS:
-        raise ValueError(f"the row has {len(cells)} columns, not 10 or 6; is the file cut short?")
+        raise ValueError(
+            f"the row has {len(cells)} columns, not 10 or 6; the file may be cut short"
+        )
     try:
         width, height, count = (float(cells[i]) for i in (*_SIZE_COLUMNS[len(cells)], -3))
     except ValueError:
@@ -66,7 +68,7 @@ def _image(image_id: str, other_cells: list[bytes]) -> Image:
     if count < 1 or len(boxes) != 4 * count or len(features) % count:
         raise ValueError(
             f"{len(boxes)} box values and {len(features)} feature values do not make "
-            f"{count:g} regions; is the file cut short?"
+            f"{count:g} regions; the file may be cut short"
         )
     regions = len(boxes) // 4
     return checked_image(
@@ -80,7 +82,9 @@ def _floats(cell: bytes, name: str) -> Float[np.ndarray, " values"]:
     try:
         return np.frombuffer(binascii.a2b_base64(cell, strict_mode=True), "<f4")
     except ValueError:
-        raise ValueError(f"its {name} are not float32 in base64; is the file cut short?") from None
+        raise ValueError(
+            f"its {name} are not float32 in base64; the file may be cut short"
+        ) from None
 
 
 def _lines(files: Sequence[epath.Path]) -> Iterator[tuple[str, bytes]]:

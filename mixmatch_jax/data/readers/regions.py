@@ -29,6 +29,6 @@ def checked_image(
     clipped = np.clip(pixel_boxes, 0, extent)
     if np.abs(clipped - pixel_boxes).max() > _CLIPPED_PIXELS:
         raise ValueError(
-            f"a box lies outside its {width:g}×{height:g} image; are width and height swapped?"
+            f"a box lies outside its {width:g}×{height:g} image; width and height may be swapped"
         )
     return Image(image_id, features, clipped / extent)
