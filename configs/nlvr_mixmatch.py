@@ -16,8 +16,8 @@ def get_config() -> TrainConfig:
         steps=300,
         batch_size=16,
         unlabeled_batch_size=32,
-        # With dropout, which pre-training had none of, and without replay, it forgets 4 points.
+        # Replay, a gentle rate and no dropout keep it from forgetting its pre-training.
         replay_batch_size=16,
         dropout=0.0,
-        optimizer=OptimizerConfig(learning_rate=3e-4, average_decay=0.99),
+        optimizer=OptimizerConfig(learning_rate=1e-4, warmup=0.3, average_decay=0.99),
     )

@@ -2,7 +2,7 @@
 
     mixmatch-jax pretrain --config=configs/nlvr_pretrain.py --workdir=runs/nlvr_pretrain
 
-Expect about 96% on generated statements and 90% on NLVR dev, with no NLVR label.
+Expect about 96% on generated statements and 91% on NLVR dev, with no NLVR label.
 """
 
 from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig

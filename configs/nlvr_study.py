@@ -18,7 +18,7 @@ def get_config() -> StudyConfig:
         unlabeled_batch_size=32,
         replay_batch_size=16,
         dropout=0.0,
-        optimizer=OptimizerConfig(learning_rate=3e-4, average_decay=0.99),
+        optimizer=OptimizerConfig(learning_rate=1e-4, warmup=0.3, average_decay=0.99),
         fractions=(0.1,),
         arms=(
             Arm("labelled only", {"method": "supervised"}),
@@ -45,5 +45,13 @@ def get_config() -> StudyConfig:
             Arm("SoftMatch", {"method": "softmatch"}),
             Arm("GroupMatch", {"method": "group_match"}, fractions=WIDER),
         ),
-        ceiling=Arm("all labels", {"method": "supervised", "batch_size": 48, "steps": 700}),
+        ceiling=Arm(
+            "all labels",
+            {
+                "method": "supervised",
+                "batch_size": 48,
+                "steps": 700,
+                "optimizer.learning_rate": 3e-4,
+            },
+        ),
     )

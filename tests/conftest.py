@@ -13,6 +13,9 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+if jax.__version_info__ < (0, 11):  # its older code generator compiles tiny models twice as fast
+    os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _shared_compilations(tmp_path_factory):
