@@ -6,8 +6,6 @@ mixmatch-jax study --config=configs/nlvr_study.py --workdir=runs/nlvr_study
 from mixmatch_jax.config import DataConfig, OptimizerConfig
 from mixmatch_jax.study.config import Arm, StudyConfig
 
-WIDER = (0.1, 0.25, 0.5)
-
 
 def get_config() -> StudyConfig:
     return StudyConfig(
@@ -22,11 +20,7 @@ def get_config() -> StudyConfig:
         fractions=(0.1,),
         arms=(
             Arm("labelled only", {"method": "supervised"}),
-            Arm(
-                "labelled only, noise",
-                {"method": "supervised", "methods.supervised.noise": 0.1},
-                fractions=WIDER,
-            ),
+            Arm("labelled only, noise", {"method": "supervised", "methods.supervised.noise": 0.1}),
             Arm("mixup", {"method": "mixup"}),
             Arm("batch-wise self-training", {"method": "batch_self_training"}),
             Arm("iterative self-training", {"method": "iterative_self_training"}),
@@ -43,14 +37,14 @@ def get_config() -> StudyConfig:
             ),
             Arm("FixMatch", {"method": "fixmatch"}),
             Arm("SoftMatch", {"method": "softmatch"}),
-            Arm("GroupMatch", {"method": "group_match"}, fractions=WIDER),
+            Arm("GroupMatch", {"method": "group_match"}),
         ),
         ceiling=Arm(
             "all labels",
             {
                 "method": "supervised",
                 "batch_size": 48,
-                "steps": 700,
+                "steps": 600,
                 "optimizer.learning_rate": 3e-4,
             },
         ),
