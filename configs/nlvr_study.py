@@ -19,14 +19,9 @@ def get_config() -> StudyConfig:
         optimizer=OptimizerConfig(learning_rate=1e-4, warmup=0.3, average_decay=0.99),
         fractions=(0.1,),
         arms=(
-            Arm("labelled only", {"method": "supervised"}),
             Arm("labelled only, noise", {"method": "supervised", "methods.supervised.noise": 0.1}),
-            Arm("mixup", {"method": "mixup"}),
-            Arm("batch-wise self-training", {"method": "batch_self_training"}),
-            Arm("iterative self-training", {"method": "iterative_self_training"}),
             Arm("MixMatch", {"method": "mixmatch"}),
             # Two views of 16 examples cost what one view of 32 does.
-            Arm("full MixMatch, features", {"method": "full_mixmatch", "unlabeled_batch_size": 16}),
             Arm(
                 "full MixMatch, embeddings",
                 {
@@ -36,7 +31,6 @@ def get_config() -> StudyConfig:
                 },
             ),
             Arm("FixMatch", {"method": "fixmatch"}),
-            Arm("SoftMatch", {"method": "softmatch"}),
             Arm("GroupMatch", {"method": "group_match"}),
         ),
         ceiling=Arm(

@@ -17,7 +17,7 @@ from mixmatch_jax.weights.saved_model import load_model
 logger = logging.getLogger(__name__)
 
 PRETRAINING_STEPS = 1800
-FINETUNING_STEPS = 800
+FINETUNING_STEPS = 1200
 FEW_LABELS = 400
 
 
