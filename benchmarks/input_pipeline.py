@@ -21,6 +21,7 @@ from mixmatch_jax.allocator import request_huge_pages
 from mixmatch_jax.data.batches import Pool, Sampler, TrainingBatches
 from mixmatch_jax.data.prefetch import prefetch
 from mixmatch_jax.data.prepare import prepare
+from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tokenization import word_tokenizer
 
@@ -61,7 +62,7 @@ def _generate(folder: Path, gigabytes: float) -> None:
 
 def _prepare(folder: Path) -> dict[str, float]:
     start = time.perf_counter()
-    prepare("nlvr2", folder, folder / "store", features=folder)
+    prepare("nlvr2", folder, folder / "store", Options(features=folder))
     return {"seconds": time.perf_counter() - start, "peak_bytes": peak_resident_bytes()}
 
 

@@ -7,17 +7,16 @@ It needs no network. With a GPU it runs there, at batch 32 and 256.
 
 import dataclasses
 import json
-import multiprocessing
 import os
 import platform
 import time
-from collections.abc import Callable, Iterator
-from importlib import import_module
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from absl import app, flags
 
+from benchmarks.isolation import isolated
 from benchmarks.report import as_table, speedups
 from benchmarks.workload import MODELS, TASKS, Case, needed_flops
 from mixmatch_jax.allocator import request_huge_pages
@@ -50,35 +49,12 @@ def cases(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[Case]:
         yield dataclasses.replace(peer, batch_size=256)
 
 
-def _serve(framework: str, case: Case | None, pipe: Any) -> None:
-    side = import_module(f"benchmarks.{framework}_side")
-    for message in side.run(case) if case else [side.describe_device()]:
-        pipe.send(message)
-
-
-def isolated(
-    framework: str, case: Case | None, seconds_left: Callable[[], float | None]
-) -> Iterator[Any]:
-    """What a new process reports, until it ends or the time does."""
-    context = multiprocessing.get_context("spawn")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_serve, args=(framework, case, sender))
-    process.start()
-    sender.close()
-    try:
-        while receiver.poll(seconds_left()):
-            yield receiver.recv()
-    except EOFError:
-        pass
-    finally:
-        process.kill()
-        process.join()
-
-
 def main(_: list[str]) -> None:
     start = time.monotonic()
     request_huge_pages()  # as our commands do, and for the peer as well
-    (ours,), (theirs,) = (isolated(name, None, lambda: None) for name in ("jax", "torch"))
+    (ours,), (theirs,) = (
+        isolated(f"benchmarks.{name}_side:describe_device") for name in ("jax", "torch")
+    )
     if (ours["platform"] == "cpu") != (theirs["platform"] == "cpu"):
         raise SystemExit(f"JAX runs on {ours['platform']} and PyTorch on {theirs['platform']}.")
     budget = _BUDGET.value or (570 if ours["platform"] == "gpu" else None)
@@ -96,8 +72,9 @@ def main(_: list[str]) -> None:
             dataclasses.replace(c, tasks=(t,)) for t in TASKS for c in planned if t in c.tasks
         ]
     for case in planned:
-        timings = dict(isolated(case.framework, case, seconds_left)) if seconds_left() != 0 else {}
-        rate = max(side["matrix_flops"][case.dtype] for side in (ours, theirs))
+        side = isolated(f"benchmarks.{case.framework}_side:run", case, seconds_left=seconds_left)
+        timings = dict(side) if seconds_left() != 0 else {}
+        rate = max(each["matrix_flops"][case.dtype] for each in (ours, theirs))
         for task in case.tasks:
             row = {"name": case.name, "task": task, **dataclasses.asdict(case)}
             del row["tasks"]

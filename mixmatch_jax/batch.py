@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 AnyArray = Array | np.ndarray
 NO_GROUP = -1
+PADDING = -1
 
 
 class Inputs(NamedTuple):
@@ -31,3 +32,19 @@ class Batch(NamedTuple):
     labels: Int[AnyArray, " batch"]
     unlabeled: Inputs | None = None
     groups: Int[AnyArray, " unlabeled"] | None = None
+
+
+class Packed(NamedTuple):
+    """Sentences end to end in rows, so that a language model spends little on padding.
+
+    Attributes:
+        ids: each sentence's tokens, after an end-of-text token.
+        targets: the token that follows each of those. A sentence's last is end-of-text.
+        positions: each token's place in its sentence.
+        sentences: which sentence of its row a token belongs to, or `PADDING`.
+    """
+
+    ids: Int[AnyArray, "*rows tokens"]
+    targets: Int[AnyArray, "*rows tokens"]
+    positions: Int[AnyArray, "*rows tokens"]
+    sentences: Int[AnyArray, "*rows tokens"]

@@ -84,13 +84,12 @@ class OptimizerConfig:
 
 @dataclass(slots=True)
 class RunConfig:
-    """What pre-training and fine-tuning have in common.
+    """What every run of the training loop has.
 
     Attributes:
         steps: the length of the run.
         batch_size: labelled examples per step, over all devices.
         init_from: a converted model or a run's folder. It brings its sizes and tokenizer.
-        model: the sizes of a model that starts from scratch.
         precision: of the arithmetic: float32, bfloat16, or the faster of them on this device.
         rematerialize: recomputes each layer in the backward pass, to save memory.
         shard_state: spreads weights and optimizer state over the devices.
@@ -101,12 +100,10 @@ class RunConfig:
     steps: int | None = None
     batch_size: int = 32
     init_from: str | None = None
-    model: Architecture = field(default_factory=small_architecture)
     dropout: float = 0.1
     precision: str = "auto"
     rematerialize: bool = False
     shard_state: bool = False
-    data: DataConfig = field(default_factory=DataConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     log_every: int = 50
     eval_every: int | None = None
@@ -121,13 +118,33 @@ class RunConfig:
             self.precision in PRECISIONS,
             f"precision is {self.precision!r}; choose from {', '.join(PRECISIONS)}.",
         )
-        self.model.validate()
-        self.data.validate()
         self.optimizer.validate()
 
 
 @dataclass(slots=True)
-class TrainConfig(RunConfig):
+class PairedConfig(RunConfig):
+    """What pre-training and fine-tuning on sentences with images have in common.
+
+    Attributes:
+        model: the sizes of a model that starts from scratch.
+        from_bert: a Hub id or folder of BERT, to start from if `init_from` is unset. It brings
+            its widths and tokenizer, and `model` says which layers to build around it.
+        new_projection: draws the visual projection anew, for features of another extractor.
+    """
+
+    model: Architecture = field(default_factory=small_architecture)
+    from_bert: str | None = None
+    new_projection: bool = False
+    data: DataConfig = field(default_factory=DataConfig)
+
+    def validate(self) -> None:
+        RunConfig.validate(self)
+        self.model.validate()
+        self.data.validate()
+
+
+@dataclass(slots=True)
+class TrainConfig(PairedConfig):
     """Fine-tuning on labelled and unlabelled examples.
 
     Attributes:
@@ -146,7 +163,7 @@ class TrainConfig(RunConfig):
     methods: Methods = field(default_factory=Methods)
 
     def validate(self) -> None:
-        RunConfig.validate(self)
+        PairedConfig.validate(self)
         require(self.epochs is None or self.epochs > 0, "epochs must be above 0.")
         _at_least(1, self, "unlabeled_batch_size")
         _at_least(0, self, "replay_batch_size")
@@ -159,19 +176,35 @@ class TrainConfig(RunConfig):
 
 
 @dataclass(slots=True)
-class PretrainConfig(RunConfig):
+class PretrainConfig(PairedConfig):
     """Pre-training. It reads no label of the data.
 
     Attributes:
         objective: "counting" trains on generated statements, and takes only its vocabulary from
-            the data. "masked" trains on the data's own pairs, with LXMERT's objectives.
-        grammar: "simple" speaks of single images, "nlvr" of three boxes as NLVR does.
+            the data. "masked" (LXMERT's objectives) and "contrastive" train on the data's pairs.
+        grammar: "simple" speaks of single images. "basic" speaks of three boxes in a few fixed
+            forms, and "nlvr" in the many ways that NLVR does.
+        contrastive_weight: above 0, adds the contrastive loss on the data's pairs to the objective.
+        temperature: divides the cosines in the contrastive loss.
     """
 
     batch_size: int = 64
     dropout: float = 0.0  # no generated example comes twice
     objective: str = "counting"
     grammar: str = "simple"
+    contrastive_weight: float = 0.0
+    temperature: float = 0.1
+
+    def validate(self) -> None:
+        PairedConfig.validate(self)
+        _at_least(0, self, "contrastive_weight")
+        require(self.temperature >= 0.001, "temperature must be 0.001 or more.")
+        if self.contrastive_weight or self.objective == "contrastive":
+            require(
+                self.optimizer.microbatches == 1 and self.batch_size > 1,
+                "The contrastive loss compares a whole batch; give it a batch_size of 2 or more, "
+                "and use rematerialize in place of microbatches.",
+            )
 
 
 def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:

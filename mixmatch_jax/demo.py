@@ -9,8 +9,8 @@ from mixmatch_jax import folders
 from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig, TrainConfig
 from mixmatch_jax.data.generated.pairs import generated_pairs
 from mixmatch_jax.pretraining.run import pretrain
-from mixmatch_jax.training.evaluation import predict_examples
 from mixmatch_jax.training.finetuning import train
+from mixmatch_jax.training.prediction import predict_examples
 from mixmatch_jax.training.scoring import score
 from mixmatch_jax.weights.saved_model import load_model
 

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+from mixmatch_jax.errors import some_of
+
 TRUTH_VALUES = ("False", "True")
 
 
@@ -25,4 +27,5 @@ class Task:
 
     def __str__(self) -> str:
         order = "ordered" if self.ordered else "unordered"
-        return f"{self.num_images} {order} images as {'/'.join(self.classes)}"
+        images = "one image" if self.num_images == 1 else f"{self.num_images} {order} images"
+        return f"{images} as {some_of(self.classes, 10) or 'no class'}"

@@ -6,7 +6,7 @@ import hypothesis
 import jax
 import pytest
 
-from tests import tiny
+from tests import pytorch_models, tiny
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None
@@ -54,3 +54,16 @@ def shared():
 @pytest.fixture(scope="session")
 def store(tmp_path_factory):
     return tiny.make_store(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    """transformers' model, and the folder that it is saved in."""
+    folder = tmp_path_factory.mktemp("vit")
+    return pytorch_models.small_vit(folder), folder
+
+
+@pytest.fixture(scope="session")
+def small_gpt2(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("gpt2")
+    return pytorch_models.small_gpt2(folder), folder

@@ -5,13 +5,18 @@ import subprocess
 import sys
 
 import jax
+import numpy as np
 import pytest
 
 from benchmarks import report, workload
+from benchmarks.recovery_torch import torch_descent
 from mixmatch_jax.batch import Inputs
+from mixmatch_jax.latent import recovery
+from mixmatch_jax.latent.language import LanguageModel, framed_ids
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.models.interface import features_of
+from mixmatch_jax.weights.gpt2 import load_gpt2
 from tests import processes
 
 
@@ -55,3 +60,18 @@ def test_the_whole_command_on_a_toy_model(tmp_path):
     results = json.loads((tmp_path / "out.json").read_text())
     assert set(results["speedup"]) == set(workload.TASKS)
     assert not results["not_measured"]
+
+
+def test_pytorchs_recovery_loop_takes_the_same_steps_as_ours(small_gpt2):
+    folder, settings = small_gpt2[1], {"learning_rate": 0.05, "max_steps": 4}
+    model = LanguageModel(load_gpt2(folder))
+    texts = framed_ids(model.saved, ["A dog", "café"])
+    ours, theirs = (
+        dict(recovery.fit_latents(texts, descend, latent_size=96, max_steps=4))
+        for descend in (
+            recovery.compiled_descent(model, recovery.projection(None, 96), **settings),
+            torch_descent(folder, "float32", compiled=False, **settings),
+        )
+    )
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-3), ours, theirs)
+    assert np.abs(ours[0].latent).max() > 0.1

@@ -1,6 +1,7 @@
 """Small files in NLVR2's real formats, and a model small enough to compile in a moment."""
 
 import base64
+import dataclasses
 import json
 
 import numpy as np
@@ -10,11 +11,17 @@ from mixmatch_jax import methods
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.prepare import prepare
+from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.models.config import Architecture
 
 ARCHITECTURE = Architecture(
     width=16, num_heads=2, mlp_width=24, language_layers=0, object_layers=0, cross_layers=1
 )
+BACKBONES = {
+    "lxmert": ARCHITECTURE,
+    "co_attention": dataclasses.replace(ARCHITECTURE, co_attention=True),
+    "single_stream": dataclasses.replace(ARCHITECTURE, backbone="single_stream"),
+}
 FEATURE_SIZE = 6
 # One method of each kind is quick to check. The slow tests take the rest.
 QUICK_METHODS = ("batch_self_training", "mixmatch", "softmatch", "group_match")
@@ -68,7 +75,7 @@ def make_store(folder, edit=lambda splits: None):
     del splits["dev"][-1]  # 35 examples leave a remainder on any number of devices
     edit(splits)
     source = write_corpus(folder / "source", splits, images)
-    prepare("nlvr2", source, folder / "store", features=source)
+    prepare("nlvr2", source, folder / "store", Options(features=source))
     return folder / "store"
 
 

@@ -6,7 +6,8 @@ from absl import flags
 
 from mixmatch_jax import folders
 from mixmatch_jax.errors import require
-from mixmatch_jax.weights.from_pytorch import from_pytorch
+from mixmatch_jax.models.classifier import BACKBONES
+from mixmatch_jax.weights.from_pytorch import AroundBert, from_pytorch
 from mixmatch_jax.weights.saved_model import is_model_folder, load_model, save_model
 from mixmatch_jax.weights.to_pytorch import to_pytorch
 
@@ -35,9 +36,16 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
         "num_heads", None, "Unset, the config's or width / 64.", lower_bound=1, flag_values=values
     )
     flags.DEFINE_string("tokenizer", None, "A folder or Hub id, if the source has none.", values)
+    flags.DEFINE_string("extractor", None, "The name of the features it was trained on.", values)
+    flags.DEFINE_enum("backbone", "lxmert", list(BACKBONES), "For BERT: what to build.", values)
     flags.DEFINE_list(
-        "layers", None, "For BERT: language, object and cross layers. Unset, 9,5,5.", values
+        "layers",
+        None,
+        "For BERT: language, object and cross layers. Unset, 9,5,5, or 0,0,12 in a single stream.",
+        values,
     )
+    flags.DEFINE_bool("co_attention", False, "For BERT: separate weights each way.", values)
+    flags.DEFINE_bool("box_embeddings", True, "For BERT in a single stream.", values)
     flags.DEFINE_integer(
         "feature_size",
         None,
@@ -55,12 +63,19 @@ def run(values: flags.FlagValues) -> None:
             not is_model_folder(folders.as_path(values.source)),
             f"{values.source} is already a mixmatch_jax model; did you mean --to=pytorch?",
         )
+        around_bert = AroundBert(
+            layers=_layers(values.layers) if values.layers else None,
+            feature_size=values.feature_size,
+            backbone=values.backbone,
+            co_attention=values.co_attention,
+            box_embeddings=values.box_embeddings,
+        )
         model = from_pytorch(
             values.source,
             num_heads=values.num_heads,
             tokenizer=values.tokenizer,
-            layers=_layers(values.layers) if values.layers else None,
-            feature_size=values.feature_size,
+            extractor=values.extractor,
+            around_bert=None if around_bert == AroundBert() else around_bert,
         )
         save_model(model, values.output)
     logger.info(f"Wrote {values.output}.")

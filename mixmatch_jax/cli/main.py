@@ -14,12 +14,15 @@ from mixmatch_jax.errors import UserError, require
 
 COMMANDS = {
     "demo": "Pre-train, then compare MixMatch with its baselines, on generated data.",
-    "prepare": "Turn a corpus's files into a store to train and evaluate on.",
+    "prepare": "Turn a table or a corpus into a store to train and evaluate on.",
     "convert": "Convert PyTorch weights to a model folder, or back.",
     "pretrain": "Pre-train a model on generated statements, or on unlabelled pairs.",
     "train": "Fine-tune a model on labelled and unlabelled examples.",
     "evaluate": "Score a model on a split, and write its predictions.",
+    "predict": "Classify a sentence with its image files, or a whole table.",
     "study": "Compare methods over labelled shares and seeds, with intervals.",
+    "finetune_gpt2": "Fine-tune GPT-2 on sentences, and report its perplexity.",
+    "interpolate": "Decode the sentences between two others in GPT-2's latent space.",
 }
 _HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
@@ -60,7 +63,7 @@ def _explanation(error: Exception) -> str | None:
 def _dispatch(arguments: Sequence[str]) -> None:
     if not arguments or arguments[0] in {*_HELP_FLAGS, "help"}:
         print("Usage: mixmatch-jax COMMAND [--flag=value ...]\n")
-        print(*(f"  {name:12}{summary}" for name, summary in COMMANDS.items()), sep="\n")
+        print(*(f"  {name:15}{summary}" for name, summary in COMMANDS.items()), sep="\n")
         print("\n`mixmatch-jax COMMAND --help` lists a command's flags.")
         return
     name = arguments[0]

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
+from typing import Generic, TypeVar
 
 import numpy as np
 from jaxtyping import Int
@@ -14,6 +15,7 @@ from mixmatch_jax.data.tokenization import tokenize
 from mixmatch_jax.errors import require, some_of
 
 Rows = Int[np.ndarray, " batch"]
+Sampled = TypeVar("Sampled", bound=Sized)
 
 
 class Pool:
@@ -58,7 +60,7 @@ def bucket_length(*selections: tuple[Pool, Rows], step: int = 8) -> int:
     return int(min(longest, -(-needed // step) * step))
 
 
-class Sampler:
+class Sampler(Generic[Sampled]):
     """Goes through a pool in a new order each epoch. Batches run on across epochs.
 
     Given each example's group, it keeps groups together.
@@ -66,7 +68,7 @@ class Sampler:
 
     def __init__(
         self,
-        pool: Pool,
+        pool: Sampled,
         batch_size: int,
         seed: tuple[int, ...],
         groups: Sequence[str] | None = None,
@@ -98,9 +100,9 @@ class Sampler:
 
 @dataclasses.dataclass(frozen=True)
 class TrainingBatches:
-    labeled: Sampler
+    labeled: Sampler[Pool]
     labels: Int[np.ndarray, " labeled"]
-    unlabeled: Sampler | None = None
+    unlabeled: Sampler[Pool] | None = None
 
     def __call__(self, step: int, host: int = 0, num_hosts: int = 1) -> Batch:
         """One host's rows of the step's global batch. Only their images are read."""

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from mixmatch_jax.errors import require
+from mixmatch_jax.extractor import Extractor
 from mixmatch_jax.task import Task
 
 
@@ -55,7 +56,7 @@ class ImageSource(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """`image_rows` says where in `images` each image id is."""
+    """`image_rows` says where in `images` each image id is, and `pictures` which file it was."""
 
     name: str
     task: Task
@@ -63,6 +64,8 @@ class Dataset:
     images: ImageSource
     image_rows: Mapping[str, int]
     feature_size: int
+    extractor: Extractor | None = None
+    pictures: Mapping[str, str] = dataclasses.field(default_factory=dict)
     generated: bool = False
 
     def split(self, name: str) -> Sequence[Example]:

@@ -1,7 +1,6 @@
 """Prepared data: each image once, the examples by split, and a manifest that is written last."""
 
 import dataclasses
-import json
 import logging
 from collections.abc import Iterable, Iterator
 
@@ -12,8 +11,9 @@ from tqdm.auto import tqdm
 from mixmatch_jax import folders
 from mixmatch_jax.data.dataset import Dataset, Example, Image, ImageSource
 from mixmatch_jax.data.image_records import ImageRecords, write_images
-from mixmatch_jax.data.readers.corpus import Corpus, image_ids
+from mixmatch_jax.data.readers.corpus import Corpus, Splits, image_ids
 from mixmatch_jax.errors import require, some_of
+from mixmatch_jax.extractor import Extractor
 from mixmatch_jax.task import Task
 
 FORMAT_VERSION = 1
@@ -45,41 +45,41 @@ class _Inventory:
             yield image
 
 
-def write_store(corpus: Corpus, output: epath.PathLike, *, drop_missing: bool = False) -> None:
+def write_store(corpus: Corpus, folder: epath.Path, *, drop_missing: bool = False) -> Splits:
+    """Fills an empty folder, and returns the examples that it now holds."""
     needed = len(image_ids(corpus.splits))
     inventory = _Inventory()
-    with folders.new_folder(output) as folder:
-        with tqdm(corpus.images, total=needed, desc="prepare", unit=" images") as images:
-            shards = write_images(folder, inventory.noting(images), at_most=needed)
-        splits = _with_images(corpus.splits, set(inventory.ids), drop_missing)
-        rows = {name: list(map(dataclasses.asdict, split)) for name, split in splits.items()}
-        folders.write_text(
-            folder / _CONTENTS, json.dumps({"images": inventory.ids, "splits": rows})
-        )
-        manifest = {
-            "format_version": FORMAT_VERSION,
-            "task": dataclasses.asdict(corpus.task),
-            "num_regions": inventory.num_regions,
-            "feature_size": inventory.feature_size,
-            "shards": shards,
-        }
-        folders.write_json(folder / _MANIFEST, manifest)
-    sizes = ", ".join(f"{name} {len(split):,}" for name, split in splits.items())
-    logger.info(f"Wrote {folder}: {len(inventory.ids):,} images; examples: {sizes}.")
+    with tqdm(corpus.images, "features", needed, unit=" images", delay=2) as images:
+        shards = write_images(folder, inventory.noting(images), at_most=needed)
+    splits = _with_images(corpus.splits, set(inventory.ids), drop_missing)
+    rows = {name: list(map(dataclasses.asdict, split)) for name, split in splits.items()}
+    contents = {"images": inventory.ids, "splits": rows, "pictures": corpus.pictures}
+    folders.write_json(folder / _CONTENTS, contents, indent=None)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "task": dataclasses.asdict(corpus.task),
+        "extractor": dataclasses.asdict(corpus.extractor),
+        "num_regions": inventory.num_regions,
+        "feature_size": inventory.feature_size,
+        "shards": shards,
+    }
+    folders.write_json(folder / _MANIFEST, manifest)
+    return splits
 
 
-def _with_images(
-    splits: dict[str, list[Example]], stored: set[str], drop_missing: bool
-) -> dict[str, list[Example]]:
+def _with_images(splits: Splits, stored: set[str], drop_missing: bool) -> Splits:
     kept = {
         name: complete
         for name, split in splits.items()
         if (complete := [example for example in split if stored.issuperset(example.images)])
     }
     if missing := sorted(image_ids(splits) - stored):
-        count = sum(map(len, splits.values())) - sum(map(len, kept.values()))
-        problem = f"{count:,} examples need images that have no features: {some_of(missing)}"
-        require(kept, f"All {problem}; check --features.")
+        lost = [e.id for split in splits.values() for e in split if not stored.issuperset(e.images)]
+        problem = (
+            f"{len(lost):,} examples need images that have no features: {some_of(missing, 20)} "
+            f"(ids {some_of(lost, 20)})"
+        )
+        require(kept, f"All {problem}; check the paths.")
         require(drop_missing, f"{problem}; add their files, or pass --drop_missing.")
         logger.warning(f"{problem}. They are dropped, so scores are not the official splits'.")
     return kept
@@ -109,4 +109,6 @@ def open_store(path: epath.PathLike) -> Dataset:
         images=images,
         image_rows={image: row for row, image in enumerate(contents["images"])},
         feature_size=feature_size,
+        extractor=Extractor.from_json(manifest.get("extractor")),
+        pictures=contents.get("pictures", {}),
     )

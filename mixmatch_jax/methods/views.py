@@ -4,7 +4,10 @@ Noise is the only augmentation, as it keeps every word and region. Swapping imag
 regions or masking words can make a true sentence false.
 """
 
+from typing import Any
+
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax import ops
@@ -15,12 +18,25 @@ Noise = Float[Array, " batch"] | float
 
 
 def perturbed(embeddings: Embeddings, noise: Noise, key: PRNGKeyArray) -> Embeddings:
+    """A user's own model may embed into any arrays. Of ours, the masks are left as they are."""
     if isinstance(noise, int | float) and not noise:
         return embeddings
-    word_key, region_key = jax.random.split(key)
-    return embeddings._replace(
-        words=ops.multiplicative_noise(embeddings.words, noise, word_key),
-        regions=ops.multiplicative_noise(embeddings.regions, noise, region_key),
+    if isinstance(embeddings, Embeddings):
+        words, regions = _noisy((embeddings.words, embeddings.regions), noise, key)
+        return embeddings._replace(words=words, regions=regions)
+    return _noisy(embeddings, noise, key)
+
+
+def _noisy(tree: Any, noise: Noise, key: PRNGKeyArray) -> Any:
+    arrays, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(
+        structure,
+        (
+            ops.multiplicative_noise(array, noise, each)
+            if jnp.isdtype(array.dtype, "real floating")
+            else array
+            for array, each in zip(arrays, jax.random.split(key, len(arrays)), strict=True)
+        ),
     )
 
 

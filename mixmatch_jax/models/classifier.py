@@ -7,11 +7,16 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax.batch import Inputs
+from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.models.encoder import Encoder
 from mixmatch_jax.models.interface import Embeddings, Features, Logits
 from mixmatch_jax.models.layers import Dense, LayerNorm, gelu
 from mixmatch_jax.models.lxmert import Lxmert
+from mixmatch_jax.models.single_stream import SingleStream
+
+BACKBONES: dict[str, type[Encoder]] = {"lxmert": Lxmert, "single_stream": SingleStream}
 
 
 class Head(nnx.Module):
@@ -30,8 +35,10 @@ class Classifier(nnx.Module):
     """Implements `Model`. A config without a task gives an encoder that cannot classify."""
 
     def __init__(self, config: ModelConfig, compute: Compute) -> None:
+        name = config.architecture.backbone
+        require(name in BACKBONES, f"No backbone {name!r}; choose {' or '.join(BACKBONES)}.")
         self.task = config.task
-        self.encoder = Lxmert(config, compute)
+        self.encoder = BACKBONES[name](config, compute)
         if task := config.task:
             width = config.architecture.width
             inputs = width * task.num_images if task.ordered else width
@@ -49,7 +56,8 @@ class Classifier(nnx.Module):
 
     def trains(self, name: str) -> bool:
         """Whether a loss reaches this weight. PyTorch does not even decay the others."""
-        return not name.startswith(f"encoder/{self.encoder.idle_prefix()}")
+        part, _, rest = name.partition("/")
+        return part != "encoder" or self.encoder.trains(rest)
 
     def layers_above(self, name: str) -> int:
         """A weight's distance from the top, by which layer-wise rates fall. Heads are at 0."""

@@ -1,27 +1,49 @@
 """What defines a model."""
 
 import dataclasses
+from typing import Any, ClassVar
 
 from mixmatch_jax.errors import require
+from mixmatch_jax.extractor import Extractor
 from mixmatch_jax.task import Task
 
 
 @dataclasses.dataclass(slots=True)
-class Architecture:
-    """The sizes that a user chooses. The defaults are the published LXMERT's."""
-
+class LayerSizes:
     width: int = 768
     num_heads: int = 12
     mlp_width: int = 3072
+
+
+@dataclasses.dataclass(slots=True)
+class Architecture(LayerSizes):
+    """What a user chooses. The defaults are the published LXMERT's.
+
+    Attributes:
+        language_layers: see only the words, and `object_layers` only the regions.
+        cross_layers: come after those, and see both.
+        backbone: "lxmert" keeps two streams that attend to each other. "single_stream" joins them.
+        co_attention: gives each direction of LXMERT's cross-attention its own weights.
+        box_embeddings: tells a single stream where its regions are. VisualBERT does not.
+    """
+
     language_layers: int = 9
     object_layers: int = 5
     cross_layers: int = 5
     max_positions: int = 512
+    backbone: str = "lxmert"
+    co_attention: bool = False
+    box_embeddings: bool = True
 
     def validate(self) -> None:
         for name, size in dataclasses.asdict(self).items():
             least = 0 if name in ("language_layers", "object_layers") else 1
-            require(size >= least, f"The model's {name} is {size}; use {least} or more.")
+            if type(size) is int:
+                require(size >= least, f"The model's {name} is {size}; use {least} or more.")
+        if self.backbone == "lxmert":
+            require(self.box_embeddings, "LXMERT always embeds boxes; leave box_embeddings on.")
+        else:
+            require(not self.co_attention, "co_attention needs two streams; use lxmert with it.")
         require(
             self.width % self.num_heads == 0,
             f"A width of {self.width} does not divide into {self.num_heads} heads; "
@@ -31,12 +53,25 @@ class Architecture:
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
-    """Everything that fixes the shapes of the weights. Without a task there is no head."""
+    """The shapes of the weights, and the features that they read. No task means no head."""
+
+    family: ClassVar[str] = "a vision-and-language model"
 
     architecture: Architecture
     vocab_size: int
     feature_size: int
     task: Task | None = None
+    extractor: Extractor | None = None
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "ModelConfig":
+        return cls(
+            architecture=Architecture(**fields["architecture"]),
+            vocab_size=fields["vocab_size"],
+            feature_size=fields["feature_size"],
+            task=fields["task"] and Task.from_json(fields["task"]),
+            extractor=Extractor.from_json(fields.get("extractor")),
+        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,8 +1,9 @@
-"""The layers of a BERT-style transformer. Each computes in the dtype of its input."""
+"""The layers of a transformer. Each computes in the dtype of its input."""
 
 import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +11,23 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from mixmatch_jax.models.blueprint import weight
-from mixmatch_jax.models.config import Architecture
+from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.ops import Dropout
 
 MASKED_SCORE = -10_000.0
-LAYER_NORM_EPSILON = 1e-12
+BERT_EPSILON = 1e-12
 
 States = Float[Array, "*batch length width"]
 MaskBias = Float[Array, "*batch length"]
+PairBias = Float[Array, "*batch queries keys"]
+Heads = Float[Array, "*batch length heads depth"]
+
+
+class Memory(NamedTuple):
+    """What attention needs of the positions that it looks at."""
+
+    keys: Heads
+    values: Heads
 
 
 def mask_bias(mask: Float[Array, "*batch length"]) -> MaskBias:
@@ -32,16 +42,17 @@ def gelu(inputs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(inputs.dtype)
 
 
-@jax.checkpoint
+@functools.partial(jax.checkpoint, static_argnums=3)
 def _normalized(
     inputs: Float[Array, "*batch width"],
     scale: Float[Array, " width"],
     bias: Float[Array, " width"],
+    epsilon: float,
 ) -> Float[Array, "*batch width"]:
     wide = inputs.astype(jnp.float32)
     centered = wide - wide.mean(-1, keepdims=True)
     variance = jnp.square(centered).mean(-1, keepdims=True)
-    normalized = centered * jax.lax.rsqrt(variance + LAYER_NORM_EPSILON)
+    normalized = centered * jax.lax.rsqrt(variance + epsilon)
     return (normalized * scale + bias).astype(inputs.dtype)
 
 
@@ -75,23 +86,31 @@ class Dense(nnx.Module):
 
 
 class Embedding(nnx.Module):
-    """A table whose row 0 gets no gradient, as with PyTorch's `padding_idx=0`."""
+    """With `padded`, row 0 gets no gradient, as with PyTorch's `padding_idx=0`."""
 
-    def __init__(self, size: int, width: int) -> None:
+    def __init__(self, size: int, width: int, *, padded: bool = True) -> None:
+        self.padded = padded
         self.table = weight(size, width, std=_starting_std(width))
 
     def __call__(self, ids: Int[Array, "*batch"]) -> Float[Array, "*batch width"]:
         rows = self.table[...][ids]
+        if not self.padded:
+            return rows
         return jnp.where(ids[..., None] == 0, jax.lax.stop_gradient(rows), rows)
+
+    def scores(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch size"]:
+        """The table as an output layer."""
+        return _product("...w,vw->...v", states, self.table[...])
 
 
 class LayerNorm(nnx.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, epsilon: float = BERT_EPSILON) -> None:
+        self.epsilon = epsilon
         self.scale = weight(width, mean=1.0)
         self.bias = weight(width)
 
     def __call__(self, inputs: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
-        return _normalized(inputs, self.scale[...], self.bias[...])
+        return _normalized(inputs, self.scale[...], self.bias[...], self.epsilon)
 
 
 class Attention(nnx.Module):
@@ -100,40 +119,48 @@ class Attention(nnx.Module):
     Leading axes broadcast, so a sentence is projected once for all its images.
     """
 
-    def __init__(self, sizes: Architecture) -> None:
+    def __init__(self, sizes: LayerSizes, epsilon: float = BERT_EPSILON) -> None:
         width = sizes.width
         self.num_heads = sizes.num_heads
         self.query = Dense(width, width, width=width)
         self.key = Dense(width, width, width=width)
         self.value = Dense(width, width, width=width)
         self.output = Dense(width, width, width=width)
-        self.norm = LayerNorm(width)
+        self.norm = LayerNorm(width, epsilon)
 
     def __call__(self, states: States, context: States, bias: MaskBias, dropout: Dropout) -> States:
-        queries = self._by_head(self.query(states))
-        keys = self._by_head(self.key(context))
-        values = self._by_head(self.value(context))
-        scores = _product("...qhd,...khd->...hqk", queries, keys) / math.sqrt(keys.shape[-1])
-        weights = dropout(jax.nn.softmax(scores + bias[..., None, None, :])).astype(states.dtype)
-        attended = _product("...hqk,...khd->...qhd", weights, values).astype(states.dtype)
-        return self.norm(states + dropout(self.output(jax.lax.collapse(attended, -2))))
+        attended = self.attend(states, self.memory(context), bias[..., None, :], dropout)
+        return self.norm(states + attended)
 
-    def _by_head(self, states: States) -> Float[Array, "*batch length heads depth"]:
+    def memory(self, context: States) -> Memory:
+        return Memory(self._by_head(self.key(context)), self._by_head(self.value(context)))
+
+    def attend(self, states: States, memory: Memory, bias: PairBias, dropout: Dropout) -> States:
+        queries = self._by_head(self.query(states))
+        scores = _product("...qhd,...khd->...hqk", queries, memory.keys)
+        scores = scores / math.sqrt(queries.shape[-1]) + bias[..., None, :, :]
+        weights = dropout(jax.nn.softmax(scores)).astype(states.dtype)
+        attended = _product("...hqk,...khd->...qhd", weights, memory.values).astype(states.dtype)
+        return dropout(self.output(jax.lax.collapse(attended, -2)))
+
+    def _by_head(self, states: States) -> Heads:
         return states.reshape(*states.shape[:-1], self.num_heads, -1)
 
 
 class FeedForward(nnx.Module):
-    def __init__(self, sizes: Architecture) -> None:
+    def __init__(self, sizes: LayerSizes, epsilon: float = BERT_EPSILON) -> None:
         self.expand = Dense(sizes.width, sizes.mlp_width, width=sizes.width)
         self.output = Dense(sizes.mlp_width, sizes.width, width=sizes.width)
-        self.norm = LayerNorm(sizes.width)
+        self.norm = LayerNorm(sizes.width, epsilon)
 
     def __call__(self, states: States, dropout: Dropout) -> States:
         return self.norm(states + dropout(self.output(gelu(self.expand(states)))))
 
 
 class TransformerLayer(nnx.Module):
-    def __init__(self, sizes: Architecture) -> None:
+    """BERT's layer, which normalises after each residual sum."""
+
+    def __init__(self, sizes: LayerSizes) -> None:
         self.attention = Attention(sizes)
         self.feed_forward = FeedForward(sizes)
 
@@ -144,10 +171,42 @@ class TransformerLayer(nnx.Module):
         return self.feed_forward(self.attention(queries, states, bias, dropout), dropout)
 
 
+class PreNormLayer(nnx.Module):
+    """GPT-2's and ViT's layer, which normalises each branch's input.
+
+    The residual sum stays in float32, as a few of its values grow into the thousands.
+    """
+
+    def __init__(
+        self, sizes: LayerSizes, epsilon: float, activation: Callable[[Array], Array], dtype: str
+    ) -> None:
+        self.attention = Attention(sizes, epsilon)
+        self.feed_forward = FeedForward(sizes, epsilon)
+        self.activation, self.dtype = activation, dtype
+
+    def __call__(
+        self,
+        states: States,
+        bias: PairBias,
+        dropout: Dropout,
+        cache: Memory | None = None,
+        position: Int[Array, ""] | int = 0,
+    ) -> tuple[States, Memory]:
+        """Given a cache, the states are written into it at `position`, and attend to all of it."""
+        normalized = self.attention.norm(states).astype(self.dtype)
+        memory = self.attention.memory(normalized)
+        if cache is not None:
+            write = functools.partial(
+                jax.lax.dynamic_update_slice_in_dim, start_index=position, axis=-3
+            )
+            memory = jax.tree.map(write, cache, memory)
+        states += self.attention.attend(normalized, memory, bias, dropout)
+        expanded = self.feed_forward.expand(self.feed_forward.norm(states).astype(self.dtype))
+        return states + dropout(self.feed_forward.output(self.activation(expanded))), memory
+
+
 @functools.partial(jax.jit, static_argnames=("first_only", "rematerialize"))
-def run_layer(
-    layer: Any, *arguments: Any, first_only: bool = False, rematerialize: bool = False
-) -> Any:
+def run_layer(layer: Any, *arguments: Any, rematerialize: bool = False, **options: bool) -> Any:
     """Under its own `jit`, a kind of layer is traced once for its whole stack."""
-    run = functools.partial(layer, first_only=first_only)
+    run = functools.partial(layer, **options)
     return (jax.checkpoint(run) if rematerialize else run)(*arguments)

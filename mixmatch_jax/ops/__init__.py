@@ -1,7 +1,13 @@
 """Pure array functions, usable with any model."""
 
 from mixmatch_jax.ops.guesses import align, group_means, harden, sharpen
-from mixmatch_jax.ops.losses import cross_entropy, mixmatch_losses, ramp_up, squared_error
+from mixmatch_jax.ops.losses import (
+    contrastive_loss,
+    cross_entropy,
+    mixmatch_losses,
+    ramp_up,
+    squared_error,
+)
 from mixmatch_jax.ops.mixing import Mixing, draw_mixing, mixup
 from mixmatch_jax.ops.noise import Dropout, multiplicative_noise
 from mixmatch_jax.ops.union import Union
@@ -11,6 +17,7 @@ __all__ = [
     "Mixing",
     "Union",
     "align",
+    "contrastive_loss",
     "cross_entropy",
     "draw_mixing",
     "group_means",

@@ -31,10 +31,7 @@ class MaskedModel(Classifier):
     def word_logits(
         self, states: Float[Array, "*words width"]
     ) -> Float[Array, "*words vocabulary"]:
-        return (
-            self.word_head(states) @ self.encoder.word_embedder.words.table[...].T
-            + self.word_bias[...]
-        )
+        return self.encoder.word_embedder.words.scores(self.word_head(states)) + self.word_bias[...]
 
     def trains(self, name: str) -> bool:
         return not name.startswith("head/")

@@ -10,16 +10,18 @@ from tokenizers import Tokenizer
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import PretrainConfig
 from mixmatch_jax.data.batches import Sampler, bucket_length
+from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.generated.batches import CountingBatches
 from mixmatch_jax.data.generated.statements import Statements
 from mixmatch_jax.data.sources import load_dataset
 from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.pretraining.contrastive import Contrastive, HeadlessModel, WithContrastive
 from mixmatch_jax.pretraining.counting import Counting, CountingClassifier
 from mixmatch_jax.pretraining.masked import MaskedModel, MaskedPairs
 from mixmatch_jax.training.prediction import pool_for
-from mixmatch_jax.training.starting_point import starting_model
+from mixmatch_jax.training.starting_point import require_same_features, starting_model
 from mixmatch_jax.training.step import Objective
 from mixmatch_jax.weights.saved_model import SavedModel
 
@@ -48,7 +50,7 @@ def counting_plan(config: PretrainConfig) -> Plan:
             [each.sentence for each in generated] + [each.sentence for each in real]
         )
 
-    model = starting_model(config, statements.task, statements.feature_size, new_tokenizer)
+    model = starting_model(config, statements, new_tokenizer)
     longest = statements.grammar.max_words + 2
     require(
         model.config.architecture.max_positions >= longest,
@@ -63,14 +65,59 @@ def counting_plan(config: PretrainConfig) -> Plan:
 
 def masked_plan(config: PretrainConfig) -> Plan:
     dataset = load_dataset(config.data.path)
-    sentences = [example.sentence for example in dataset.split("train")]
-    model = starting_model(
-        config, dataset.task, dataset.feature_size, lambda: word_tokenizer(sentences)
-    )
-    if not any(name.startswith("head/") for name in model.weights):  # none would be trained here
-        model = dataclasses.replace(model, config=dataclasses.replace(model.config, task=None))
+    model = _model_for_pairs(config, dataset)
     tokenizer = model.required_tokenizer()
     require("[MASK]" in tokenizer.get_vocab(), "The model's tokenizer has no [MASK]; use BERT's.")
+    objective = MaskedPairs(tokenizer.get_vocab()["[MASK]"], tokenizer.get_vocab_size())
+    return Plan(dataset.name, model, MaskedModel, objective, *_pairs(config, model, dataset))
+
+
+def contrastive_plan(config: PretrainConfig) -> Plan:
+    require(not config.contrastive_weight, "contrastive_weight is for the other objectives.")
+    dataset = load_dataset(config.data.path)
+    model, objective = _model_for_pairs(config, dataset), Contrastive(config.temperature)
+    return Plan(dataset.name, model, HeadlessModel, objective, *_pairs(config, model, dataset))
+
+
+PLANS = {"counting": counting_plan, "masked": masked_plan, "contrastive": contrastive_plan}
+
+
+def plan_for(config: PretrainConfig) -> Plan:
+    require(
+        config.objective in PLANS,
+        f"No objective {config.objective!r}; choose from {', '.join(PLANS)}.",
+    )
+    plan = PLANS[config.objective](config)
+    if not config.contrastive_weight:
+        return plan
+    dataset = load_dataset(config.data.path)
+    require_same_features(plan.model.config, dataset, "set contrastive_weight to 0")
+    pairs, held_out_pairs = _pairs(config, plan.model, dataset)
+    contrastive = Contrastive(config.temperature)
+    return plan._replace(
+        objective=WithContrastive(plan.objective, contrastive, config.contrastive_weight),
+        batches=_both(plan.batches, pairs),
+        held_out=plan.held_out and _both(plan.held_out, held_out_pairs or pairs),
+    )
+
+
+def _both(first: Batches, second: Batches) -> Batches:
+    return lambda *place: (first(*place), second(*place))
+
+
+def _model_for_pairs(config: PretrainConfig, dataset: Dataset) -> SavedModel:
+    sentences = [example.sentence for example in dataset.split("train")]
+    model = starting_model(config, dataset, lambda: word_tokenizer(sentences))
+    if any(name.startswith("head/") for name in model.weights):
+        return model
+    # A new head would not be trained here, and must not pass for one that was.
+    return dataclasses.replace(model, config=dataclasses.replace(model.config, task=None))
+
+
+def _pairs(
+    config: PretrainConfig, model: SavedModel, dataset: Dataset
+) -> tuple[Batches, Batches | None]:
+    """Batches of the train split and of dev, without labels."""
 
     def batches_of(split: str) -> Batches:
         pool = pool_for(model, dataset.split(split), dataset, split)
@@ -82,9 +129,4 @@ def masked_plan(config: PretrainConfig) -> Plan:
 
         return batch
 
-    objective = MaskedPairs(tokenizer.get_vocab()["[MASK]"], tokenizer.get_vocab_size())
-    held_out = batches_of("dev") if "dev" in dataset.splits else None
-    return Plan(dataset.name, model, MaskedModel, objective, batches_of("train"), held_out)
-
-
-PLANS = {"counting": counting_plan, "masked": masked_plan}
+    return batches_of("train"), batches_of("dev") if "dev" in dataset.splits else None

@@ -9,10 +9,9 @@ import numpy as np
 from etils import epath
 
 from mixmatch_jax.config import DEFAULT_STEPS, PretrainConfig
-from mixmatch_jax.errors import require
 from mixmatch_jax.methods.base import Metrics
 from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.pretraining.plans import PLANS, Batches, Plan
+from mixmatch_jax.pretraining.plans import Batches, Plan, plan_for
 from mixmatch_jax.training import run_folder
 from mixmatch_jax.training.best_weights import Scores
 from mixmatch_jax.training.loop import Job, fit
@@ -27,14 +26,10 @@ _HELD_OUT_EXAMPLES = 2048
 def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
     """Runs or resumes the config in `workdir`. Its dev scores are those of its own objective."""
     config.validate()
-    require(
-        config.objective in PLANS,
-        f"No objective {config.objective!r}; choose {' or '.join(PLANS)}.",
-    )
     with run_folder.claimed(workdir, config) as folder:
         if result := run_folder.finished_result(folder):
             return result
-        plan = PLANS[config.objective](config)
+        plan = plan_for(config)
         job = _job(config, plan)
         describe_run(plan.model, folder)
         result = {"objective": config.objective, "data": plan.data, **fit(job, config, folder)}

@@ -109,7 +109,7 @@ class StudyConfig(TrainConfig):
         return any(
             run.methods[run.method].uses_unlabeled
             or isinstance(run.methods[run.method], BatchSelfTraining)
-            or run.init_from != self.init_from
+            or (run.init_from, run.from_bert) != (self.init_from, self.from_bert)
             for run in runs
         )
 

@@ -7,19 +7,21 @@ from typing import Any
 
 import numpy as np
 from etils import epath
+from jaxtyping import Bool
 
 from mixmatch_jax import folders
 from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.sources import load_dataset
 from mixmatch_jax.errors import require
 from mixmatch_jax.study.config import Arm, StudyConfig, folder_name
 from mixmatch_jax.study.report import as_plot, as_table
 from mixmatch_jax.study.summary import Cell, summarize
 from mixmatch_jax.training import hosts, run_folder
-from mixmatch_jax.training.evaluation import predict_examples
 from mixmatch_jax.training.finetuning import label_split, train
 from mixmatch_jax.training.finetuning_job import steps_of
 from mixmatch_jax.training.journal import read_rows
+from mixmatch_jax.training.prediction import predicted_once
 from mixmatch_jax.weights.saved_model import load_model
 
 FORMAT_VERSION = 1
@@ -36,10 +38,9 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
     config.validate()
     grid = _Grid(config, folders.as_path(workdir))
     grid.require_same_inputs()
-    for arm, fraction in config.cells():
-        grid.train_unless_taken(arm, fraction)
+    taken = [cell for cell in config.cells() if not grid.train_unless_taken(*cell)]
     # Cells that were taken may have been finished, or given up, in the meantime.
-    trained = [grid.train_unless_taken(*cell) for cell in config.cells()]
+    trained = [grid.train_unless_taken(*cell) for cell in taken]
     if not all(trained):
         logger.info("Another process is still training the rest, and will write the results.")
         return None
@@ -106,12 +107,13 @@ class _Grid:
         candidate, runs = self._runs(arm, fraction)
         results = [folders.read_json(run / run_folder.RESULT) for run in runs]
         guesses = [value for run in runs if (value := _guess_accuracy(run)) is not None]
+        file = f"predictions_{self.config.test_split}.json"
         return Cell(
             name=arm.name,
             fraction=fraction,
             uses_unlabeled=self.config.uses_unlabeled(arm),
             dev=[result["dev"]["accuracy"] for result in results],
-            test=np.array([self._test_once(run) for run in runs]),
+            test=np.array([self._right(run / file, run, self.test) for run in runs]),
             chosen=arm.candidates[candidate],
             guess_accuracy=float(np.mean(guesses)) if guesses else None,
         )
@@ -121,20 +123,14 @@ class _Grid:
         model = self.start
         if not (model and model.config.task and model.config.task.answers(self.dataset.task)):
             return []
-        examples = [*self.dev, *self.test]
-        predicted = predict_examples(model, self.dataset, examples, self.config.precision).argmax(
-            -1
-        )
-        dev, test = np.split(predicted == [example.label for example in examples], [len(self.dev)])
-        return [
-            Cell(
-                "pre-trained only",
-                0,
-                False,
-                [float(dev.mean())],
-                np.tile(test, (len(self.seeds), 1)),
+        dev, test = (
+            self._right(
+                self.folder / f"untouched_{name}.json", str(self.config.init_from), examples
             )
-        ]
+            for name, examples in (("dev", self.dev), (self.config.test_split, self.test))
+        )
+        by_seed = np.tile(test, (len(self.seeds), 1))
+        return [Cell("pre-trained only", 0, False, [float(dev.mean())], by_seed)]
 
     def _runs(self, arm: Arm, fraction: float) -> tuple[int, list[epath.Path]]:
         """Trains what is missing. Gives the candidate that is best on dev, and its runs."""
@@ -160,16 +156,11 @@ class _Grid:
     def _cell_folder(self, arm: Arm, fraction: float) -> epath.Path:
         return self.folder / "runs" / folder_name(arm) / f"{fraction:g}"
 
-    def _test_once(self, run: epath.Path) -> list[bool]:
-        path = run / f"predictions_{self.config.test_split}.json"
-        if hosts.on_any_host(not path.exists()):
-            predicted = predict_examples(
-                load_model(run), self.dataset, self.test, self.config.precision
-            )
-            ids = (example.id for example in self.test)
-            run_folder.write_json(path, dict(zip(ids, predicted.argmax(-1).tolist(), strict=True)))
-        predictions = folders.read_json(path)
-        return [predictions[example.id] == example.label for example in self.test]
+    def _right(
+        self, path: epath.Path, model: epath.PathLike, examples: list[Example]
+    ) -> Bool[np.ndarray, " examples"]:
+        predicted = predicted_once(path, model, self.dataset, examples, self.config.precision)
+        return predicted == [example.label for example in examples]
 
 
 def _guess_accuracy(run: epath.Path) -> float | None:

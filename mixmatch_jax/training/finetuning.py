@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit, split_labels
@@ -16,15 +15,14 @@ from mixmatch_jax.data.sources import load_dataset
 from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.errors import require
 from mixmatch_jax.methods import BatchSelfTraining, Methods, Supervised
-from mixmatch_jax.training import hosts, run_folder
+from mixmatch_jax.training import run_folder
 from mixmatch_jax.training.diagnostics import accuracy_of, withheld_labels
-from mixmatch_jax.training.evaluation import predict_examples
 from mixmatch_jax.training.finetuning_job import finetuning_job
 from mixmatch_jax.training.loop import fit
+from mixmatch_jax.training.prediction import predicted_once
 from mixmatch_jax.training.run_folder import Result
 from mixmatch_jax.training.scoring import predicts_single_class
 from mixmatch_jax.training.starting_point import describe_run, starting_model
-from mixmatch_jax.weights.saved_model import load_model
 
 _GENERATED_LABELED_FRACTION = 0.1
 
@@ -42,6 +40,10 @@ def train(config: TrainConfig, workdir: epath.PathLike, dataset: Dataset | None 
             return result
         dataset = dataset or load_dataset(config.data.path)
         split = label_split(config, dataset)
+        require(
+            len(dataset.task.classes) > 1,
+            f"Every label in {dataset.name} is {dataset.task.classes[0]}; label another class too.",
+        )
         logger.info(
             f"{dataset.name}: {len(split.labeled):,} labelled and {len(split.unlabeled):,} "
             f"unlabelled training examples. Method: {config.method}."
@@ -77,26 +79,17 @@ def _self_train(
     same_noise = Methods(supervised=Supervised(config.methods.batch_self_training.noise))
     labeled_only = dataclasses.replace(config, method="supervised", methods=same_noise)
     first = train(labeled_only, folder / "first_round", dataset)
-    path = folder / "guesses.json"
-    if hosts.on_any_host(not path.exists()):
-        teacher = load_model(folder / "first_round")
-        labels = predict_examples(teacher, dataset, split.unlabeled, config.precision).argmax(-1)
-        ids = (example.id for example in split.unlabeled)
-        run_folder.write_json(path, dict(zip(ids, labels.tolist(), strict=True)))
-    guesses = folders.read_json(path)
-    require(
-        guesses.keys() == {example.id for example in split.unlabeled},
-        f"The data has changed since {path} was written; start a new run.",
+    guesses = predicted_once(
+        folder / "guesses.json", folder / "first_round", dataset, split.unlabeled, config.precision
     )
     guessed = [
-        dataclasses.replace(example, label=guesses[example.id]) for example in split.unlabeled
+        dataclasses.replace(example, label=guess)
+        for example, guess in zip(split.unlabeled, guesses.tolist(), strict=True)
     ]
-    shares = np.bincount(list(guesses.values()), minlength=len(dataset.task.classes)) / len(guesses)
+    shares = np.bincount(guesses, minlength=len(dataset.task.classes)) / len(guesses)
     logger.info(f"Second round. Shares of the guessed classes: {shares.round(3).tolist()}.")
     result = _fit(config, folder, dataset, split, guessed)
-    right = accuracy_of(
-        np.array([each.label for each in guessed]), withheld_labels(dataset, guessed)
-    )
+    right = accuracy_of(guesses, withheld_labels(dataset, guessed))
     return result | {"first_round": first, "guess_share": shares.tolist(), **right}
 
 
@@ -108,9 +101,7 @@ def _fit(
     guessed: Sequence[Example] = (),
 ) -> Result:
     sentences = [example.sentence for example in dataset.split("train")]
-    model = starting_model(
-        config, dataset.task, dataset.feature_size, lambda: word_tokenizer(sentences)
-    )
+    model = starting_model(config, dataset, lambda: word_tokenizer(sentences))
     job = finetuning_job(
         config, model, dataset, LabelSplit([*split.labeled, *guessed], split.unlabeled)
     )

@@ -20,7 +20,7 @@ RESULT = "result.json"
 _FREE_SETTINGS = {"log_every", "checkpoint_every", "shard_state", "rematerialize"}
 _PREPARATIONS = {
     *("checkpoints", "weights", "tensorboard", "first_round", "metrics.jsonl"),
-    *("label_split.json", "start.json", "model.json", "tokenizer.json"),
+    *("label_split.json", "text.json", "start.json", "model.json", "tokenizer.json"),
 }
 
 Result = dict[str, Any]

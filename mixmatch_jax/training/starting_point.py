@@ -3,48 +3,89 @@
 import dataclasses
 import logging
 from collections.abc import Callable
+from typing import Protocol
 
 from etils import epath
 from tokenizers import Tokenizer
 
-from mixmatch_jax.config import RunConfig, small_architecture
+from mixmatch_jax.config import PairedConfig, RunConfig, small_architecture
 from mixmatch_jax.errors import require
+from mixmatch_jax.extractor import UNTRAINED, Extractor
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.task import Task
 from mixmatch_jax.training import hosts, run_folder
 from mixmatch_jax.training.precision import compute_dtype
+from mixmatch_jax.weights.from_pytorch import AroundBert, from_pytorch
 from mixmatch_jax.weights.saved_model import SavedModel, load_model, write_description
 
 logger = logging.getLogger(__name__)
 
+_OF_THE_FEATURES = ("encoder/region_embedder/feature", "region_head/")
+
+
+class DataShape(Protocol):
+    """What a model must fit: a `Dataset`, or generated `Statements`."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def feature_size(self) -> int: ...
+
+    @property
+    def extractor(self) -> Extractor | None: ...
+
 
 def starting_model(
-    config: RunConfig, task: Task, feature_size: int, new_tokenizer: Callable[[], Tokenizer]
-) -> SavedModel:
-    """A model for this task, holding only those weights that carry over from `init_from`."""
-    if not config.init_from:
+    config: PairedConfig, data: DataShape, new_tokenizer: Callable[[], Tokenizer]
+) -> SavedModel[ModelConfig]:
+    """A model for this data, holding only those weights that carry over from its start."""
+    saved = _saved_start(config)
+    if saved is None:
         tokenizer = new_tokenizer()
-        sizes = ModelConfig(config.model, tokenizer.get_vocab_size(), feature_size, task)
+        sizes = ModelConfig(
+            config.model, tokenizer.get_vocab_size(), data.feature_size, data.task, data.extractor
+        )
         return SavedModel(sizes, {}, tokenizer, config.data.max_tokens)
 
-    saved = load_model(config.init_from)
-    require_same_features(saved.config, feature_size)
-    require(
-        config.model in (small_architecture(), saved.config.architecture),
-        f"The sizes under `model` are not those of {config.init_from}; leave them unset.",
-    )
-    keeps_head = saved.config.task is not None and saved.config.task.answers(task)
+    dropped: tuple[str, ...] = ()
+    if config.new_projection or saved.config.extractor == UNTRAINED:
+        dropped += _OF_THE_FEATURES
+    else:
+        require_same_features(saved.config, data, "set --config.new_projection to learn these anew")
+    if not (saved.config.task and saved.config.task.answers(data.task)):
+        dropped += ("head/",)
     return SavedModel(
-        config=dataclasses.replace(saved.config, task=task),
+        config=dataclasses.replace(
+            saved.config, task=data.task, feature_size=data.feature_size, extractor=data.extractor
+        ),
         weights={
-            name: array
-            for name, array in saved.weights.items()
-            if keeps_head or not name.startswith("head/")
+            name: array for name, array in saved.weights.items() if not name.startswith(dropped)
         },
         tokenizer=saved.required_tokenizer(),
         max_tokens=config.data.max_tokens,
     )
+
+
+def _saved_start(config: PairedConfig) -> SavedModel[ModelConfig] | None:
+    sizes = config.model
+    if config.init_from:
+        saved = load_model(config.init_from)
+        require(
+            config.from_bert or sizes in (small_architecture(), saved.config.architecture),
+            f"The sizes under `model` are not those of {config.init_from}; leave them unset.",
+        )
+        return saved
+    if not config.from_bert:
+        return None
+    around = AroundBert(
+        layers=(sizes.language_layers, sizes.object_layers, sizes.cross_layers),
+        backbone=sizes.backbone,
+        co_attention=sizes.co_attention,
+        box_embeddings=sizes.box_embeddings,
+    )
+    return from_pytorch(config.from_bert, around_bert=around)
 
 
 def describe_run(model: SavedModel, folder: epath.Path) -> None:
@@ -55,11 +96,16 @@ def describe_run(model: SavedModel, folder: epath.Path) -> None:
         write_description(model, folder)
 
 
-def require_same_features(model: ModelConfig, feature_size: int) -> None:
+def require_same_features(model: ModelConfig, data: DataShape, remedy: str) -> None:
+    """Only the size can be checked where a folder records no extractor."""
+    same_source = not (model.extractor and data.extractor) or model.extractor.matches(
+        data.extractor
+    )
     require(
-        model.feature_size == feature_size,
-        f"The model reads {model.feature_size} features per region and the data has "
-        f"{feature_size}; use a model that was made for this data's features.",
+        same_source and model.feature_size == data.feature_size,
+        f"The model reads {model.feature_size} features per region from "
+        f"{model.extractor or 'its extractor'}, and the data has {data.feature_size} from "
+        f"{data.extractor or 'its own'}; {remedy}.",
     )
 
 
@@ -74,7 +120,8 @@ def completed_weights(model: SavedModel, blueprint: Blueprint, seed: int) -> Wei
     if not model.weights:
         logger.info("Starting from random weights, as init_from is unset.")
     elif missing:
-        logger.info(f"Newly initialised: {', '.join(sorted({n.split('/')[0] for n in missing}))}.")
+        parts = {name.removeprefix("encoder/").split("/")[0] for name in missing}
+        logger.info(f"Newly initialised: {', '.join(sorted(parts))}.")
     weights = blueprint.initial_weights(seed, model.weights)
     model.weights.clear()
     return weights

@@ -1,28 +1,71 @@
-"""PyTorch LXMERT or BERT to a model of ours."""
+"""A PyTorch checkpoint to a model of ours."""
 
 import dataclasses
+import functools
 import logging
-import re
-from collections.abc import Iterable
+from collections.abc import Callable
 
-import numpy as np
 from etils import epath
 from tokenizers import Tokenizer
 
-from mixmatch_jax.errors import require, some_of
-from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.errors import require
+from mixmatch_jax.extractor import Extractor
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.weights import hf_tokenizers
-from mixmatch_jax.weights.key_map import bare_name, pytorch_name, swap_layout
-from mixmatch_jax.weights.pytorch_files import Checkpoint, Tensors, read_checkpoint
+from mixmatch_jax.weights.gpt2 import gpt2_from
+from mixmatch_jax.weights.key_map import bare_name, pytorch_name
+from mixmatch_jax.weights.mapping import mapped_weights, report
+from mixmatch_jax.weights.pytorch_files import Checkpoint, read_checkpoint
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.sizes import infer_config, is_bert
+from mixmatch_jax.weights.vit import vit_from
 
 logger = logging.getLogger(__name__)
 
-_FROM_BERT = ("encoder/word_embedder/", "encoder/language/")
-_POOLER = "encoder/pooler/"
+_ONE_MODALITY: dict[str, Callable[[Checkpoint], SavedModel]] = {"gpt2": gpt2_from, "vit": vit_from}
+
+
+@dataclasses.dataclass(frozen=True)
+class AroundBert:
+    """What to build around BERT, whose layers fill ours from the bottom.
+
+    Attributes:
+        layers: language, object and cross layers. Unset, as LXMERT or VisualBERT has them.
+        feature_size: per region. Unset, 2,048; training adapts it to the data.
+    """
+
+    layers: tuple[int, int, int] | None = None
+    feature_size: int | None = None
+    backbone: str = "lxmert"
+    co_attention: bool = False
+    box_embeddings: bool = True
+
+    def build(self, bert: ModelConfig) -> tuple[ModelConfig, tuple[str, ...]]:
+        """The model, and the parts of it that BERT's weights fill."""
+        published, available = Architecture(), bert.architecture.language_layers
+        joined = self.backbone == "single_stream"
+        two_streams = (
+            min(available, published.language_layers),
+            published.object_layers,
+            published.cross_layers,
+        )
+        language, objects, cross = self.layers or ((0, 0, available) if joined else two_streams)
+        taken = language + cross * joined
+        require(taken <= available, f"The layers would take {taken} of BERT's {available}.")
+        architecture = dataclasses.replace(
+            bert.architecture,
+            language_layers=language,
+            object_layers=objects,
+            cross_layers=cross,
+            backbone=self.backbone,
+            co_attention=self.co_attention,
+            box_embeddings=self.box_embeddings,
+        )
+        config = dataclasses.replace(
+            bert, architecture=architecture, feature_size=self.feature_size or bert.feature_size
+        )
+        return config, ("encoder/word_embedder/", "encoder/language/", *["encoder/cross/"] * joined)
 
 
 def from_pytorch(
@@ -30,19 +73,26 @@ def from_pytorch(
     *,
     num_heads: int | None = None,
     tokenizer: epath.PathLike | None = None,
-    layers: tuple[int, int, int] | None = None,
-    feature_size: int | None = None,
+    extractor: str | None = None,
+    around_bert: AroundBert | None = None,
 ) -> SavedModel:
     """Reads a checkpoint, and logs what is newly initialised and what is left out.
 
     Args:
-        source: a file, a Hugging Face folder or a Hub id.
+        source: LXMERT, VisualBERT, BERT, GPT-2 or ViT, as a file, a folder or a Hub id.
         num_heads: where there is no config to say it, and it is not width / 64.
         tokenizer: a folder or Hub id, for a checkpoint that has none of its own.
-        layers: for BERT, the language, object and cross layers to build; by default 9, 5 and 5.
-        feature_size: for BERT, the number of features per region; by default 2,048.
+        extractor: the name of the features that it was trained on, if not the usual ones.
+        around_bert: for BERT only. Unset, LXMERT as the original starts it.
     """
     checkpoint = read_checkpoint(source)
+    if convert := _ONE_MODALITY.get(checkpoint.config.get("model_type", "")):
+        require(
+            not (num_heads or tokenizer or extractor or around_bert),
+            f"{source} is a {checkpoint.config['model_type']}, which converts only as it is.",
+        )
+        return convert(checkpoint)
+
     tensors = {bare_name(name): array for name, array in checkpoint.tensors.items()}
     require(
         len(tensors) == len(checkpoint.tensors),
@@ -51,60 +101,22 @@ def from_pytorch(
     config = infer_config(tensors, checkpoint.config, num_heads)
     expected: tuple[str, ...] = ("",)
     if is_bert(tensors, checkpoint.config):
-        config = _around_bert(config, layers, feature_size)
-        has_pooler = any(name.startswith("pooler.") for name in tensors)
-        expected = _FROM_BERT + (_POOLER,) * has_pooler
+        config, expected = (around_bert or AroundBert()).build(config)
+        expected += ("encoder/pooler/",) * any(name.startswith("pooler.") for name in tensors)
     else:
-        require(
-            layers is None and feature_size is None,
-            "--layers and --feature_size apply to BERT; LXMERT's come from its tensors.",
-        )
+        require(not around_bert, f"{source} is not BERT; its layers and sizes cannot be chosen.")
+    if extractor:
+        config = dataclasses.replace(config, extractor=Extractor(extractor))
     config.architecture.validate()
 
     blueprint = Classifier.blueprint(config)
     shapes = {name: shape for name, shape in blueprint.shapes.items() if name.startswith(expected)}
-    weights = _mapped(tensors, shapes, str(source))
-    report("Left out", tensors.keys() - set(map(pytorch_name, weights)))
-    if new := blueprint.shapes.keys() - weights.keys():
-        report("Newly initialised", map(pytorch_name, new))
-        weights = blueprint.initial_weights(seed=0, given=weights)
-    logger.info(f"{sum(array.size for array in weights.values()):,} parameters: {config}.")
+    name_of = functools.partial(pytorch_name, config.architecture)
+    weights = mapped_weights(tensors, shapes, name_of, source)
+    report("Newly initialised", blueprint.shapes.keys() - weights.keys())
+    weights = blueprint.initial_weights(seed=0, given=weights)
+    logger.info(f"{sum(a.size for a in weights.values()):,} parameters: {config.architecture}.")
     return SavedModel(config, weights, _tokenizer(checkpoint, config.vocab_size, tokenizer))
-
-
-def _around_bert(
-    config: ModelConfig, layers: tuple[int, int, int] | None, feature_size: int | None
-) -> ModelConfig:
-    """The original keeps BERT's first nine layers and its pooler."""
-    published, available = Architecture(), config.architecture.language_layers
-    language, objects, cross = layers or (
-        min(available, published.language_layers),
-        published.object_layers,
-        published.cross_layers,
-    )
-    require(language <= available, f"--layers asks for {language} of BERT's {available} layers.")
-    architecture = dataclasses.replace(
-        config.architecture, language_layers=language, object_layers=objects, cross_layers=cross
-    )
-    return ModelConfig(architecture, config.vocab_size, feature_size or config.feature_size)
-
-
-def _mapped(tensors: Tensors, shapes: dict[str, tuple[int, ...]], source: str) -> Weights:
-    weights: Weights = {}
-    problems = []
-    for ours, shape in shapes.items():
-        theirs = pytorch_name(ours)
-        if theirs not in tensors:
-            problems.append(f"{theirs} is missing")
-        elif (array := swap_layout(ours, tensors[theirs])).shape != shape:
-            wanted = swap_layout(ours, np.empty(shape)).shape
-            problems.append(f"{theirs} has shape {tensors[theirs].shape} instead of {wanted}")
-        elif not np.isfinite(array).all():
-            problems.append(f"{theirs} holds NaN or infinity")
-        else:
-            weights[ours] = np.ascontiguousarray(array)
-    require(not problems, f"{source} cannot be converted: {some_of(problems)}. Use a whole copy.")
-    return weights
 
 
 def _tokenizer(
@@ -127,10 +139,3 @@ def _tokenizer(
         f"{vocab_size:,}; give --tokenizer the one that it was trained with.",
     )
     return tokenizer
-
-
-def report(heading: str, names: Iterable[str]) -> None:
-    """Lists tensors by layer or module, which keeps hundreds of them readable."""
-    parts = {re.sub(r"(\.\d+)\..*|\.(weight|bias)$", r"\1", name) for name in names}
-    if parts:
-        logger.info(f"{heading}: {', '.join(sorted(parts))}.")

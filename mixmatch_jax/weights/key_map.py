@@ -1,8 +1,9 @@
-"""The names and layouts that PyTorch LXMERT and BERT give to our weights."""
+"""The names that PyTorch LXMERT, VisualBERT and BERT give to our weights."""
 
 import re
 
-from mixmatch_jax.batch import AnyArray
+from mixmatch_jax.models.config import Architecture
+from mixmatch_jax.weights.mapping import name_in
 
 HEAD_PREFIX = "logit_fc."
 
@@ -63,23 +64,27 @@ _MODULES = {
     "head/norm": f"{HEAD_PREFIX}2",
     "head/output": f"{HEAD_PREFIX}3",
 }
-_WRAPPERS = re.compile(r"^(?:(?:module|_orig_mod|lxrt_encoder|model|bert|lxmert)\.)*")
+_SINGLE_STREAM_MODULES = {
+    **_MODULES,
+    "encoder/region_embedder/features": "embeddings.visual_projection",
+    "encoder/region_embedder/positions": "embeddings.visual_position_embeddings",
+    "encoder/region_embedder/segments": "embeddings.visual_token_type_embeddings",
+    **_single_modality("encoder/cross/#", "encoder.layer.#"),
+}
+_WRAPPERS = re.compile(r"^(?:(?:module|_orig_mod|lxrt_encoder|model|bert|lxmert|visual_bert)\.)*")
 
 
-def pytorch_name(ours: str) -> str:
-    """The name within a bare `LxmertModel` or `BertModel`, or within the NLVR2 head."""
-    module, _, leaf = ours.rpartition("/")
-    index = "".join(re.findall(r"\d+", module))
-    theirs = _MODULES[re.sub(r"\d+", "#", module)].replace("#", index)
-    return f"{theirs}.{'bias' if leaf == 'bias' else 'weight'}"
+def pytorch_name(architecture: Architecture, ours: str) -> str:
+    """The name within a bare `LxmertModel`, `VisualBertModel` or `BertModel`, or NLVR2's head."""
+    if architecture.backbone == "lxmert":
+        return name_in(_MODULES, ours)
+    # PyTorch has one stack, in which our cross layers follow the language layers.
+    before = architecture.language_layers
+    renumbered = re.sub(r"(?<=/cross/)\d+", lambda index: str(before + int(index[0])), ours)
+    return name_in(_SINGLE_STREAM_MODULES, renumbered)
 
 
 def bare_name(theirs: str) -> str:
     """Without the wrappers that PyTorch models add, and with TensorFlow's old names renewed."""
     name = _WRAPPERS.sub("", theirs)
     return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", name))
-
-
-def swap_layout(ours: str, array: AnyArray) -> AnyArray:
-    """Converts in either direction: PyTorch keeps a linear layer as (outputs, inputs)."""
-    return array.T if ours.endswith("/kernel") else array

@@ -26,6 +26,14 @@ class Checkpoint(NamedTuple):
     config: dict[str, Any]
     folder: epath.Path | None
 
+    def described(self) -> tuple[dict[str, Any], epath.Path]:
+        """The config and the folder, for a family whose tensors do not show all its sizes."""
+        if not (self.config and self.folder):
+            raise UserError(
+                "The weights have no config.json; name a Hugging Face folder or Hub id."
+            )
+        return self.config, self.folder
+
 
 def read_checkpoint(source: epath.PathLike) -> Checkpoint:
     """From a file, a Hugging Face folder or a Hub id."""
@@ -51,7 +59,7 @@ def _download(name: str) -> epath.Path:
     require(not looks_like_path and name.count("/") < 2, f"{name} does not exist; check the path.")
     try:
         for pattern in _FOLDER_PATTERNS:
-            wanted = [pattern, "config.json", "*token*.json", "vocab.*", "merges.txt"]
+            wanted = [pattern, "*config.json", "*token*.json", "vocab.*", "merges.txt"]
             folder = epath.Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
             if any(folder.glob(pattern)):
                 break

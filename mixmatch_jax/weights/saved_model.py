@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import zlib
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, overload
 
 import numpy as np
 from etils import epath
@@ -11,8 +12,7 @@ from tokenizers import Tokenizer
 from mixmatch_jax import folders
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.models.config import Architecture, ModelConfig
-from mixmatch_jax.task import Task
+from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.weights.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1
@@ -21,11 +21,24 @@ _MANIFEST = "model.json"
 _TOKENIZER = "tokenizer.json"
 
 
+class Sizes(Protocol):
+    """The config of one family of models."""
+
+    family: ClassVar[str]
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self: ...
+
+
+Config = TypeVar("Config", bound=Sizes)
+
+
 @dataclasses.dataclass(frozen=True)
-class SavedModel:
+class SavedModel(Generic[Config]):
     """`max_tokens` is where training cut its sentences, so that evaluation can do the same."""
 
-    config: ModelConfig
+    config: Config
     weights: Weights
     tokenizer: Tokenizer | None
     max_tokens: int | None = None
@@ -50,6 +63,7 @@ def write_description(model: SavedModel, folder: epath.Path) -> None:
         folders.write_text(folder / _TOKENIZER, model.tokenizer.to_str())
     manifest = {
         "format_version": FORMAT_VERSION,
+        "family": model.config.family,
         **dataclasses.asdict(model.config),
         "max_tokens": model.max_tokens,
     }
@@ -67,7 +81,11 @@ def is_model_folder(folder: epath.Path) -> bool:
     return (folder / _MANIFEST).exists()
 
 
-def load_model(path: epath.PathLike) -> SavedModel:
+@overload
+def load_model(path: epath.PathLike) -> SavedModel[ModelConfig]: ...
+@overload
+def load_model(path: epath.PathLike, kind: type[Config]) -> SavedModel[Config]: ...
+def load_model(path: epath.PathLike, kind: type[Sizes] = ModelConfig) -> SavedModel:
     """A converted model, or a run's weights that were best on dev."""
     folder = folders.as_path(path)
     folders.require_finished(folder, "convert")
@@ -76,12 +94,9 @@ def load_model(path: epath.PathLike) -> SavedModel:
         f"{folder} is not a model; name a run's folder, or one that `convert` wrote.",
     )
     manifest = folders.read_manifest(folder / _MANIFEST, FORMAT_VERSION)
-    config = ModelConfig(
-        architecture=Architecture(**manifest["architecture"]),
-        vocab_size=manifest["vocab_size"],
-        feature_size=manifest["feature_size"],
-        task=manifest["task"] and Task.from_json(manifest["task"]),
-    )
+    del manifest["format_version"]
+    family, max_tokens = manifest.pop("family", ModelConfig.family), manifest.pop("max_tokens")
+    require(family == kind.family, f"{folder} holds {family}; name {kind.family} here.")
     with Checkpoints(folder / WEIGHTS_FOLDER) as checkpoints:
         require(
             checkpoints.steps,
@@ -91,4 +106,4 @@ def load_model(path: epath.PathLike) -> SavedModel:
     tokenizer = None
     if (folder / _TOKENIZER).exists():
         tokenizer = Tokenizer.from_str(json.dumps(folders.read_json(folder / _TOKENIZER)))
-    return SavedModel(config, weights, tokenizer, manifest["max_tokens"])
+    return SavedModel(kind.from_json(manifest), weights, tokenizer, max_tokens)

@@ -1,34 +1,34 @@
 """Working out a checkpoint's sizes from its tensors."""
 
+import dataclasses
 import re
 import statistics
 from typing import Any
 
 from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.extractor import FASTER_RCNN, UNTRAINED, Extractor
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.key_map import HEAD_PREFIX
+from mixmatch_jax.weights.mapping import require_settings
 from mixmatch_jax.weights.pytorch_files import Tensors
 
 FASTER_RCNN_FEATURES = 2048
+_VISUAL_BERT_PROJECTION = "embeddings.visual_projection.weight"
 _HEAD_WIDTH = 64
-_LAYER_STACKS = {
-    "language_layers": ("layer", "l_layers"),
-    "object_layers": ("r_layers", "r_layers"),
-    "cross_layers": ("x_layers", "x_layers"),
-}
 _REQUIRED_SETTINGS = {
-    "model_type": ("bert", "lxmert"),
+    "model_type": ("bert", "lxmert", "visual_bert"),
     "hidden_act": ("gelu",),
     "layer_norm_eps": (1e-12,),
     "position_embedding_type": ("absolute",),
+    "bypass_transformer": (False,),
 }
 
 
 def is_bert(tensors: Tensors, settings: dict[str, Any]) -> bool:
     """Whether there is no trace of vision."""
-    visual = any(re.match(r"encoder\.(visn_fc|[rx]_layers)\.", name) for name in tensors)
-    return not visual and settings.get("model_type") != "lxmert"
+    visual = any(re.search(r"\.(visn_fc|[rx]_layers|visual_\w+)\.", name) for name in tensors)
+    return not visual and settings.get("model_type", "bert") == "bert"
 
 
 def infer_config(tensors: Tensors, settings: dict[str, Any], num_heads: int | None) -> ModelConfig:
@@ -36,11 +36,7 @@ def infer_config(tensors: Tensors, settings: dict[str, Any], num_heads: int | No
 
     A size that many tensors share is taken from most of them, so that an error names the odd one.
     """
-    for name, allowed in _REQUIRED_SETTINGS.items():
-        require(
-            settings.get(name, allowed[0]) in allowed,
-            f"The checkpoint's {name} is {settings.get(name)!r}; only BERT and LXMERT convert.",
-        )
+    require_settings(settings, _REQUIRED_SETTINGS)
     vocab_size = _size(tensors, "embeddings.word_embeddings.weight", axis=0)
     width = _size(tensors, r".*LayerNorm\.(weight|bias)", axis=0)
     num_heads = settings.get("num_attention_heads") if num_heads is None else num_heads
@@ -54,15 +50,30 @@ def infer_config(tensors: Tensors, settings: dict[str, Any], num_heads: int | No
         num_heads=width // _HEAD_WIDTH if num_heads is None else num_heads,
         mlp_width=_size(tensors, r".*(intermediate|_inter)\.dense\.(weight|bias)", axis=0),
         max_positions=_size(tensors, "embeddings.position_embeddings.weight", axis=0),
-        **{
-            ours: max(_depth(tensors, stack), settings.get(setting, 0))
-            for ours, (stack, setting) in _LAYER_STACKS.items()
-        },
+        language_layers=max(_depth(tensors, "layer"), settings.get("l_layers", 0)),
+        object_layers=max(_depth(tensors, "r_layers"), settings.get("r_layers", 0)),
+        cross_layers=max(_depth(tensors, "x_layers"), settings.get("x_layers", 0)),
     )
     if is_bert(tensors, settings):
-        return ModelConfig(architecture, vocab_size, FASTER_RCNN_FEATURES)
-    feature_size = _size(tensors, "encoder.visn_fc.visn_fc.weight", axis=-1)
-    return ModelConfig(architecture, vocab_size, feature_size, _task(tensors, width))
+        return ModelConfig(architecture, vocab_size, FASTER_RCNN_FEATURES, extractor=UNTRAINED)
+    projection, extractor = "encoder.visn_fc.visn_fc.weight", FASTER_RCNN
+    if _VISUAL_BERT_PROJECTION in tensors or settings.get("model_type") == "visual_bert":
+        # Its released checkpoints were trained on other detectors than LXMERT's.
+        projection, extractor = _VISUAL_BERT_PROJECTION, Extractor("visualbert-detector")
+        architecture = dataclasses.replace(
+            architecture,
+            backbone="single_stream",
+            box_embeddings=False,
+            language_layers=0,
+            cross_layers=max(architecture.language_layers, settings.get("num_hidden_layers", 0)),
+        )
+    return ModelConfig(
+        architecture,
+        vocab_size,
+        feature_size=_size(tensors, projection, axis=-1),
+        task=_task(tensors, width),
+        extractor=Extractor.from_json(settings.get("extractor")) or extractor,
+    )
 
 
 def _task(tensors: Tensors, width: int) -> Task | None:
@@ -80,7 +91,7 @@ def _task(tensors: Tensors, width: int) -> Task | None:
 def _size(tensors: Tensors, pattern: str, axis: int) -> int:
     shapes = [array.shape for name, array in tensors.items() if re.fullmatch(pattern, name)]
     if not any(shapes):
-        raise UserError(f"The checkpoint lacks {pattern}; is it LXMERT or BERT?")
+        raise UserError(f"The checkpoint lacks {pattern}; is it LXMERT, VisualBERT or BERT?")
     return statistics.mode(shape[axis] for shape in shapes if shape)
 
 

@@ -1,24 +1,29 @@
 """A model of ours to what the original LXMERT code and transformers load."""
 
+import dataclasses
+
 import numpy as np
 from etils import epath
 
 from mixmatch_jax import folders
 from mixmatch_jax.errors import require
+from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.task import TRUTH_VALUES, Task
-from mixmatch_jax.weights.from_pytorch import report
 from mixmatch_jax.weights.hf_tokenizers import write_tokenizer
-from mixmatch_jax.weights.key_map import pytorch_name, swap_layout
+from mixmatch_jax.weights.key_map import pytorch_name
+from mixmatch_jax.weights.mapping import report, swap_layout
 from mixmatch_jax.weights.pytorch_files import Tensors, write_pickle, write_safetensors
 from mixmatch_jax.weights.saved_model import SavedModel
 
 _NLVR2 = Task(TRUTH_VALUES, num_images=2, ordered=True)
 
 
-def to_pytorch(model: SavedModel, output: epath.PathLike) -> None:
+def to_pytorch(model: SavedModel[ModelConfig], output: epath.PathLike) -> None:
     """A path ending in .pth gives the original code's file, any other a Hugging Face folder."""
-    path = folders.as_path(output)
+    path, sizes = folders.as_path(output), model.config.architecture
+    _require_counterpart(sizes)
     if path.suffix == ".pth":
+        require(sizes.backbone == "lxmert", "A .pth file is for LXMERT; name a folder as --output.")
         require(not path.exists(), f"{path} exists; delete it or choose another --output.")
         path.parent.mkdir(parents=True, exist_ok=True)
         write_pickle(_original_tensors(model), path)
@@ -34,7 +39,17 @@ def to_pytorch(model: SavedModel, output: epath.PathLike) -> None:
         folders.write_json(folder / "config.json", _transformers_config(model))
 
 
-def _original_tensors(model: SavedModel) -> Tensors:
+def _require_counterpart(sizes: Architecture) -> None:
+    require(not sizes.co_attention, "PyTorch's LXMERT has no co_attention, so it cannot load this.")
+    if sizes.backbone != "lxmert":
+        require(
+            not (sizes.box_embeddings or sizes.language_layers or sizes.object_layers),
+            "VisualBERT has no box_embeddings, language_layers or object_layers, "
+            "so it cannot load this.",
+        )
+
+
+def _original_tensors(model: SavedModel[ModelConfig]) -> Tensors:
     """As `BEST.pth` if the model has NLVR2's head, and otherwise as `model_LXRT.pth`."""
     if model.config.task == _NLVR2:
         return _tensors(model, {"encoder": "lxrt_encoder.model.bert.", "head": ""})
@@ -42,12 +57,12 @@ def _original_tensors(model: SavedModel) -> Tensors:
     return _tensors(model, {"encoder": "module.bert."})
 
 
-def _tensors(model: SavedModel, prefixes: dict[str, str]) -> Tensors:
+def _tensors(model: SavedModel[ModelConfig], prefixes: dict[str, str]) -> Tensors:
     """`prefixes` names the parts to write, each with what its tensors' names start with."""
     parts = {name: name.partition("/")[0] for name in model.weights}
     report("Left out, as this format has no place for it", set(parts.values()) - prefixes.keys())
     return {
-        prefixes[part] + pytorch_name(name): np.ascontiguousarray(
+        prefixes[part] + pytorch_name(model.config.architecture, name): np.ascontiguousarray(
             swap_layout(name, model.weights[name])
         )
         for name, part in parts.items()
@@ -55,18 +70,29 @@ def _tensors(model: SavedModel, prefixes: dict[str, str]) -> Tensors:
     }
 
 
-def _transformers_config(model: SavedModel) -> dict[str, object]:
-    sizes = model.config.architecture
-    return {
-        "model_type": "lxmert",
-        "architectures": ["LxmertModel"],
-        "vocab_size": model.config.vocab_size,
+def _transformers_config(model: SavedModel[ModelConfig]) -> dict[str, object]:
+    config, sizes = model.config, model.config.architecture
+    shared = {
+        "vocab_size": config.vocab_size,
         "hidden_size": sizes.width,
         "num_attention_heads": sizes.num_heads,
         "intermediate_size": sizes.mlp_width,
-        "l_layers": sizes.language_layers,
-        "r_layers": sizes.object_layers,
-        "x_layers": sizes.cross_layers,
         "max_position_embeddings": sizes.max_positions,
-        "visual_feat_dim": model.config.feature_size,
+        "extractor": config.extractor and dataclasses.asdict(config.extractor),
+    }
+    if sizes.backbone == "lxmert":
+        return shared | {
+            "model_type": "lxmert",
+            "architectures": ["LxmertModel"],
+            "l_layers": sizes.language_layers,
+            "r_layers": sizes.object_layers,
+            "x_layers": sizes.cross_layers,
+            "visual_feat_dim": config.feature_size,
+        }
+    return shared | {
+        "model_type": "visual_bert",
+        "architectures": ["VisualBertModel"],
+        "num_hidden_layers": sizes.cross_layers,
+        "visual_embedding_dim": config.feature_size,
+        "pad_token_id": 0,
     }

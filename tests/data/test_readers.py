@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers import region_tsv
+from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
 from mixmatch_jax.errors import UserError
@@ -40,7 +41,11 @@ def read_features(folder, content, wanted=("a",)):
     (folder / "features.tsv").write_bytes(
         content if isinstance(content, bytes) else content.encode()
     )
-    return list(region_tsv.read_images(region_tsv.feature_files(epath.Path(folder)), wanted))
+    return list(
+        region_tsv.read_images(
+            region_tsv.feature_files(epath.Path(folder)), dict.fromkeys(wanted, "x")
+        )
+    )
 
 
 @pytest.mark.parametrize(
@@ -118,7 +123,7 @@ def test_feature_forms(tmp_path, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (ROW[:-3], r"line 1 \(a\): its features are not float32"),
+        (ROW[:-3], r"line 1 \(a, for x\)\] its features are not float32"),
         (ROW.rpartition("\t")[0], "9 columns"),
         (ROW.replace("\t", ","), "not tab-separated"),
         (ROW.encode("utf-16"), "not tab-separated UTF-8"),
@@ -127,7 +132,7 @@ def test_feature_forms(tmp_path, content):
         (tiny.tsv_row("a", [[1]] * 257, [[0, 0, 1, 1]] * 257), "257 regions"),
         (
             ROW + "\n" + tiny.tsv_row("a", [[9, 2, 3]], [[20, 10, 200, 50]]),
-            "different features for a",
+            "line 1 gives different features",
         ),
         ("a\t" + "x" * region_tsv.MAX_ROW_BYTES, "longer than 16 MiB"),
     ],
@@ -143,10 +148,10 @@ def test_zips(tmp_path):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__MACOSX/._valid_obj36.tsv", b"\0\5\x16\7")
         archive.writestr("nlvr2/valid_obj36.tsv", ROW)
-    assert [image.id for image in region_tsv.read_images([epath.Path(path)], {"a"})] == ["a"]
+    assert [image.id for image in region_tsv.read_images([epath.Path(path)], {"a": []})] == ["a"]
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(UserError, match="cannot be unzipped"):
-        list(region_tsv.read_images([epath.Path(path)], {"a"}))
+        list(region_tsv.read_images([epath.Path(path)], {"a": []}))
 
 
 @pytest.mark.parametrize(
@@ -161,7 +166,7 @@ def test_real_features(shared, name, width, height):
     else:
         text = path.read_text()
     rows = [line.split("\t") for line in text.splitlines()]
-    images = list(region_tsv.read_images([epath.Path(path)], {row[0] for row in rows}))
+    images = list(region_tsv.read_images([epath.Path(path)], {row[0]: [] for row in rows}))
     assert [image.features.shape for image in images] == [(36, 2048)] * 10
     for image, row in zip(images, rows, strict=True):
         boxes, features = (array.array("f", base64.b64decode(cell)) for cell in row[-2:])
@@ -181,7 +186,7 @@ def test_nlvr_features_by_hand(tmp_path):
     (tmp_path / "dev/dev.json").write_text(
         json.dumps(row | {"structured_rep": [tower, corner, tower[::-1]]})
     )
-    corpus = read_nlvr(epath.Path(tmp_path), None)
+    corpus = read_nlvr(epath.Path(tmp_path), Options(), None)
     assert corpus.splits == {
         "dev": [Example("7-1", "A tower.", ("box-0", "box-1", "box-0"), 0, "7", "7")]
     }

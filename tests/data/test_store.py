@@ -9,13 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mixmatch_jax.data import image_records, store
 from mixmatch_jax.data.prepare import prepare
+from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.errors import UserError
 from tests import tiny
 
 
 def prepared(tmp_path, splits, images, **options):
     source = tiny.write_corpus(tmp_path / "source", splits, images)
-    prepare("nlvr2", source, tmp_path / "store", features=source, **options)
+    prepare("nlvr2", source, tmp_path / "store", Options(features=source, **options))
     return store.open_store(tmp_path / "store")
 
 

@@ -11,7 +11,8 @@ from mixmatch_jax.models.interface import features_of, logits_of
 from mixmatch_jax.ops import Dropout
 from mixmatch_jax.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.from_pytorch import from_pytorch
-from mixmatch_jax.weights.key_map import pytorch_name, swap_layout
+from mixmatch_jax.weights.key_map import pytorch_name
+from mixmatch_jax.weights.mapping import swap_layout
 from tests import tiny
 from tests.pytorch_models import run_lxmert, small_lxmert
 
@@ -65,7 +66,7 @@ def test_gradients_match_transformers(pair, rematerialize):
 
     errors = []
     for name, gradient in gradients.items():
-        expected = theirs.get_parameter(pytorch_name(name)).grad
+        expected = theirs.get_parameter(pytorch_name(saved.config.architecture, name)).grad
         assert (expected is not None) == blueprint.abstract.trains(name), name
         errors.append(
             np.abs(

@@ -9,11 +9,13 @@ from scipy import stats
 from mixmatch_jax import folders
 from mixmatch_jax.config import DataConfig, OptimizerConfig
 from mixmatch_jax.data.prepare import prepare
+from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.study import run
 from mixmatch_jax.study.config import Arm, StudyConfig
 from mixmatch_jax.study.statistics import paired_difference
 from mixmatch_jax.study.summary import Cell, summarize
+from mixmatch_jax.training import prediction
 from tests import tiny
 
 
@@ -77,7 +79,7 @@ def test_a_study_chooses_on_dev_resumes_and_scores_test_once(tmp_path, monkeypat
     source = tiny.write_corpus(
         tmp_path / "source", *tiny.corpus({"train": 20, "dev": 8, "test1": 8})
     )
-    prepare("nlvr2", source, tmp_path / "store", features=source)
+    prepare("nlvr2", source, tmp_path / "store", Options(features=source))
     config = StudyConfig(
         arms=ARMS,
         fractions=(0.5,),
@@ -109,7 +111,7 @@ def test_a_study_chooses_on_dev_resumes_and_scores_test_once(tmp_path, monkeypat
         return json.loads(path.read_text())["labeled"]
 
     assert labeled("fixmatch", 0) == labeled("labelled_only", 0) != labeled("labelled_only", 1)
-    monkeypatch.setattr(run, "predict_examples", None)
+    monkeypatch.setattr(prediction, "predict_examples", None)
     assert run.study(config, workdir) == results
     with pytest.raises(UserError, match="another config: steps"):
         run.study(dataclasses.replace(config, steps=61), workdir)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from etils import epath
 
+from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
 from mixmatch_jax.training.scoring import predicts_single_class, score
@@ -25,7 +26,7 @@ def test_the_official_nlvr2_values(shared):
 
 
 def test_the_official_nlvr_values(shared):
-    dev = read_nlvr(epath.Path(shared / "data/nlvr/dev"), None).splits["dev"]
+    dev = read_nlvr(epath.Path(shared / "data/nlvr/dev"), Options(), None).splits["dev"]
     assert measures(dev, every_seventh_false(dev)) == (0.9211324570273003, 0.7303370786516854)
 
 

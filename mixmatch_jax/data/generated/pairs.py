@@ -11,6 +11,7 @@ from mixmatch_jax.data.generated import worlds
 from mixmatch_jax.data.generated.grammars import GRAMMARS, simple_quantity, simple_things
 from mixmatch_jax.data.generated.phrases import Speaker, Truths
 from mixmatch_jax.data.scenes import Scenes, Shape
+from mixmatch_jax.extractor import SCENES
 from mixmatch_jax.task import TRUTH_VALUES, Task
 
 _GROUPS = {"train": 2000, "dev": 125, "test": 250}
@@ -51,6 +52,7 @@ def generated_pairs() -> Dataset:
         images=regions,
         image_rows={str(row): row for row in range(len(regions.mask))},
         feature_size=regions.features.shape[-1],
+        extractor=SCENES,
         generated=True,
     )
 

@@ -14,6 +14,7 @@ from mixmatch_jax.data.generated.grammars import GRAMMARS, Sentence
 from mixmatch_jax.data.generated.phrases import Speaker
 from mixmatch_jax.data.scenes import Scenes
 from mixmatch_jax.errors import require
+from mixmatch_jax.extractor import SCENES
 from mixmatch_jax.task import TRUTH_VALUES, Task
 
 NO_LABEL = -1
@@ -42,9 +43,10 @@ class Statements:
     """
 
     def __init__(self, grammar: str, seed: str, *, questions: bool = True) -> None:
-        require(grammar in GRAMMARS, f"No grammar {grammar!r}; choose {' or '.join(GRAMMARS)}.")
+        require(grammar in GRAMMARS, f"No grammar {grammar!r}; choose from {', '.join(GRAMMARS)}.")
         self.grammar = GRAMMARS[grammar]
         self.task = Task(TRUTH_VALUES, self.grammar.num_images, ordered=False)
+        self.extractor = SCENES
         self._seed, self._questions = seed, questions
         rng = random.Random(seed)
         scenes = [Scenes.of(worlds.towers())] + [

@@ -1,14 +1,14 @@
 """Finding and parsing the JSON files that hold a corpus's examples."""
 
 import collections
-import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from etils import epath
 
 from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.readers.text_files import json_rows
 from mixmatch_jax.errors import UserError, require, some_of
 
 MAX_SENTENCE_CHARACTERS = 10_000
@@ -43,8 +43,7 @@ def split_files(source: epath.Path, names: Mapping[str, str]) -> dict[str, epath
 def read_examples(path: epath.Path, parse: Callable[[Row], Example]) -> list[Example]:
     """Parses every row. `parse` raises KeyError or ValueError to say what is wrong with one."""
     examples = []
-    for place, row in _rows(path):
-        require(isinstance(row, dict), f"{path}, {place}: expected a JSON object for each example.")
+    for place, row in json_rows(path):
         try:
             examples.append(parse(row))
         except KeyError as error:
@@ -56,31 +55,6 @@ def read_examples(path: epath.Path, parse: Callable[[Row], Example]) -> list[Exa
     repeated = [name for name, count in counts.items() if count > 1]
     require(not repeated, f"{path} repeats the identifiers {some_of(repeated)}; remove the copies.")
     return examples
-
-
-def _rows(path: epath.Path) -> Iterator[tuple[str, Any]]:
-    """The rows of a JSON array or of JSON Lines, each with its place for messages."""
-    try:
-        text = path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
-    if text.lstrip().startswith("["):
-        for number, row in enumerate(_parse(text, path, first_line=1), 1):
-            yield f"row {number}", row
-    else:
-        for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
-            if line.strip():
-                yield f"line {number}", _parse(line, path, first_line=number)
-
-
-def _parse(text: str, path: epath.Path, first_line: int) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        raise UserError(
-            f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}); "
-            "expected one JSON object per line, or one array of them."
-        ) from error
 
 
 def truth_label(row: Row) -> int | None:

@@ -1,5 +1,6 @@
-"""NLVR (Suhr et al. 2017), from its structured scenes. Each box is one image."""
+"""NLVR (Suhr et al. 2017), from its structured scenes, each box as one image, or its PNGs."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,9 +8,11 @@ from etils import epath
 
 from mixmatch_jax.data.dataset import Example, Image
 from mixmatch_jax.data.readers import annotations
-from mixmatch_jax.data.readers.corpus import Corpus
+from mixmatch_jax.data.readers.corpus import Corpus, Options
+from mixmatch_jax.data.readers.image_supply import corpus_by_name
 from mixmatch_jax.data.scenes import COLORS, MAX_OBJECTS, SHAPES, SIDE, SIZES, Scenes, Shape
 from mixmatch_jax.errors import require
+from mixmatch_jax.extractor import SCENES
 from mixmatch_jax.task import TRUTH_VALUES, Task
 
 _SPLITS = {name: name for name in ("train", "dev", "test", "hidden")}
@@ -18,8 +21,11 @@ _TASK = Task(TRUTH_VALUES, num_images=3, ordered=False)
 Box = tuple[Shape, ...]
 
 
-def read_nlvr(source: epath.Path, features: epath.Path | None) -> Corpus:
-    require(features is None, "NLVR's features come from its own scenes; leave out --features.")
+def read_nlvr(source: epath.Path, options: Options, cache: epath.Path) -> Corpus:
+    require(options.features is None, "NLVR's features come from its scenes or from --images.")
+    if options.images:
+        return _from_pictures(source, options, cache)
+    require(not (options.extractor or options.grid), "--extractor and --grid need --images.")
     ids: dict[Box, str] = {}
 
     def example(row: annotations.Row) -> Example:
@@ -38,7 +44,23 @@ def read_nlvr(source: epath.Path, features: epath.Path | None) -> Corpus:
 
     files = annotations.split_files(source, _SPLITS)
     splits = {name: annotations.read_examples(path, example) for name, path in files.items()}
-    return Corpus(_TASK, splits, _images(ids))
+    return Corpus(_TASK, splits, _images(ids), SCENES)
+
+
+def _from_pictures(source: epath.Path, options: Options, cache: epath.Path) -> Corpus:
+    """A scene is published with its boxes in six orders. The first is its one image."""
+
+    def example(split: str, row: annotations.Row) -> Example:
+        group, index = annotations.identifier_parts(row, "group-index")
+        sentence, label = annotations.sentence_text(row["sentence"]), annotations.truth_label(row)
+        images = (f"{split}-{group}-{index}-0",)
+        return Example(f"{group}-{index}", sentence, images, label, group, group)
+
+    splits = {
+        name: annotations.read_examples(path, functools.partial(example, name))
+        for name, path in annotations.split_files(source, _SPLITS).items()
+    }
+    return corpus_by_name(Task(TRUTH_VALUES, 1, ordered=True), splits, options, cache)
 
 
 def _images(ids: dict[Box, str]) -> Iterator[Image]:

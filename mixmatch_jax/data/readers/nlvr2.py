@@ -4,22 +4,17 @@ from etils import epath
 
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers import annotations
-from mixmatch_jax.data.readers.corpus import Corpus, image_ids
-from mixmatch_jax.data.readers.region_tsv import feature_files, read_images
-from mixmatch_jax.errors import UserError
+from mixmatch_jax.data.readers.corpus import Corpus, Options
+from mixmatch_jax.data.readers.image_supply import corpus_by_name
 from mixmatch_jax.task import TRUTH_VALUES, Task
 
 _SPLITS = {name: name for name in ("train", "dev", "test1", "test2")}
 _LXMERT_SPLITS = {"valid": "dev", "test": "test1"}
 
 
-def read_nlvr2(source: epath.Path, features: epath.Path | None) -> Corpus:
-    if features is None:
-        raise UserError("NLVR2 needs --features: an obj36 TSV file, its zip, or a folder of them.")
-    files = feature_files(features)
-    splits = read_nlvr2_splits(source)
+def read_nlvr2(source: epath.Path, options: Options, cache: epath.Path) -> Corpus:
     task = Task(TRUTH_VALUES, num_images=2, ordered=True)
-    return Corpus(task, splits, read_images(files, image_ids(splits)))
+    return corpus_by_name(task, read_nlvr2_splits(source), options, cache)
 
 
 def read_nlvr2_splits(source: epath.Path) -> dict[str, list[Example]]:

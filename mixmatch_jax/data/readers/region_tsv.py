@@ -2,9 +2,11 @@
 
 import binascii
 import codecs
+import re
+import unicodedata
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import IO
 
@@ -14,7 +16,7 @@ from jaxtyping import Float
 
 from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.readers.regions import checked_image
-from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.errors import Problems, UserError, require, some_of
 
 MAX_ROW_BYTES = 16 * 2**20
 
@@ -27,31 +29,38 @@ def feature_files(path: epath.Path) -> list[epath.Path]:
     if not path.is_dir():
         return [path]
     files = [file for file in sorted(path.iterdir()) if _is_tsv(file.name) or _is_zip(file.name)]
-    require(files, f"{path} holds no .tsv or .zip file; check --features.")
+    require(files, f"{path} holds no .tsv, .zip or .npz file; check --features.")
     return files
 
 
-def read_images(files: Sequence[epath.Path], wanted: Collection[str]) -> Iterator[Image]:
-    """Streams the wanted images, each once. Other rows are not decoded."""
+def plain_id(name: str) -> str:
+    """Without a folder or a picture's suffix, which tables and extractors add or not."""
+    file = re.split(r"[/\\]", unicodedata.normalize("NFC", name))[-1]
+    return re.sub(r"(?i)\.(jpe?g|png|webp|gif|bmp|tiff?|avif|npz)$", "", file)
+
+
+def read_images(files: Sequence[epath.Path], wanted: Mapping[str, list[str]]) -> Iterator[Image]:
+    """Streams the wanted images, each once, and then reports all that were bad.
+
+    `wanted` gives the examples that need each image. Other rows are not decoded.
+    """
     seen: dict[str, tuple[int, str]] = {}
+    problems = Problems()
     for place, line in _lines(files):
         name, _, rest = line.partition(b"\t")
-        image_id = name.strip(b'" ').decode(errors="replace")
+        image_id = plain_id(name.strip(b'" ').decode(errors="replace"))
         if image_id not in wanted:
             continue
-        try:
+        with problems.noting(f"{place} ({image_id}, for {some_of(wanted[image_id])})"):
             image = _image(image_id, rest.split(b"\t"))
-        except ValueError as error:
-            raise UserError(f"{place} ({image_id}): {error}.") from error
-        checksum = zlib.crc32(image.features.data, zlib.crc32(image.boxes.data))
-        if image_id not in seen:
-            seen[image_id] = checksum, place
-            yield image
-        first_checksum, first_place = seen[image_id]
-        require(
-            checksum == first_checksum,
-            f"{place} and {first_place} give different features for {image_id}; remove one.",
-        )
+            checksum = zlib.crc32(image.features.data, zlib.crc32(image.boxes.data))
+            if image_id not in seen:
+                seen[image_id] = checksum, place
+                yield image
+            first_checksum, first_place = seen[image_id]
+            if checksum != first_checksum:
+                raise ValueError(f"{first_place} gives different features for it; remove one")
+    problems.require_none("Bad features")
 
 
 def _image(image_id: str, other_cells: list[bytes]) -> Image:

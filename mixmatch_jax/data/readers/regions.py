@@ -31,4 +31,6 @@ def checked_image(
         raise ValueError(
             f"a box lies outside its {width:g}×{height:g} image; width and height may be swapped"
         )
+    if (clipped[:, 2:] < clipped[:, :2]).any():
+        raise ValueError("a box ends before it starts; give x1, y1, x2, y2, not width and height")
     return Image(image_id, features, clipped / extent)

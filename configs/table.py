@@ -1,0 +1,23 @@
+"""A start for your own table, with the language encoder from BERT. See docs/your-data.md.
+
+mixmatch-jax train --config=configs/table.py --config.data.path=data/mine --workdir=runs/mine
+"""
+
+from mixmatch_jax.config import OptimizerConfig, TrainConfig
+from mixmatch_jax.methods import Methods, SoftMatch
+from mixmatch_jax.models.config import Architecture
+
+
+def get_config() -> TrainConfig:
+    return TrainConfig(
+        from_bert="google-bert/bert-base-uncased",
+        # The layers that see images start at random, and few labels cannot train many of them.
+        model=Architecture(language_layers=2, object_layers=0, cross_layers=1),
+        method="softmatch",
+        # A new head guesses at random, so the first part of the run uses only the labels.
+        methods=Methods(softmatch=SoftMatch(warmup=0.3, ramp=0.2)),
+        steps=200,
+        batch_size=8,
+        eval_every=25,
+        optimizer=OptimizerConfig(learning_rate=1e-4, layer_decay=0.8),
+    )

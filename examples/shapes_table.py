@@ -1,0 +1,53 @@
+"""Makes a table to try `prepare --format=table` on: questions about NLVR's dev pictures.
+
+    python examples/shapes_table.py data/corpora/nlvr/dev data/corpora/nlvr/dev/images shapes.csv
+
+The pictures are NLVR's (Suhr et al. 2017, CC BY 4.0). The questions are fixed, and their answers
+are computed from NLVR's descriptions of the scenes. Three pictures in four get no label, apart
+from those of the test split.
+"""
+
+import collections
+import csv
+import json
+import os
+import sys
+from pathlib import Path
+
+PICTURES = 320
+
+
+def answers(scene: list[list[dict]]) -> dict[str, str]:
+    shapes = [shape for box in scene for shape in box]
+    stacked = all(shape["x_loc"] == 40 and shape["type"] == "square" for shape in shapes)
+    found = {
+        "The shapes are stacked into towers.": stacked,
+        "The shapes are scattered about.": not stacked,
+    }
+    colors = collections.Counter(shape["color"] for shape in shapes)
+    for name, color in {"black": "Black", "blue": "#0099ff", "yellow": "Yellow"}.items():
+        found[f"At least a third of the shapes are {name}."] = 3 * colors[color] >= len(shapes)
+    return {sentence: "yes" if true else "no" for sentence, true in found.items()}
+
+
+def main(annotations: Path, images: Path, output: Path) -> None:
+    files = {path.stem: path for path in images.rglob("*.png")}
+    rows = map(json.loads, (annotations / "dev.json").read_text().splitlines())
+    groups: dict[str, list[dict]] = {}
+    for row in rows:
+        groups.setdefault(row["identifier"].split("-")[0], []).append(row)
+    # A group's scenes are made from the same shapes, so it stays within one split.
+    scenes = [(index, row) for index, group in enumerate(groups.values()) for row in group[:2]]
+    with output.open("w", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(["sentence", "image", "label", "split"])
+        for index, row in scenes[:PICTURES]:
+            split = {0: "test", 4: "test", 1: "dev"}.get(index % 10, "train")
+            image = os.path.relpath(files[f"dev-{row['identifier']}-0"], output.parent)
+            known = split != "train" or index % 10 in (2, 3)
+            for sentence, answer in answers(row["structured_rep"]).items():
+                writer.writerow([sentence, image, answer * known, split])
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

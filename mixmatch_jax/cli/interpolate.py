@@ -1,0 +1,52 @@
+"""`mixmatch-jax interpolate`."""
+
+import dataclasses
+import math
+
+from absl import flags
+
+from mixmatch_jax import folders
+from mixmatch_jax.config import PRECISIONS
+from mixmatch_jax.data.readers.sentences import read_pairs
+from mixmatch_jax.errors import require
+from mixmatch_jax.latent.interpolation import Settings, interpolate
+from mixmatch_jax.latent.report import as_text
+from mixmatch_jax.training.compilation import cache_compilations
+from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2
+
+
+def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
+    usual = Settings()
+    flags.DEFINE_string("start", None, "The sentence at λ = 0.", values)
+    flags.DEFINE_string("end", None, "The sentence at λ = 1.", values)
+    flags.DEFINE_string("pairs", None, "Or a table with the columns start and end.", values)
+    flags.DEFINE_string("model", DEFAULT_GPT2, "A GPT-2: a Hub id or a folder.", values)
+    flags.DEFINE_string("output", None, "A JSON file for the rows and their measures.", values)
+    flags.DEFINE_string("latents", None, "A file to load latents from, and save them to.", values)
+    for name, least, meaning in (
+        ("points", 2, "How many values of λ."),
+        ("beams", 1, "1 decodes greedily."),
+        ("latent_size", 1, "A smaller latent, behind a random projection."),
+        ("max_steps", 1, "After these, a sentence counts as not recovered."),
+    ):
+        flags.DEFINE_integer(name, getattr(usual, name), meaning, least, flag_values=values)
+    flags.DEFINE_float("learning_rate", usual.learning_rate, "Of the latents.", flag_values=values)
+    flags.DEFINE_enum("precision", usual.precision, PRECISIONS, "Of the arithmetic.", values)
+
+
+def run(values: flags.FlagValues) -> None:
+    given = [value is not None for value in (values.start, values.end, values.pairs)]
+    require(
+        given in ([True, True, False], [False, False, True]),
+        "Give --start and --end, or else --pairs.",
+    )
+    require(0 < values.learning_rate < math.inf, "--learning_rate must be above 0.")
+    from_file = values.pairs is not None
+    pairs = read_pairs(folders.as_path(values.pairs)) if from_file else [(values.start, values.end)]
+    output = values.output and folders.output_file(values.output, [values.pairs, values.latents])
+    settings = {each.name: getattr(values, each.name) for each in dataclasses.fields(Settings)}
+    cache_compilations()
+    result = interpolate(pairs, values.model, Settings(**settings), latents=values.latents)
+    if output:
+        folders.write_json(output, result)
+    print(as_text(result))

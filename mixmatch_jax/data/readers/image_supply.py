@@ -1,0 +1,142 @@
+"""Finding the regions of the images that examples name: ready-made, or in pictures."""
+
+import collections
+import dataclasses
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from etils import epath
+
+from mixmatch_jax import folders
+from mixmatch_jax.data.dataset import Example, Image
+from mixmatch_jax.data.extraction import DEFAULT_GRID, GridFeatures
+from mixmatch_jax.data.pictures import picture_digests
+from mixmatch_jax.data.readers import region_tsv
+from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
+from mixmatch_jax.data.readers.region_npz import read_npz
+from mixmatch_jax.errors import Problems, require
+from mixmatch_jax.extractor import FASTER_RCNN, Extractor
+from mixmatch_jax.task import Task
+from mixmatch_jax.weights.vit import DEFAULT_VIT
+
+_UNNAMED = Extractor("unnamed .npz")
+
+Places = Mapping[str, list[str]]
+"""For each image's name, the rows that use it."""
+
+
+class Supply(NamedTuple):
+    """`ids` gives the id of each name. Names of one and the same image share theirs."""
+
+    ids: Mapping[str, str]
+    images: Iterable[Image]
+    extractor: Extractor
+    pictures: Mapping[str, str] = {}
+
+    def renamed(self, example: Example) -> Example:
+        images = tuple(self.ids.get(name, name) for name in example.images)
+        return dataclasses.replace(example, images=images)
+
+    def corpus(self, task: Task, splits: Splits) -> Corpus:
+        return Corpus(task, splits, self.images, self.extractor, self.pictures)
+
+
+def corpus_by_name(task: Task, splits: Splits, options: Options, cache: epath.Path) -> Corpus:
+    """For NLVR and NLVR2, which name an image by its file's stem and not by its folder."""
+    places = collections.defaultdict(list)
+    for split in splits.values():
+        for example in split:
+            for name in example.images:
+                places[name].append(example.id)
+    if options.images is None:
+        supply = ready_made(places, options)
+    else:
+        folder = folders.as_path(options.images)
+        require(folder.is_dir(), f"{folder} is not a folder; check --images.")
+        found = {
+            PurePosixPath(name).stem: epath.Path(parent, name)
+            for parent, _, names in sorted(os.walk(folder, followlinks=True))
+            for name in sorted(names)
+        }
+        paths = {name: found.get(name, folder / f"{name}.png") for name in places}
+        supply = from_pictures(paths, places, options, cache, Problems(), source=folder)
+    renamed = {name: list(map(supply.renamed, split)) for name, split in splits.items()}
+    return supply.corpus(task, renamed)
+
+
+def located(folder: epath.Path, name: str) -> epath.Path:
+    """As Windows writes a path too, and as macOS, which stores an accent apart from its letter."""
+    spelled = os.path.expanduser(name.replace("\\", "/"))
+    paths = [folder / unicodedata.normalize(form, spelled) for form in ("NFC", "NFD")]
+    return next(filter(os.path.exists, [folder / spelled, *paths]), paths[0])
+
+
+def from_pictures(
+    paths: Mapping[str, epath.Path],
+    places: Places,
+    options: Options,
+    cache: epath.Path,
+    problems: Problems,
+    *,
+    source: object,
+) -> Supply:
+    """Checks every picture, and reports the bad ones with the other `problems` of `source`."""
+    require(options.features is None, "Give --features or --images, not both.")
+    by_path: dict[epath.Path, list[str]] = collections.defaultdict(list)
+    for name, path in paths.items():
+        by_path[path] += places[name]
+    digests = picture_digests(by_path, Problems() if options.drop_missing else problems)
+    problems.require_none(source)
+    files = {digest: path for path, digest in digests.items()}
+    grid = DEFAULT_GRID if options.grid is None else options.grid
+    vit = GridFeatures(options.extractor or DEFAULT_VIT, grid)
+    return Supply(
+        ids={name: digests[path] for name, path in paths.items() if path in digests},
+        images=vit.images(files, cache),
+        extractor=vit.extractor,
+        pictures={digest: str(path) for digest, path in files.items()},
+    )
+
+
+def ready_made(places: Places, options: Options) -> Supply:
+    require(options.features, "The images need --features, or --images for a ViT to make them.")
+    require(options.grid is None, "--grid is for pictures; ready-made features bring their boxes.")
+    path = folders.as_path(options.features or "")
+    named = Extractor(options.extractor) if options.extractor else None
+    ids = _feature_ids(places)
+    rows: dict[str, list[str]] = collections.defaultdict(list)
+    for name, image_id in ids.items():
+        rows[image_id] += places[name]
+    if path.is_dir() and any(path.glob("*.npz")):
+        return Supply(ids, _npz_images(path, rows), named or _UNNAMED)
+    images = region_tsv.read_images(region_tsv.feature_files(path), rows)
+    return Supply(ids, images, named or FASTER_RCNN)
+
+
+def _feature_ids(names: Iterable[str]) -> dict[str, str]:
+    """A cell photos/a.jpg has the features of a. Two folders' a could not be told apart."""
+    ids, first_names = {}, dict[str, str]()
+    for name in names:
+        ids[name] = image_id = region_tsv.plain_id(name)
+        first = first_names.setdefault(image_id, name)
+        require(
+            unicodedata.normalize("NFC", first) == unicodedata.normalize("NFC", name),
+            f"{first} and {name} would both get the features of {image_id}; rename one.",
+        )
+    return ids
+
+
+def _npz_images(folder: epath.Path, rows: Places) -> Iterator[Image]:
+    files: dict[str, epath.Path] = {}
+    for path in folder.glob("*.npz"):
+        first = files.setdefault(region_tsv.plain_id(path.stem), path)
+        require(first == path, f"{first} and {path} are features of one image; remove one.")
+    problems = Problems()
+    for image_id, places in rows.items():
+        if image_id in files:
+            with problems.noting(f"{', '.join(places)}: {files[image_id].name}"):
+                yield read_npz(image_id, files[image_id])
+    problems.require_none(folder)

@@ -1,0 +1,37 @@
+"""Sentences without images, for GPT-2."""
+
+from etils import epath
+
+from mixmatch_jax.data.readers.annotations import sentence_text
+from mixmatch_jax.data.readers.spreadsheet import Row, read_table
+from mixmatch_jax.data.readers.text_files import JSON_SUFFIXES, read_text
+from mixmatch_jax.errors import Problems, require
+
+
+def read_sentences(path: epath.Path) -> list[str]:
+    """The distinct sentences of annotations or a table, or the distinct lines of any other file."""
+    if path.suffix.lower() in (*JSON_SUFFIXES, ".csv", ".tsv"):
+        table = read_table(path, "sentence")
+        column = "sent" if "sent" in table.columns else "sentence"
+        sentences = [sentence for (sentence,) in _columns(path, table.rows, column)]
+    else:
+        sentences = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+    require(sentences, f"{path} holds no text.")
+    return list(dict.fromkeys(sentences))
+
+
+def read_pairs(path: epath.Path) -> list[tuple[str, str]]:
+    """From a table with the columns `start` and `end`."""
+    rows = read_table(path, "start").rows
+    return [(start, end) for start, end in _columns(path, rows, "start", "end")]
+
+
+def _columns(path: epath.Path, rows: list[Row], *names: str) -> list[list[str]]:
+    for name in names:
+        require(any(name in row.cells for row in rows), f"{path} has no text in a column {name!r}.")
+    sentences, problems = [], Problems()
+    for row in rows:
+        with problems.noting(row.place):
+            sentences.append([sentence_text(row.cells.get(name)) for name in names])
+    problems.require_none(path)
+    return sentences

@@ -1,0 +1,63 @@
+"""Beam search with a key-value cache. One beam is greedy decoding."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from mixmatch_jax.models.gpt2 import Cache, Gpt2
+
+
+class _Search(NamedTuple):
+    """Each text's beams are in order, the likeliest first."""
+
+    position: Int[Array, ""]
+    ids: Int[Array, "batch beams length"]
+    scores: Float[Array, "batch beams"]
+    ended: Bool[Array, "batch beams"]
+    cache: Cache
+
+
+def beam_search(
+    model: Gpt2,
+    steering: Float[Array, "batch width"],
+    limits: Int[Array, " batch"],
+    *,
+    length: int,
+    beams: int = 1,
+) -> Int[Array, "batch length"]:
+    """The likeliest text found under each steering vector, filled up with end-of-text tokens.
+
+    A text is cut after its limit, which is at most `length`. There is no length penalty.
+    """
+    batch, end = len(steering), model.end_of_text
+    rows = jnp.arange(batch)[:, None]
+    steering = jnp.repeat(steering, beams, axis=0)
+
+    def extend(search: _Search) -> _Search:
+        position, last = search.position, search.ids[..., search.position].ravel()
+        logits, cache = model.next_logits(last, position, steering, search.cache)
+        vocab_size = logits.shape[-1]
+        gains = jnp.where(
+            search.ended[..., None],
+            jnp.where(jnp.arange(vocab_size) == end, 0, -jnp.inf),
+            jax.nn.log_softmax(logits).reshape(batch, beams, -1),
+        )
+        scores, best = jax.lax.top_k((search.scores[..., None] + gains).reshape(batch, -1), beams)
+        parents, tokens = jnp.divmod(best, vocab_size)
+        if beams > 1:
+            cache = jax.tree.map(lambda array: array[(beams * rows + parents).ravel()], cache)
+        ids = search.ids[rows, parents].at[..., position + 1].set(tokens)
+        ended = (tokens == end) | (position + 1 >= limits[:, None])
+        return _Search(position + 1, ids, scores, ended, cache)
+
+    start = _Search(
+        position=jnp.zeros((), int),
+        ids=jnp.full((batch, beams, length + 1), end),
+        scores=jnp.full((batch, beams), -jnp.inf).at[:, 0].set(0),
+        ended=jnp.zeros((batch, beams), bool),
+        cache=model.empty_cache(batch * beams, length),
+    )
+    # Scores only fall, so nothing can overtake a leading beam that has ended.
+    return jax.lax.while_loop(lambda search: ~search.ended[:, 0].all(), extend, start).ids[:, 0, 1:]

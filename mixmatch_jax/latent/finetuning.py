@@ -1,0 +1,157 @@
+"""Fine-tuning GPT-2 on sentences, through the same loop as every other run."""
+
+import dataclasses
+import hashlib
+import logging
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from etils import epath
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from mixmatch_jax import folders
+from mixmatch_jax.batch import PADDING, Packed
+from mixmatch_jax.config import OptimizerConfig, RunConfig
+from mixmatch_jax.data.batches import Sampler
+from mixmatch_jax.data.packing import in_rows, packed_rows
+from mixmatch_jax.data.readers.sentences import read_sentences
+from mixmatch_jax.errors import require
+from mixmatch_jax.latent.language import LanguageModel, framed_ids, perplexity
+from mixmatch_jax.methods.base import Outcome
+from mixmatch_jax.models.config import Compute
+from mixmatch_jax.models.gpt2 import Gpt2, Gpt2Config
+from mixmatch_jax.training import run_folder
+from mixmatch_jax.training.loop import Job, fit
+from mixmatch_jax.training.mesh import Layout
+from mixmatch_jax.training.precision import compute_dtype
+from mixmatch_jax.training.starting_point import completed_weights, describe_run
+from mixmatch_jax.training.step import Learner
+from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
+from mixmatch_jax.weights.saved_model import SavedModel
+
+_ROW_LENGTH = 128
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.1, 1000
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(slots=True)
+class TextConfig(RunConfig):
+    """Fine-tuning GPT-2. The run keeps its last weights, so `held_out` chooses nothing.
+
+    Attributes:
+        text: NLVR or NLVR2 annotations, or a text file with a sentence or paragraph per line.
+        held_out: a file to measure perplexity on. Unset, a tenth of `text`, up to 1,000 lines.
+        epochs: passes over the text, unless `steps` is set.
+        batch_size: rows of 128 tokens per step, each holding as many sentences as fit.
+        init_from: a Hub id, a Hugging Face folder, or a GPT-2 folder of ours.
+    """
+
+    text: str | None = None
+    held_out: str | None = None
+    epochs: float = 1.0
+    batch_size: int = 4
+    init_from: str | None = DEFAULT_GPT2
+    log_every: int = 10
+    optimizer: OptimizerConfig = dataclasses.field(default_factory=lambda: OptimizerConfig(5e-5))
+
+    def validate(self) -> None:
+        RunConfig.validate(self)
+        require(self.text, "There is nothing to train on; name a file with --config.text.")
+        require(self.init_from, "init_from is empty; name a GPT-2, or leave it unset.")
+        require(self.epochs > 0, "epochs must be above 0.")
+
+
+class NextToken:
+    """The mean cross-entropy of each sentence's tokens and its end."""
+
+    def init(self, num_classes: int) -> Any:
+        return {}
+
+    def loss(
+        self,
+        model: Gpt2,
+        teacher: Gpt2,
+        state: Any,
+        batch: Packed,
+        progress: Float[Array, ""],
+        key: PRNGKeyArray,
+    ) -> Outcome:
+        logits = model(batch, key=key)
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets)
+        return Outcome(jnp.mean(losses, where=batch.sentences != PADDING), state, {})
+
+
+def finetune_gpt2(config: TextConfig, workdir: epath.PathLike) -> run_folder.Result:
+    """Runs or resumes the config in `workdir`, which `interpolate` then takes as its model."""
+    config.validate()
+    with run_folder.claimed(workdir, config) as folder:
+        if result := run_folder.finished_result(folder):
+            return result
+        sentences, held_out = _sentences(config)
+        logger.info(f"{len(sentences):,} distinct sentences, and {len(held_out):,} held out.")
+
+        def perplexity_of(source: epath.PathLike) -> float | None:
+            return perplexity(LanguageModel(load_gpt2(source)).surprisals(held_out))
+
+        model = load_gpt2(str(config.init_from))
+        digest = hashlib.sha256(repr((sentences, held_out)).encode()).hexdigest()
+        run_folder.pin(folder / "text.json", digest, "the text has changed; start a new run")
+        describe_run(model, folder)
+        result = {
+            "sentences": len(sentences),
+            "held_out": len(held_out),
+            "steps": fit(_job(config, model, sentences), config, folder)["steps"],
+            "perplexity_before": perplexity_of(str(config.init_from)),
+            "perplexity_after": perplexity_of(folder),
+        }
+        run_folder.write_json(folder / run_folder.RESULT, result)
+        return result
+
+
+def _sentences(config: TextConfig) -> tuple[list[str], list[str]]:
+    """To train on and to hold out. None is in both."""
+    sentences = read_sentences(folders.as_path(str(config.text)))
+    np.random.default_rng(config.seed).shuffle(sentences)
+    if config.held_out:
+        held_out = read_sentences(folders.as_path(config.held_out))
+    else:
+        held_out = sentences[: min(_MOST_HELD_OUT, max(1, int(_HELD_OUT_SHARE * len(sentences))))]
+    excluded = set(held_out)
+    sentences = [sentence for sentence in sentences if sentence not in excluded]
+    require(sentences, f"Every line of {config.text} is held out; give it more, or other, lines.")
+    return sentences, held_out
+
+
+def _job(config: TextConfig, model: SavedModel[Gpt2Config], sentences: list[str]) -> Job:
+    width, length = model.config.sizes.width, min(_ROW_LENGTH, model.config.max_positions)
+    rows = in_rows(framed_ids(model, sentences), length)
+    sampler = Sampler(rows, config.batch_size, (config.seed,))
+    layout = Layout(shard_state=config.shard_state)
+    layout.require_divisible("batch_size", config.batch_size, config.optimizer.microbatches)
+    compute = Compute(compute_dtype(config.precision, width), config.dropout, config.rematerialize)
+    blueprint = Gpt2.blueprint(model.config, compute)
+    steps = config.steps or max(1, round(config.epochs * len(rows) / config.batch_size))
+
+    def batch(step: int, host: int, num_hosts: int) -> Packed:
+        own = np.split(sampler.rows(step), num_hosts)[host]
+        return packed_rows([rows[index] for index in own], length)
+
+    return Job(
+        learner=Learner(
+            blueprint,
+            NextToken(),
+            config.optimizer,
+            steps=steps,
+            width=width,
+            num_classes=model.config.vocab_size,
+            seed=config.seed,
+        ),
+        layout=layout,
+        initial_weights=lambda: completed_weights(model, blueprint, config.seed),
+        batches=batch,
+        examples_per_step=config.batch_size,
+        evaluate=None,
+    )

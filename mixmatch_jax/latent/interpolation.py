@@ -1,0 +1,178 @@
+"""The sentences between two others: the paper's section 4.1."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from etils import epath
+from tqdm.auto import tqdm
+
+from mixmatch_jax import folders
+from mixmatch_jax.data.packing import Ids
+from mixmatch_jax.data.readers.annotations import sentence_text
+from mixmatch_jax.errors import Problems, require
+from mixmatch_jax.latent import measure
+from mixmatch_jax.latent.language import LanguageModel, Surprisal, framed_ids, perplexity
+from mixmatch_jax.latent.latent_file import Latent, LatentFile
+from mixmatch_jax.latent.recovery import compiled_descent, fit_latents, projection
+from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
+
+MAX_TOKENS = 100
+_SECONDS_BETWEEN_SAVES = 20
+
+Pair = tuple[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """How latents are fitted and decoded.
+
+    Attributes:
+        points: values of λ from 0 to 1, evenly spaced.
+        beams: 1 decodes greedily.
+        latent_size: a latent smaller than the model's width, behind a fixed random projection.
+        max_steps: after these, a sentence counts as not recovered.
+    """
+
+    points: int = 6
+    beams: int = 1
+    latent_size: int | None = None
+    learning_rate: float = 0.06
+    max_steps: int = 400
+    precision: str = "float32"
+
+
+def interpolate(
+    pairs: Sequence[Pair],
+    model: epath.PathLike = DEFAULT_GPT2,
+    settings: Settings | None = None,
+    *,
+    latents: epath.PathLike | None = None,
+) -> dict[str, Any]:
+    """Decodes (1 − λ) · start + λ · end for each pair. The ends are decoded like any other row.
+
+    Args:
+        pairs: the start and end sentences.
+        model: a Hub id, a Hugging Face folder, or a GPT-2 folder of ours.
+        settings: unset, the defaults.
+        latents: a file from which known latents are loaded, and to which new ones are saved.
+
+    Returns:
+        `rows` with `pair`, `lambda`, `text` and the measures; `pairs`, which says whether each end
+        was recovered; and `summary`, the measures' means by λ over the pairs recovered whole.
+    """
+    settings = settings or Settings()
+    pairs = _cleaned(pairs)
+    path = folders.output_file(latents) if latents else None
+    saved = load_gpt2(model)
+    file = path and LatentFile(path, saved.fingerprint(), settings.latent_size)
+    sentences = list(dict.fromkeys(sentence for pair in pairs for sentence in pair))
+    texts = dict(zip(sentences, framed_ids(saved, sentences), strict=True))
+    _require_short(texts, min(MAX_TOKENS, saved.config.max_positions - 1))
+    gpt2 = LanguageModel(saved, settings.precision)
+    fitted = _encode(gpt2, texts, settings, file)
+    rows = _decode(gpt2, pairs, texts, fitted, settings)
+
+    described = []
+    for index, (start, end) in enumerate(pairs):
+        first, *_, last = rows[index * settings.points : (index + 1) * settings.points]
+        described.append(
+            {
+                "start": start,
+                "end": end,
+                "recovered": [first["text"] == start, last["text"] == end],
+                "steps": [fitted[start].steps, fitted[end].steps],
+            }
+        )
+    return {"pairs": described, **_measured(gpt2, described, rows)}
+
+
+def _cleaned(pairs: Sequence[Pair]) -> list[Pair]:
+    require(pairs, "There is no pair of sentences.")
+    cleaned, problems = [], Problems()
+    for number, pair in enumerate(pairs, 1):
+        for side, sentence in zip(("start", "end"), pair, strict=True):
+            with problems.noting(f"the {side} of pair {number}"):
+                cleaned.append(sentence_text(sentence))
+    problems.require_none("Cannot interpolate")
+    return list(zip(cleaned[::2], cleaned[1::2], strict=True))
+
+
+def _require_short(texts: dict[str, Ids], limit: int) -> None:
+    problems = Problems()
+    for sentence, ids in texts.items():
+        if len(ids) - 2 > limit:
+            problems.add(f"{sentence[:40]!r}…", f"longer than {limit} tokens; shorten it")
+    problems.require_none("Cannot interpolate")
+
+
+def _encode(
+    gpt2: LanguageModel, texts: dict[str, Ids], settings: Settings, file: LatentFile | None
+) -> dict[str, Latent]:
+    width, max_steps = gpt2.config.sizes.width, settings.max_steps
+    require((settings.latent_size or 0) <= width, f"--latent_size must be {width} or less.")
+    known = {
+        sentence: latent
+        for sentence, latent in (file.read() if file else {}).items()
+        if latent.reached or latent.steps >= max_steps
+    }
+    new = [sentence for sentence in texts if sentence not in known]
+    matrix = projection(settings.latent_size, width)
+    descend = compiled_descent(
+        gpt2, matrix, learning_rate=settings.learning_rate, max_steps=max_steps
+    )
+    fits = fit_latents(
+        [texts[sentence] for sentence in new], descend, latent_size=len(matrix), max_steps=max_steps
+    )
+    saved_at = time.monotonic()
+    try:
+        for index, fit in tqdm(fits, "recover", len(new), unit=" sentences", disable=not new):
+            known[new[index]] = Latent(np.asarray(fit.latent), int(fit.steps), bool(fit.reached))
+            if file and time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES:
+                file.add(known)
+                saved_at = time.monotonic()
+    finally:
+        if file and new:
+            file.add(known)
+    return known
+
+
+def _decode(
+    gpt2: LanguageModel,
+    pairs: Sequence[Pair],
+    texts: dict[str, Ids],
+    latents: dict[str, Latent],
+    settings: Settings,
+) -> list[dict[str, Any]]:
+    rows, mixtures, limits = [], [], []
+    for index, (start, end) in enumerate(pairs):
+        for point in range(settings.points):
+            share = point / (settings.points - 1)
+            rows.append({"pair": index, "lambda": share})
+            mixtures.append((1 - share) * latents[start].vector + share * latents[end].vector)
+            limits.append(len(texts[start]) + len(texts[end]))  # room to say all that both say
+    steering = np.array(mixtures) @ projection(settings.latent_size, gpt2.config.sizes.width)
+    decoded = gpt2.decode(steering, np.array(limits), settings.beams)
+    return [row | each._asdict() for row, each in zip(rows, decoded, strict=True)]
+
+
+def _measured(
+    gpt2: LanguageModel, pairs: list[dict[str, Any]], rows: list[dict[str, Any]]
+) -> dict[str, Any]:
+    by_share: dict[float, list[tuple[Surprisal, measure.Measures]]] = {}
+    for row, surprisal in zip(rows, gpt2.surprisals([row["text"] for row in rows]), strict=True):
+        pair = pairs[row["pair"]]
+        measures = measure.compare(row["text"], pair["start"], pair["end"])
+        row |= {"perplexity": perplexity([surprisal]), **measures}
+        if all(pair["recovered"]):
+            by_share.setdefault(row["lambda"], []).append((surprisal, measures))
+    summary = []
+    for share, entries in by_share.items():
+        surprisals, each = zip(*entries, strict=True)
+        means = {name: measure.mean(measures[name] for measures in each) for name in each[0]}
+        summary.append(
+            {"lambda": share, "pairs": len(each), "perplexity": perplexity(surprisals), **means}
+        )
+    return {"rows": rows, "summary": summary}

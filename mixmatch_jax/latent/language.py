@@ -1,0 +1,114 @@
+"""A frozen GPT-2 on one device, which scores sentences and writes them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+from tokenizers import Tokenizer
+from tqdm.auto import tqdm
+
+from mixmatch_jax.batch import PADDING, Packed
+from mixmatch_jax.data.packing import Ids, in_rows, packed_row
+from mixmatch_jax.latent.decoding import beam_search
+from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.models.config import Compute
+from mixmatch_jax.models.gpt2 import Gpt2, Gpt2Config
+from mixmatch_jax.training.mesh import Layout
+from mixmatch_jax.training.precision import compute_dtype
+from mixmatch_jax.weights.saved_model import SavedModel
+
+ROW_LENGTH = 256
+_DECODED_AT_ONCE = 64
+
+
+class Decoded(NamedTuple):
+    """`cut` says that the text reached its limit before the model ended it."""
+
+    text: str
+    cut: bool
+
+
+class Surprisal(NamedTuple):
+    """The negative log-likelihood of a text's own tokens, without its end-of-text."""
+
+    nats: float
+    tokens: int
+
+
+def perplexity(surprisals: Sequence[Surprisal]) -> float | None:
+    tokens = sum(each.tokens for each in surprisals)
+    return math.exp(sum(each.nats for each in surprisals) / tokens) if tokens else None
+
+
+def framed_ids(model: SavedModel[Gpt2Config], sentences: Sequence[str]) -> list[Ids]:
+    tokenizer, end = model.required_tokenizer(), model.config.end_of_text
+    tokenizer.encode_special_tokens = True  # so that "<|endoftext|>" in a sentence is only text
+    encodings = tokenizer.encode_batch(list(sentences), add_special_tokens=False)
+    return [[end, *encoding.ids, end] for encoding in encodings]
+
+
+class LanguageModel:
+    """It moves the model's weights to the device, so that they are held only once."""
+
+    def __init__(self, model: SavedModel[Gpt2Config], precision: str = "float32") -> None:
+        self.saved, self.config = model, model.config
+        self.tokenizer: Tokenizer = model.required_tokenizer()
+        self.layout = Layout(devices=jax.local_devices()[:1])
+        self.weights = self.layout.move(model.weights)
+        dtype = compute_dtype(precision, model.config.sizes.width)
+        self.blueprint = Gpt2.blueprint(model.config, Compute(dtype, dropout=0))
+        self._token_losses = self.layout.jit(self._losses)
+        self._search = self.layout.jit(self._searched, static_argnums=(3, 4))
+
+    def surprisals(self, sentences: Sequence[str]) -> list[Surprisal]:
+        texts = [ids[:-1] for ids in framed_ids(self.saved, sentences)]
+        counts = np.array([len(ids) - 1 for ids in texts])
+        length = min(ROW_LENGTH, self.config.max_positions)
+        losses = [np.zeros(1)]
+        for row in tqdm(in_rows(texts, length), "score", unit=" rows", leave=False, delay=5):
+            text = packed_row(row, length)
+            each = np.asarray(self._token_losses(self.weights, text), float)
+            losses.append(each[text.sentences != PADDING])
+        totals = np.diff(np.concatenate(losses).cumsum()[[0, *counts.cumsum()]])
+        return list(map(Surprisal, totals.tolist(), counts.tolist()))
+
+    def decode(
+        self,
+        steering: Float[np.ndarray, "texts width"],
+        limits: Int[np.ndarray, " texts"],
+        beams: int = 1,
+    ) -> list[Decoded]:
+        """What the model writes with each vector added to all its input embeddings."""
+        limits = np.minimum(limits, self.config.max_positions)
+        length = 16 * math.ceil(limits.max() / 16)
+        size = min(len(limits), max(1, _DECODED_AT_ONCE // beams))
+        by_limit = np.argsort(limits, kind="stable")
+        decoded = {}
+        batches = np.pad(by_limit, (0, -len(limits) % size), "edge").reshape(-1, size)
+        for rows in tqdm(batches, "decode", unit=" batches", leave=False, delay=5):
+            written = self._search(self.weights, steering[rows], limits[rows], length, beams)
+            for row, ids in zip(rows, written.tolist(), strict=True):
+                count = [*ids, self.config.end_of_text].index(self.config.end_of_text)
+                decoded[row] = Decoded(
+                    self.tokenizer.decode(ids[:count]), count == int(limits[row])
+                )
+        return [decoded[row] for row in range(len(limits))]
+
+    def _losses(self, weights: Weights, text: Packed) -> Float[Array, " tokens"]:
+        logits = self.blueprint.bind(weights)(text)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, text.targets)
+
+    def _searched(
+        self,
+        weights: Weights,
+        steering: Float[Array, "batch width"],
+        limits: Int[Array, " batch"],
+        length: int,
+        beams: int,
+    ) -> Int[Array, "batch length"]:
+        model = self.blueprint.bind(weights)
+        return beam_search(model, steering, limits, length=length, beams=beams)

@@ -1,0 +1,81 @@
+"""Whether a mixture of two sentences shares their words, or also what they say.
+
+Words are sorted by the lists below, which suit English sentences like NLVR2's. An object is any
+word that no list holds and that does not end like a verb or an adverb.
+"""
+
+import re
+import statistics
+from collections.abc import Iterable
+
+_NUMERALS = "zero one two three four five six seven eight nine ten eleven twelve"
+_NUMBERS = {word: str(value) for value, word in enumerate(_NUMERALS.split())}
+_NUMBERS |= {"single": "1", "pair": "2"}
+_SIDES = {"left", "right"}
+_PICTURES = {"image", "picture", "photo"}
+_OTHER_WORDS = """
+a an the this that these those each every both all any some no not none other another same
+different several many multiple more most less least fewer than exactly only just total and or but
+while with without of in on at to from by for as into onto over under above below behind between
+near next beside around against across along through inside outside up down out off toward towards
+front back top bottom side is are be been was were has have had can does do there it its they them
+their his her which who whose where what also very show shows shown contain contains feature
+features include includes depict depicts appear appears visible seen black white gray grey brown
+red orange yellow green blue purple pink dark light large small big little tall long short round
+open empty s t
+"""
+_NOT_OBJECTS = set(_OTHER_WORDS.split())
+
+Measures = dict[str, float | None]
+
+
+def words(sentence: str) -> list[str]:
+    return re.findall(r"[^\W_]+", sentence.casefold())
+
+
+def overlap(first: str, second: str) -> float:
+    """The Jaccard index of their sets of words."""
+    one, other = set(words(first)), set(words(second))
+    return len(one & other) / max(1, len(one | other))
+
+
+def facts(sentence: str) -> dict[str, set[str]]:
+    """A count is a number with the next object, as in "2 dog". "One image" counts nothing."""
+    found: dict[str, set[str]] = {kind: set() for kind in ("numbers", "sides", "objects", "counts")}
+    number = None
+    for word in words(sentence):
+        singular = re.sub(r"(?<=ss|ch|sh)es$|(?<!s)s$", "", word)
+        if word in _NUMBERS or word.isdecimal():
+            number = _NUMBERS.get(word, word)
+            found["numbers"].add(number)
+        elif word in _SIDES:
+            found["sides"].add(word)
+        elif singular in _PICTURES:
+            number = None
+        elif word not in _NOT_OBJECTS and not re.search(r"\w{3}(ing|ed|ly)$", word):
+            found["objects"].add(singular)
+            found["counts"] |= {f"{number} {singular}"} if number else set()
+            number = None
+    return found
+
+
+def compare(mixture: str, start: str, end: str) -> Measures:
+    """For each end, the overlap and the share of its facts that are kept: None if it has none."""
+    own = facts(mixture)
+    ends = {"start": facts(start), "end": facts(end)}
+    measures: Measures = {
+        "start_words": overlap(mixture, start),
+        "end_words": overlap(mixture, end),
+    }
+    for name, theirs in ends.items():
+        for kind, wanted in theirs.items():
+            measures[f"{name}_{kind}"] = len(own[kind] & wanted) / len(wanted) if wanted else None
+    new = own["objects"] - ends["start"]["objects"] - ends["end"]["objects"]
+    measures["new_objects"] = len(new) / len(own["objects"]) if own["objects"] else None
+    both = all(own["objects"] & theirs["objects"] for theirs in ends.values())
+    return measures | {"objects_of_both": float(both)}
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if known else None

@@ -1,0 +1,133 @@
+"""Fitting one latent vector per sentence, so that the frozen model writes that sentence."""
+
+import collections
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from mixmatch_jax.batch import AnyArray, Packed
+from mixmatch_jax.data.packing import Ids, packed_row
+from mixmatch_jax.latent.language import ROW_LENGTH, LanguageModel
+from mixmatch_jax.models.blueprint import Weights
+
+FIRST_DECAY, SECOND_DECAY, EPSILON = 0.88, 0.95, 1e-8
+STEPS_TO_HALF_RATE = 50
+TEMPERATURE = 0.3
+"""Divides the logits in the loss, which then spends itself on the tokens that do not lead yet."""
+MARGIN = 0.05
+"""Each token's logit must lead by this much, so that rounding cannot change what is decoded."""
+
+_SHORTEST_ROW = 64  # below this, reading the weights costs more than using them
+
+Projection = Float[AnyArray, "latent width"]
+
+
+class Fit(NamedTuple):
+    """A latent with its optimizer's state. `reached` says that every token of its text leads."""
+
+    latent: Float[AnyArray, "*slots latent"]
+    first_moment: Float[AnyArray, "*slots latent"]
+    second_moment: Float[AnyArray, "*slots latent"]
+    steps: Int[AnyArray, "*slots"]
+    reached: Bool[AnyArray, "*slots"]
+
+    @classmethod
+    def start(cls, size: int) -> "Fit":
+        zeros = np.zeros(size, np.float32)
+        return cls(zeros, zeros, zeros, np.zeros((), np.int32), np.zeros((), bool))
+
+
+Descent = Callable[[Packed, Fit], Fit]
+"""Improves the latents of a row's texts until one has been reached or has used up its steps."""
+
+
+def projection(latent_size: int | None, width: int) -> Float[np.ndarray, "latent width"]:
+    """Fixed and random, as in Subramani, Bowman and Cho (2019). Without a size, the identity."""
+    if latent_size is None:
+        return np.eye(width, dtype=np.float32)
+    # Saved latents depend on this matrix, and NumPy keeps only RandomState's stream unchanged.
+    matrix = np.random.RandomState(0).standard_normal((latent_size, width))
+    return (matrix / math.sqrt(latent_size)).astype(np.float32)
+
+
+def fit_latents(
+    texts: Sequence[Ids], descend: Descent, *, latent_size: int, max_steps: int
+) -> Iterator[tuple[int, Fit]]:
+    """Yields each text's index and fit as it finishes. A waiting text then takes its place."""
+    costs = [len(ids) - 1 for ids in texts]
+    # The longest take the most steps, so they start first.
+    waiting = collections.deque(sorted(range(len(texts)), key=lambda index: -costs[index]))
+    active: dict[int, Fit] = {}
+    length = min(ROW_LENGTH, 8 * math.ceil(sum(costs) / 8))
+    while waiting or active:
+        used = sum(costs[index] for index in active)
+        for index in list(waiting):
+            if used + costs[index] <= length:
+                waiting.remove(index)
+                active[index], used = Fit.start(latent_size), used + costs[index]
+        while not waiting and length // 2 >= max(used, _SHORTEST_ROW):  # each length compiles once
+            length //= 2
+        idle = [Fit.start(latent_size)] * (length // 2 - len(active))
+        slots = jax.tree.map(lambda *values: np.stack(values), *active.values(), *idle)
+        slots = descend(packed_row([texts[index] for index in active], length), slots)
+        for slot, index in enumerate(list(active)):
+            active[index] = fit = Fit(*(np.array(values[slot]) for values in slots))
+            if fit.reached or fit.steps >= max_steps:
+                yield index, active.pop(index)
+
+
+def compiled_descent(
+    model: LanguageModel, matrix: Projection, *, learning_rate: float, max_steps: int
+) -> Descent:
+    """Adam on each text's summed cross-entropy, as one compiled loop."""
+
+    def descend(weights: Weights, matrix: Projection, text: Packed, fits: Fit, limit: int) -> Fit:
+        gpt2 = model.blueprint.bind(weights)
+        owners = text.sentences == jnp.arange(len(fits.steps))[:, None]
+
+        def loss(latents: Float[Array, "slots latent"]) -> tuple[Array, Bool[Array, " slots"]]:
+            logits = gpt2(text, jnp.matmul(latents, matrix, precision="highest")[text.sentences])
+            wanted = jnp.take_along_axis(logits, text.targets[:, None], axis=-1)
+            has_rival = (logits > wanted - MARGIN).sum(-1) > 1
+            losses = optax.softmax_cross_entropy_with_integer_labels(
+                logits / TEMPERATURE, text.targets
+            )
+            return jnp.sum(losses, where=owners.any(0)), ~(owners & has_rival).any(-1)
+
+        def step(carry: tuple[Fit, Array]) -> tuple[Fit, Bool[Array, ""]]:
+            fits, _ = carry
+            gradients, reached = jax.grad(loss, has_aux=True)(fits.latent)
+            finished = reached | (fits.steps >= limit)
+            moved = _adam(fits, gradients, learning_rate)
+            kept = jax.tree.map(lambda old, new: jnp.where(finished, old.T, new.T).T, fits, moved)
+            return kept._replace(reached=reached), (finished & owners.any(-1)).any()
+
+        return jax.lax.while_loop(lambda carry: ~carry[1], step, (fits, jnp.array(False)))[0]
+
+    compiled, matrix = model.layout.jit(descend), model.layout.put(matrix)
+    return lambda text, fits: jax.device_get(compiled(model.weights, matrix, text, fits, max_steps))
+
+
+def _adam(fits: Fit, gradients: Float[Array, "slots latent"], learning_rate: float) -> Fit:
+    """Written out, since each slot has its own count of steps.
+
+    Gradients are scaled to length 1 first. Their size leaps from step to step, and one large
+    gradient would otherwise steer, and then stall, the many steps after it.
+    """
+    gradients /= jnp.linalg.norm(gradients, axis=-1, keepdims=True) + EPSILON
+    steps = fits.steps + 1
+    first = FIRST_DECAY * fits.first_moment + (1 - FIRST_DECAY) * gradients
+    second = SECOND_DECAY * fits.second_moment + (1 - SECOND_DECAY) * jnp.square(gradients)
+    mean, square = (
+        first / (1 - FIRST_DECAY ** steps[:, None]),
+        second / (1 - SECOND_DECAY ** steps[:, None]),
+    )
+    rate = learning_rate / (1 + steps[:, None] / STEPS_TO_HALF_RATE)
+    latent = fits.latent - rate * mean / (jnp.sqrt(square) + EPSILON)
+    return Fit(latent, first, second, steps, fits.reached)

@@ -1,0 +1,112 @@
+"""What the backbones share: a stack of layers for each modality, below layers that join them."""
+
+import abc
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from mixmatch_jax.batch import Inputs
+from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.models.interface import Embeddings, Features
+from mixmatch_jax.models.layers import (
+    Dense,
+    Embedding,
+    LayerNorm,
+    TransformerLayer,
+    mask_bias,
+    run_layer,
+)
+from mixmatch_jax.ops import Dropout
+
+
+class WordEmbedder(nnx.Module):
+    """BERT's. LXMERT also treats the first position and segment as padding, and so freezes them."""
+
+    def __init__(self, config: ModelConfig, *, all_padded: bool) -> None:
+        sizes = config.architecture
+        self.words = Embedding(config.vocab_size, sizes.width)
+        self.positions = Embedding(sizes.max_positions, sizes.width, padded=all_padded)
+        self.segments = Embedding(2, sizes.width, padded=all_padded)
+        self.norm = LayerNorm(sizes.width)
+
+    def __call__(self, ids: Int[Array, "batch tokens"]) -> Float[Array, "batch tokens width"]:
+        positions = self.positions(jnp.arange(ids.shape[-1]))
+        return self.norm(self.words(ids) + positions + self.segments(jnp.zeros(1, int)))
+
+
+class Encoder(nnx.Module):
+    """A backbone adds its embedders, and `cross`: layers that are called as `CrossLayer` is."""
+
+    word_embedder: WordEmbedder
+    cross: nnx.List[Any]
+
+    def __init__(self, config: ModelConfig, compute: Compute) -> None:
+        sizes = config.architecture
+        self.compute = compute
+        self.language = nnx.List(TransformerLayer(sizes) for _ in range(sizes.language_layers))
+        self.objects = nnx.List(TransformerLayer(sizes) for _ in range(sizes.object_layers))
+        self.pooler = Dense(sizes.width, sizes.width, width=sizes.width)
+
+    @abc.abstractmethod
+    def embed_regions(
+        self, features: Float[Array, "*regions feature"], boxes: Float[Array, "*regions 4"]
+    ) -> Float[Array, "*regions width"]: ...
+
+    def trains(self, name: str) -> bool:
+        """Whether the pooled output depends on this weight."""
+        return True
+
+    def embed(self, inputs: Inputs, key: PRNGKeyArray | None = None) -> Embeddings:
+        dropout, dtype = Dropout.from_key(self.compute.dropout, key), self.compute.dtype
+        words = self.word_embedder(jnp.asarray(inputs.token_ids))
+        # Boxes stay in float32: bfloat16 would blur them by a pixel or two.
+        regions = self.embed_regions(jnp.asarray(inputs.features, dtype), jnp.asarray(inputs.boxes))
+        return Embeddings(
+            words=dropout(words.astype(dtype)),
+            word_mask=jnp.asarray(inputs.token_mask, jnp.float32),
+            regions=dropout(regions.astype(dtype)),
+            region_mask=jnp.asarray(inputs.region_mask, jnp.float32),
+        )
+
+    def encode(self, embeddings: Embeddings, key: PRNGKeyArray | None = None) -> Features:
+        """One pooled vector per image."""
+        words, _ = self.sequences(embeddings, key, pooled_only=True)
+        return self.pool(words)
+
+    def pool(self, words: Float[Array, "batch images tokens width"]) -> Features:
+        return jnp.tanh(self.pooler(words[..., 0, :]).astype(jnp.float32))
+
+    def sequences(
+        self, embeddings: Embeddings, key: PRNGKeyArray | None = None, *, pooled_only: bool = False
+    ) -> tuple[
+        Float[Array, "batch images tokens width"], Float[Array, "batch images regions width"]
+    ]:
+        """The last layer's word and region states, for each image."""
+        dropout = Dropout.from_key(self.compute.dropout, key)
+        # An image axis of one: the sentence is encoded once, and broadcast where it meets them.
+        words, word_bias = embeddings.words[:, None], mask_bias(embeddings.word_mask)[:, None]
+        regions, region_bias = embeddings.regions, mask_bias(embeddings.region_mask)
+        run = functools.partial(run_layer, rematerialize=self.compute.rematerialize)
+        for layer in self.language:
+            words = run(layer, words, word_bias, dropout.fork())
+        for layer in self.objects:
+            regions = run(layer, regions, region_bias, dropout.fork())
+        for cross in self.cross:
+            arguments = words, word_bias, regions, region_bias, dropout.fork()
+            words, regions = run(
+                cross, *arguments, first_only=pooled_only and cross is self.cross[-1]
+            )
+        return words, regions
+
+    def layers_above(self, name: str) -> int:
+        """How many layers lie between a weight of this encoder and the pooler."""
+        part, index = name.split("/")[:2]
+        language, objects, cross = len(self.language), len(self.objects), len(self.cross)
+        tops = {"cross": cross, "language": cross + language, "objects": cross + objects}
+        if part in tops:
+            return tops[part] - int(index)
+        below = {"word_embedder": tops["language"], "region_embedder": tops["objects"]}
+        return below.get(part, -1) + 1

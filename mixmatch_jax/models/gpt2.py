@@ -1,0 +1,112 @@
+"""GPT-2 (Radford et al. 2019), with a vector that can be added to its input embeddings."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from mixmatch_jax.batch import Packed
+from mixmatch_jax.models.blueprint import Blueprint
+from mixmatch_jax.models.config import Compute, LayerSizes
+from mixmatch_jax.models.layers import (
+    Embedding,
+    LayerNorm,
+    Memory,
+    PreNormLayer,
+    States,
+    mask_bias,
+    run_layer,
+)
+from mixmatch_jax.ops import Dropout
+
+EPSILON = 1e-5
+
+Cache = list[Memory]
+
+
+@dataclasses.dataclass(frozen=True)
+class Gpt2Config:
+    """`end_of_text` is the token that comes before a sentence and after it."""
+
+    family: ClassVar[str] = "GPT-2"
+
+    sizes: LayerSizes
+    num_layers: int
+    vocab_size: int
+    max_positions: int
+    end_of_text: int
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(LayerSizes(**fields.pop("sizes")), **fields)
+
+
+class Gpt2(nnx.Module):
+    def __init__(self, config: Gpt2Config, compute: Compute) -> None:
+        width = config.sizes.width
+        self.compute, self.end_of_text = compute, config.end_of_text
+        self.head_shape = config.sizes.num_heads, width // config.sizes.num_heads
+        self.words = Embedding(config.vocab_size, width, padded=False)
+        self.positions = Embedding(config.max_positions, width, padded=False)
+        # GPT-2 was trained with the tanh approximation, which is JAX's default.
+        self.layers = nnx.List(
+            PreNormLayer(config.sizes, EPSILON, jax.nn.gelu, compute.dtype)
+            for _ in range(config.num_layers)
+        )
+        self.norm = LayerNorm(width, EPSILON)
+
+    def __call__(
+        self,
+        text: Packed,
+        steering: Float[Array, "*rows tokens width"] | float = 0.0,
+        key: PRNGKeyArray | None = None,
+    ) -> Float[Array, "*rows tokens vocabulary"]:
+        """The logits of each next token. A token sees the earlier ones of its own sentence."""
+        dropout = Dropout.from_key(self.compute.dropout, key)
+        ids, positions, owners = map(jnp.asarray, (text.ids, text.positions, text.sentences))
+        bias = mask_bias(jnp.tril(owners[..., :, None] == owners[..., None, :]).astype(float))
+        states = dropout(self.words(ids) + self.positions(positions) + steering)
+        for layer in self.layers:
+            states, _ = run_layer(
+                layer, states, bias, dropout.fork(), rematerialize=self.compute.rematerialize
+            )
+        return self._logits(states)
+
+    def empty_cache(self, batch: int, length: int) -> Cache:
+        zeros = jnp.zeros((batch, length, *self.head_shape), self.compute.dtype)
+        return [Memory(zeros, zeros) for _ in self.layers]
+
+    def next_logits(
+        self,
+        ids: Int[Array, " batch"],
+        position: Int[Array, ""],
+        steering: Float[Array, "batch width"],
+        cache: Cache,
+    ) -> tuple[Float[Array, "batch vocabulary"], Cache]:
+        """Reads one more token of each text. The cache holds those before it."""
+        bias = mask_bias((jnp.arange(cache[0].keys.shape[1]) <= position).astype(float))[None]
+        states = (self.words(ids) + self.positions(position) + steering)[:, None]
+        updated = []
+        for layer, memory in zip(self.layers, cache, strict=True):
+            states, memory = run_layer(layer, states, bias, Dropout(0, None), memory, position)
+            updated.append(memory)
+        return self._logits(states[:, 0]), updated
+
+    def _logits(self, states: States) -> Float[Array, "*batch vocabulary"]:
+        return self.words.scores(self.norm(states).astype(self.compute.dtype))
+
+    def trains(self, name: str) -> bool:
+        return True
+
+    def layers_above(self, name: str) -> int:
+        part, index = name.split("/")[:2]
+        if part == "layers":
+            return len(self.layers) - int(index)
+        return 0 if part == "norm" else len(self.layers) + 1
+
+    @classmethod
+    def blueprint(cls, config: Gpt2Config, compute: Compute | None = None) -> Blueprint[Self]:
+        return Blueprint(cls(config, compute or Compute()))

@@ -1,0 +1,101 @@
+"""Hugging Face's GPT-2 to ours."""
+
+import functools
+import json
+import re
+
+import numpy as np
+from etils import epath
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from mixmatch_jax import folders
+from mixmatch_jax.errors import require
+from mixmatch_jax.models.config import LayerSizes
+from mixmatch_jax.models.gpt2 import EPSILON, Gpt2, Gpt2Config
+from mixmatch_jax.weights.mapping import mapped_weights, name_in, require_settings
+from mixmatch_jax.weights.pytorch_files import Checkpoint, Tensors, read_checkpoint
+from mixmatch_jax.weights.saved_model import SavedModel, is_model_folder, load_model
+
+DEFAULT_GPT2 = "openai-community/gpt2"
+
+_SUPPORTED = {
+    "model_type": ("gpt2",),
+    "activation_function": ("gelu_new", "gelu_pytorch_tanh"),
+    "layer_norm_epsilon": (EPSILON,),
+    "scale_attn_weights": (True,),
+    "scale_attn_by_inverse_layer_idx": (False,),
+    "tie_word_embeddings": (True,),
+}
+_FUSED = ("query", "key", "value")
+_MODULES = {
+    "words": "wte",
+    "positions": "wpe",
+    "layers/#/attention/norm": "h.#.ln_1",
+    **{f"layers/#/attention/{part}": f"h.#.attn.c_attn.{part}" for part in _FUSED},
+    "layers/#/attention/output": "h.#.attn.c_proj",
+    "layers/#/feed_forward/norm": "h.#.ln_2",
+    "layers/#/feed_forward/expand": "h.#.mlp.c_fc",
+    "layers/#/feed_forward/output": "h.#.mlp.c_proj",
+    "norm": "ln_f",
+}
+
+
+def load_gpt2(source: epath.PathLike) -> SavedModel[Gpt2Config]:
+    """From a model folder of ours, a Hugging Face folder or a Hub id."""
+    if is_model_folder(folders.as_path(source)):
+        return load_model(source, Gpt2Config)
+    return gpt2_from(read_checkpoint(source))
+
+
+def gpt2_from(checkpoint: Checkpoint) -> SavedModel[Gpt2Config]:
+    settings, folder = checkpoint.described()
+    require_settings(settings, _SUPPORTED)
+    width = settings.get("n_embd", 768)
+    config = Gpt2Config(
+        sizes=LayerSizes(width, settings.get("n_head", 12), settings.get("n_inner") or 4 * width),
+        num_layers=settings.get("n_layer", 12),
+        vocab_size=settings.get("vocab_size", 50_257),
+        max_positions=settings.get("n_positions", 1024),
+        end_of_text=settings.get("eos_token_id", 50_256),
+    )
+    shapes = Gpt2.blueprint(config).shapes
+    name_of = functools.partial(name_in, _MODULES)
+    weights = mapped_weights(_as_linear_layers(checkpoint.tensors), shapes, name_of, folder)
+    tokenizer = _tokenizer(folder)
+    require(
+        tokenizer.get_vocab_size() <= config.vocab_size,
+        f"The tokenizer in {folder} has more tokens than the model; save the one it was made with.",
+    )
+    return SavedModel(config, weights, tokenizer)
+
+
+def _as_linear_layers(tensors: Tensors) -> Tensors:
+    """GPT-2 transposes its linear layers, and fuses three of them."""
+    plain = {}
+    for name, array in tensors.items():
+        name = name.removeprefix("transformer.")
+        array = array.T if ".c_" in name else array
+        if ".c_attn." in name:
+            for part, third in zip(_FUSED, np.array_split(array, 3), strict=True):
+                plain[name.replace("c_attn", f"c_attn.{part}")] = third
+        elif not re.search(r"\.attn\.(masked_)?bias$|^lm_head\.", name):  # masks, and a tied copy
+            plain[name] = array
+    return plain
+
+
+def _tokenizer(folder: epath.Path) -> Tokenizer:
+    """Built without transformers, whose import takes longer than loading the weights."""
+    if (folder / "tokenizer.json").exists():
+        tokenizer = Tokenizer.from_str(json.dumps(folders.read_json(folder / "tokenizer.json")))
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        return tokenizer
+    files = [folder / "vocab.json", folder / "merges.txt"]
+    require(
+        all(file.exists() for file in files),
+        f"{folder} has no tokenizer.json, nor vocab.json and merges.txt; save its tokenizer there.",
+    )
+    tokenizer = Tokenizer(models.BPE.from_file(*map(str, files)))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer

@@ -1,0 +1,130 @@
+import json
+
+import numpy as np
+import pytest
+
+from mixmatch_jax.cli.main import run
+from mixmatch_jax.config import OptimizerConfig
+from mixmatch_jax.errors import UserError
+from mixmatch_jax.latent import interpolation, measure, recovery
+from mixmatch_jax.latent.finetuning import TextConfig, finetune_gpt2
+from mixmatch_jax.latent.interpolation import Settings, interpolate
+from mixmatch_jax.latent.report import as_text
+from mixmatch_jax.weights.gpt2 import load_gpt2
+from tests.latent.test_gpt2 import greedy_without_cache
+
+
+def test_the_command_recovers_other_scripts_and_reuses_its_latents(
+    small_gpt2, tmp_path, capsys, monkeypatch
+):
+    theirs, folder = small_gpt2
+    (tmp_path / "pairs.csv").write_text("start,end\ncafé,犬\nA dog,café\n")
+    flags = [f"--{name}={tmp_path / name}.json" for name in ("output", "latents")]
+    command = ["interpolate", f"--model={folder}", f"--pairs={tmp_path}/pairs.csv", *flags]
+    assert run(command) == 0
+    printed = capsys.readouterr().out
+    assert "0.00  café\n" in printed and "1.00  犬\n" in printed and "4 of 4" in printed
+    rows = json.loads((tmp_path / "output.json").read_text())["rows"]
+    assert [row["lambda"] for row in rows] == [0, 0.2, 0.4, 0.6, 0.8, 1] * 2
+
+    latents = json.loads((tmp_path / "latents.json").read_text())["latents"]
+    start, end = (np.array(latents[text]["vector"], "f4") for text in ("café", "犬"))
+    for row in rows[:6]:
+        ids = greedy_without_cache(theirs, (1 - row["lambda"]) * start + row["lambda"] * end, 12)
+        assert row["text"] == load_gpt2(folder).tokenizer.decode(ids)
+
+    monkeypatch.setattr(interpolation, "compiled_descent", lambda *_, **__: None)
+    assert run(command) == 0
+    assert capsys.readouterr().out == printed
+    assert run([*command, "--latent_size=8"]) == 1
+    assert "have a --latent_size of None" in capsys.readouterr().err
+
+
+def test_a_sentence_that_was_not_recovered_is_not_shown_as_if_it_were(small_gpt2):
+    result = interpolate([("café", "A dog")], small_gpt2[1], Settings(max_steps=1, beams=2))
+    assert result["pairs"][0]["recovered"] == [False, False] and not result["summary"]
+    assert result["rows"][0]["text"] != "café"
+    assert "The start was NOT recovered (1 steps): café" in as_text(result)
+
+
+def test_a_smaller_latent(small_gpt2, tmp_path):
+    path = tmp_path / "latents.json"
+    result = interpolate([("ab", "c")], small_gpt2[1], Settings(latent_size=48), latents=path)
+    assert result["pairs"][0]["recovered"] == [True, True]
+    assert len(json.loads(path.read_text())["latents"]["ab"]["vector"]) == 48
+
+
+def test_waiting_sentences_take_the_places_of_finished_ones():
+    texts = [[0, *[number] * (number % 40 + 1), 0] for number in range(1, 60)]
+    lengths = set()
+
+    def descend(row, fits):
+        """Copies each text's token into its latent, and needs that many steps."""
+        lengths.add(len(row.ids))
+        tokens = np.zeros(len(fits.steps), int)
+        np.maximum.at(tokens, row.sentences, row.targets)
+        steps = fits.steps + 1
+        return fits._replace(latent=tokens[:, None] * 1.0, steps=steps, reached=steps == tokens)
+
+    fits = dict(recovery.fit_latents(texts, descend, latent_size=1, max_steps=50))
+    assert [(fits[i].latent[0], fits[i].steps, fits[i].reached) for i in range(59)] == [
+        (number, min(number, 50), number <= 50) for number in range(1, 60)
+    ]
+    assert lengths == {256, 128, 64}
+
+
+@pytest.mark.parametrize(
+    ("start", "message"),
+    [(" ", r"start of pair 1\] the sentence is empty"), ("x" * 32, "longer than 31 tokens")],
+)
+def test_a_sentence_that_cannot_be_used(small_gpt2, start, message):
+    with pytest.raises(UserError, match=message):
+        interpolate([(start, "A dog")], small_gpt2[1])
+
+
+def test_generated_control_characters_do_not_reach_the_terminal():
+    pair = {"start": "a", "end": "b", "recovered": [True, True], "steps": [1, 1]}
+    row = {"pair": 0, "lambda": 0.5, "text": "é\x1b[2J\n", "cut": True}
+    assert as_text({"pairs": [pair], "rows": [row]}).endswith("0.50  é\\x1b[2J\\n [cut]")
+
+
+def test_the_measures_of_a_case_worked_by_hand():
+    measures = measure.compare(
+        "Two cats are sitting in the left box",
+        start="Two dogs are in the left image",
+        end="One image has three cats",
+    )
+    assert measures == pytest.approx(
+        {
+            "start_words": 5 / 10,
+            "end_words": 1 / 12,
+            "start_numbers": 1,
+            "start_sides": 1,
+            "start_objects": 0,
+            "start_counts": 0,
+            "end_numbers": 0,
+            "end_sides": None,
+            "end_objects": 1,
+            "end_counts": 0,
+            "new_objects": 1 / 2,
+            "objects_of_both": 0,
+        }
+    )
+    assert measure.facts("One image has 3 red dresses")["counts"] == {"3 dress"}
+
+
+def test_fine_tuning_lowers_perplexity_and_never_trains_on_held_out_lines(small_gpt2, tmp_path):
+    lines = [f"{count} dogs sit." for count in range(40)]
+    (tmp_path / "text.txt").write_text("\n".join([*lines, "dogs sit. " * 9]))
+    (tmp_path / "held.jsonl").write_text("\n".join(json.dumps({"sentence": s}) for s in lines[:5]))
+    config = TextConfig(
+        text=str(tmp_path / "text.txt"),
+        held_out=str(tmp_path / "held.jsonl"),
+        init_from=str(small_gpt2[1]),
+        steps=30,
+        optimizer=OptimizerConfig(1e-3),
+    )
+    result = finetune_gpt2(config, tmp_path / "run")
+    assert (result["sentences"], result["held_out"]) == (36, 5)
+    assert result["perplexity_after"] < 10 < 100 < result["perplexity_before"]
+    assert load_gpt2(tmp_path / "run").config == load_gpt2(small_gpt2[1]).config
