@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=2
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-exhaustive lint
 
 install: .venv/.installed
 
@@ -9,10 +10,13 @@ demo: .venv/.installed
 	$(BIN)/mixmatch-jax demo --workdir=runs/demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	$(PYTEST) --dist=loadfile
 
 test-slow: .venv/.installed-dev
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
+
+test-exhaustive: .venv/.installed-dev
+	$(PYTEST) -m exhaustive
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

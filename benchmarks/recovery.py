@@ -4,7 +4,7 @@
 
 Both sides share the packing of sentences, the loss and the optimizer, so only the loop's
 arithmetic differs. Rounding still changes how many steps a sentence takes, so the speed-up is
-taken per token and step. It leaves out compiling, which is listed apart.
+taken per real token and step. It leaves out compiling, which is listed apart.
 """
 
 import collections
@@ -20,7 +20,7 @@ from absl import app, flags
 from benchmarks.isolation import isolated
 from mixmatch_jax import folders
 from mixmatch_jax.allocator import request_huge_pages
-from mixmatch_jax.batch import Packed
+from mixmatch_jax.batch import PADDING, Packed
 from mixmatch_jax.data.readers.sentences import read_sentences
 from mixmatch_jax.latent import recovery
 from mixmatch_jax.latent.interpolation import Settings
@@ -54,7 +54,7 @@ def measure(framework: str, dtype: str, model: str, sentences: list[str], steps:
         totals["seconds"] += time.perf_counter() - start
         used = text.sentences.max() + 1
         passes = 1 + (after.steps - fits.steps)[:used].min()
-        totals["token_steps"] += int(passes * len(text.ids))
+        totals["token_steps"] += int(passes * (text.sentences != PADDING).sum())
         return after
 
     fits = recovery.fit_latents(texts, timed, latent_size=width, max_steps=steps)
@@ -67,7 +67,7 @@ def main(_: list[str]) -> None:
     values = flags.FLAGS
     request_huge_pages()
     pool = read_sentences(folders.as_path(values.sentences))
-    sentences = random.Random(0).sample(pool, values.count)
+    sentences = random.Random(0).sample(pool, min(values.count, len(pool)))
     (device,) = isolated("benchmarks.torch_side:describe_device")
     rates = device["matrix_flops"]
     dtypes = [dtype for dtype in rates if rates[dtype] > max(rates.values()) / 2]
@@ -78,8 +78,13 @@ def main(_: list[str]) -> None:
             (row,) = isolated("benchmarks.recovery:measure", *case)
             print(row)
             rows.append(row)
+    enough = 0.9 * max(row["reached"] for row in rows)  # a precision that fails does not count
     ours, theirs = (
-        max(row["per_second"] for row in rows if row["name"].startswith(side))
+        max(
+            row["per_second"]
+            for row in rows
+            if row["reached"] >= enough and row["name"].startswith(side)
+        )
         for side in ("jax", "torch")
     )
     print(f"Speed-up over PyTorch's best: {ours / theirs:.2f}")

@@ -3,7 +3,7 @@
 import torch
 import transformers
 
-from mixmatch_jax.batch import Packed
+from mixmatch_jax.batch import PADDING, Packed
 from mixmatch_jax.latent.recovery import (
     EPSILON,
     FIRST_DECAY,
@@ -50,7 +50,8 @@ def torch_descent(
     forward = torch.compile(loss, dynamic=False) if compiled else loss
 
     def descend(text: Packed, fits: Fit) -> Fit:
-        text = Packed(*(torch.tensor(array, device=device).long() for array in text))
+        used = slice(None) if compiled else text.sentences != PADDING  # eager needs no fixed shape
+        text = Packed(*(torch.tensor(array[used], device=device).long() for array in text))
         latent, first, second, steps, _ = (torch.tensor(array, device=device) for array in fits)
         owners = text.sentences == torch.arange(len(steps), device=device)[:, None]
         while True:

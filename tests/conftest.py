@@ -20,7 +20,8 @@ if jax.__version_info__ < (0, 11):  # its older code generator compiles tiny mod
 @pytest.fixture(scope="session", autouse=True)
 def _shared_compilations(tmp_path_factory):
     """Tests and their subprocesses compile each program once, and leave the user's cache alone."""
-    folder = str(tmp_path_factory.mktemp("compiled"))
+    own = tmp_path_factory.getbasetemp()
+    folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled")
     settings = {
         "jax_compilation_cache_dir": folder,
         "jax_persistent_cache_min_compile_time_secs": 0,

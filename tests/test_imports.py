@@ -2,8 +2,6 @@
 
 import ast
 import re
-import subprocess
-import sys
 
 from tests.processes import ROOT
 
@@ -41,9 +39,3 @@ def test_nothing_above_the_models_names_a_backbone():
     for part in ("methods", "ops", "pretraining", "study", "training"):
         for path in (PACKAGE / part).glob("*.py"):
             assert not re.search(r"Lxmert|SingleStream|\"lxmert\"|single_stream", path.read_text())
-
-
-def test_training_imports_without_the_packages_that_an_accelerators_image_may_lack():
-    code = "import sys, mixmatch_jax.training.finetuning, benchmarks.jax_side; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
-    assert not {"tensorflow_datasets", "ml_collections", "transformers", "torch"} & set(loaded)

@@ -5,9 +5,7 @@ import dataclasses
 import json
 
 import numpy as np
-import pytest
 
-from mixmatch_jax import methods
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.prepare import prepare
@@ -25,10 +23,6 @@ BACKBONES = {
 FEATURE_SIZE = 6
 # One method of each kind is quick to check. The slow tests take the rest.
 QUICK_METHODS = ("batch_self_training", "mixmatch", "softmatch", "group_match")
-METHODS = [
-    pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK_METHODS))
-    for name in methods.NAMES
-]
 SENTENCES = ("A dog sits.", "Two dogs sit on grass.")
 
 
@@ -80,8 +74,8 @@ def make_store(folder, edit=lambda splits: None):
 
 
 def config(store, **settings):
-    defaults = {"steps": 20, "batch_size": 8, "log_every": 1}
-    result = TrainConfig(model=ARCHITECTURE, **defaults | settings)
+    defaults = {"steps": 20, "batch_size": 8, "log_every": 1, "model": ARCHITECTURE}
+    result = TrainConfig(**defaults | settings)
     result.data.path = str(store)
     result.data.labeled_fraction = 0.5
     result.optimizer.learning_rate = 3e-3

@@ -57,6 +57,11 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
 
 def run(values: flags.FlagValues) -> None:
     if values.to == "pytorch":
+        stray = [name for name in values if values[name].present]
+        require(
+            {"source", "output", "to"}.issuperset(stray),
+            "With --to=pytorch, give only --source and --output.",
+        )
         to_pytorch(load_model(values.source), values.output)
     else:
         require(

@@ -1,7 +1,6 @@
 """`mixmatch-jax interpolate`."""
 
 import dataclasses
-import math
 
 from absl import flags
 
@@ -23,13 +22,13 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
     flags.DEFINE_string("model", DEFAULT_GPT2, "A GPT-2: a Hub id or a folder.", values)
     flags.DEFINE_string("output", None, "A JSON file for the rows and their measures.", values)
     flags.DEFINE_string("latents", None, "A file to load latents from, and save them to.", values)
-    for name, least, meaning in (
-        ("points", 2, "How many values of λ."),
-        ("beams", 1, "1 decodes greedily."),
-        ("latent_size", 1, "A smaller latent, behind a random projection."),
-        ("max_steps", 1, "After these, a sentence counts as not recovered."),
+    for name, meaning in (
+        ("points", "How many values of λ."),
+        ("beams", "1 decodes greedily."),
+        ("latent_size", "A smaller latent, behind a random projection."),
+        ("max_steps", "After these, a sentence counts as not recovered."),
     ):
-        flags.DEFINE_integer(name, getattr(usual, name), meaning, least, flag_values=values)
+        flags.DEFINE_integer(name, getattr(usual, name), meaning, flag_values=values)
     flags.DEFINE_float("learning_rate", usual.learning_rate, "Of the latents.", flag_values=values)
     flags.DEFINE_enum("precision", usual.precision, PRECISIONS, "Of the arithmetic.", values)
 
@@ -40,7 +39,6 @@ def run(values: flags.FlagValues) -> None:
         given in ([True, True, False], [False, False, True]),
         "Give --start and --end, or else --pairs.",
     )
-    require(0 < values.learning_rate < math.inf, "--learning_rate must be above 0.")
     from_file = values.pairs is not None
     pairs = read_pairs(folders.as_path(values.pairs)) if from_file else [(values.start, values.end)]
     output = values.output and folders.output_file(values.output, [values.pairs, values.latents])

@@ -1,5 +1,6 @@
 """`mixmatch-jax predict`."""
 
+import os
 from typing import Any
 
 from absl import flags
@@ -18,8 +19,8 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
         "model", None, "A run's folder or a converted model.", values, required=True
     )
     flags.DEFINE_string("sentence", None, "One sentence, to go with --images.", values)
-    flags.DEFINE_list(
-        "images", None, "Its image files, in order. With --table, where its paths start.", values
+    flags.DEFINE_string(
+        "images", None, "Its image files: A,B. With --table, where its paths start.", values
     )
     flags.DEFINE_string("table", None, "Or a table of sentences and images.", values)
     flags.DEFINE_string(
@@ -41,13 +42,16 @@ def run(values: flags.FlagValues) -> dict[str, Any] | None:
     output = values.output and folders.output_file(values.output, [values.table, values.features])
     options = Options(
         features=values.features,
-        images=None if one or not values.images else ",".join(values.images),
+        images=None if one else values.images,
+        cache=values.cache,
         extractor=values.extractor,
         columns=table_flags.columns(values),
     )
     cache_compilations()
     if one:
-        rows = [predict(values.model, values.sentence, values.images, options, values.precision)]
+        whole = os.path.exists(values.images)  # one file may have a comma in its name
+        files = [values.images] if whole else [name.strip() for name in values.images.split(",")]
+        rows = [predict(values.model, values.sentence, files, options, values.precision)]
     else:
         rows = predict_table(values.model, values.table, options, values.precision)
     if output:

@@ -29,7 +29,10 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
         "grid", None, f"The ViT's regions per side. Unset, {DEFAULT_GRID}.", 1, flag_values=values
     )
     flags.DEFINE_bool(
-        "drop_missing", False, "Leave out examples whose images are missing or unreadable.", values
+        "drop_missing",
+        False,
+        "Leave out examples with missing images or unreadable pictures.",
+        values,
     )
     table_flags.define_flags(values, "sentence", "id", "label", "group", "split")
 
@@ -41,6 +44,7 @@ def run(values: flags.FlagValues) -> None:
         images=values.images,
         extractor=values.extractor,
         grid=values.grid,
+        cache=values.cache,
         drop_missing=values.drop_missing,
         columns=table_flags.columns(values),
     )

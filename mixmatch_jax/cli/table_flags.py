@@ -12,6 +12,7 @@ def define_flags(values: flags.FlagValues, *kinds: str) -> None:
         "Ready-made features: a TSV file, its zip, or a folder of those or of .npz files.",
         values,
     )
+    flags.DEFINE_string("cache", None, "A folder that keeps the ViT's features for reuse.", values)
     flags.DEFINE_list(
         "image_column", None, "A table's image columns. Unset, image or image0, image1, …", values
     )

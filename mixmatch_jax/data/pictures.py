@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import struct
 import warnings
 from collections.abc import Mapping
 
@@ -11,7 +12,7 @@ from PIL import Image, ImageOps
 from tqdm.auto import tqdm
 
 from mixmatch_jax.data.prefetch import prefetch
-from mixmatch_jax.errors import Problems
+from mixmatch_jax.errors import Problems, some_of
 
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 100 * 2**20
@@ -44,7 +45,7 @@ def picture_digests(
         if isinstance(result, str):
             digests[path] = result
         else:
-            problems.add(f"{', '.join(places[path])}: {path.name}", result)
+            problems.add(f"{some_of(places[path], 20)}: {path.name}", result)
     return digests
 
 
@@ -70,7 +71,7 @@ def _decoded(content: bytes) -> Image.Image:
         picture = ImageOps.exif_transpose(opened)
     except Image.DecompressionBombError:
         raise too_large from None
-    except (OSError, SyntaxError):
+    except (OSError, SyntaxError, RuntimeError, TypeError, struct.error):
         raise ValueError(f"the file is damaged, or not one of {', '.join(_FORMATS)}") from None
     if picture.mode in ("I", "F"):
         raise ValueError("its 32-bit values have no fixed range; save it with 8 or 16 bits")

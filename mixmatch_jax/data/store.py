@@ -80,7 +80,7 @@ def _with_images(splits: Splits, stored: set[str], drop_missing: bool) -> Splits
             f"(ids {some_of(lost, 20)})"
         )
         require(kept, f"All {problem}; check the paths.")
-        require(drop_missing, f"{problem}; add their files, or pass --drop_missing.")
+        require(drop_missing, f"{problem}; add their files, or prepare with --drop_missing.")
         logger.warning(f"{problem}. They are dropped, so scores are not the official splits'.")
     return kept
 

@@ -5,7 +5,8 @@ import io
 import re
 from collections.abc import Iterable
 
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]")
+# In many countries a spreadsheet starts a new cell at each semicolon, even within quotes.
+_BEFORE_FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=[ \"]*+[=+\-@＝＋－＠])")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
@@ -17,4 +18,4 @@ def as_csv(rows: Iterable[Iterable[str]]) -> str:
 
 def _as_text(cell: str) -> str:
     """After an apostrophe, a spreadsheet shows what it would otherwise run."""
-    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+    return cell if _NUMBER.fullmatch(cell) else _BEFORE_FORMULA.sub("'", cell.replace("\r", "\n"))

@@ -23,6 +23,7 @@ from mixmatch_jax.weights.saved_model import load_model
 class Prediction(NamedTuple):
     id: str
     sentence: str
+    images: tuple[str, ...]
     prediction: str
     probabilities: dict[str, float]
 
@@ -61,9 +62,13 @@ def predict_table(
 
 
 def as_table(predictions: Sequence[Prediction]) -> str:
-    header = ["id", "sentence", "prediction", *(f"p({c})" for c in predictions[0].probabilities)]
-    rows = ([*each[:3], *(f"{p:.6f}" for p in each.probabilities.values())] for each in predictions)
-    return as_csv([header, *rows])
+    first = predictions[0]
+    images = [f"image{index}" for index in range(len(first.images))]
+    rows = [["id", "sentence", *images, "prediction", *(f"p({c})" for c in first.probabilities)]]
+    for each in predictions:
+        probabilities = (f"{value:.6f}" for value in each.probabilities.values())
+        rows.append([each.id, each.sentence, *each.images, each.prediction, *probabilities])
+    return as_csv(rows)
 
 
 def _predictions(
@@ -95,15 +100,16 @@ def _predictions(
     with tempfile.TemporaryDirectory() as scratch:  # a large table's features outgrow memory
         folder = epath.Path(scratch)
         supply = table.find_images(entries, source, options, folder / "cache", problems)
-        examples = [supply.renamed(table.as_example(entry, ())) for entry in entries]
+        examples = [table.as_example(entry, supply, ()) for entry in entries]
         write_store(supply.corpus(task, {"all": examples}), folder)
         dataset = open_store(folder)
-        require_same_features(saved.config, dataset, "give its own with --extractor")
+        require_same_features(saved.config, dataset, "name or locate its own with --extractor")
         probabilities = predict_examples(saved, dataset, examples, precision)
     return [
         Prediction(
             entry.id,
             entry.sentence,
+            entry.images,
             task.classes[each.argmax()],
             dict(zip(task.classes, each.tolist(), strict=True)),
         )

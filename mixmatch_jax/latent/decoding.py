@@ -10,11 +10,12 @@ from mixmatch_jax.models.gpt2 import Cache, Gpt2
 
 
 class _Search(NamedTuple):
-    """Each text's beams are in order, the likeliest first."""
+    """Each text's beams are in order, the best first."""
 
     position: Int[Array, ""]
     ids: Int[Array, "batch beams length"]
     scores: Float[Array, "batch beams"]
+    lengths: Int[Array, "batch beams"]
     ended: Bool[Array, "batch beams"]
     cache: Cache
 
@@ -27,9 +28,10 @@ def beam_search(
     length: int,
     beams: int = 1,
 ) -> Int[Array, "batch length"]:
-    """The likeliest text found under each steering vector, filled up with end-of-text tokens.
+    """The best text found under each steering vector, filled up with end-of-text tokens.
 
-    A text is cut after its limit, which is at most `length`. There is no length penalty.
+    Texts compete by their mean log-probability per token, as the sum would favour saying nothing.
+    A text is cut after its limit, which is at most `length`.
     """
     batch, end = len(steering), model.end_of_text
     rows = jnp.arange(batch)[:, None]
@@ -44,20 +46,22 @@ def beam_search(
             jnp.where(jnp.arange(vocab_size) == end, 0, -jnp.inf),
             jax.nn.log_softmax(logits).reshape(batch, beams, -1),
         )
-        scores, best = jax.lax.top_k((search.scores[..., None] + gains).reshape(batch, -1), beams)
+        scores, lengths = search.scores[..., None] + gains, search.lengths + ~search.ended
+        _, best = jax.lax.top_k((scores / lengths[..., None]).reshape(batch, -1), beams)
         parents, tokens = jnp.divmod(best, vocab_size)
         if beams > 1:
             cache = jax.tree.map(lambda array: array[(beams * rows + parents).ravel()], cache)
         ids = search.ids[rows, parents].at[..., position + 1].set(tokens)
         ended = (tokens == end) | (position + 1 >= limits[:, None])
-        return _Search(position + 1, ids, scores, ended, cache)
+        scores, lengths = scores[rows, parents, tokens], lengths[rows, parents]
+        return _Search(position + 1, ids, scores, lengths, ended, cache)
 
     start = _Search(
         position=jnp.zeros((), int),
         ids=jnp.full((batch, beams, length + 1), end),
         scores=jnp.full((batch, beams), -jnp.inf).at[:, 0].set(0),
+        lengths=jnp.zeros((batch, beams), int),
         ended=jnp.zeros((batch, beams), bool),
         cache=model.empty_cache(batch * beams, length),
     )
-    # Scores only fall, so nothing can overtake a leading beam that has ended.
-    return jax.lax.while_loop(lambda search: ~search.ended[:, 0].all(), extend, start).ids[:, 0, 1:]
+    return jax.lax.while_loop(lambda search: ~search.ended.all(), extend, start).ids[:, 0, 1:]

@@ -17,10 +17,17 @@ from mixmatch_jax.latent import measure
 from mixmatch_jax.latent.language import LanguageModel, Surprisal, framed_ids, perplexity
 from mixmatch_jax.latent.latent_file import Latent, LatentFile
 from mixmatch_jax.latent.recovery import compiled_descent, fit_latents, projection
+from mixmatch_jax.training.precision import compute_dtype
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 
 MAX_TOKENS = 100
 _SECONDS_BETWEEN_SAVES = 20
+_RANGES = {
+    "points": (2, 1001),
+    "beams": (1, 64),
+    "max_steps": (1, 100_000),
+    "learning_rate": (1e-6, 10),
+}
 
 Pair = tuple[str, str]
 
@@ -43,6 +50,11 @@ class Settings:
     max_steps: int = 400
     precision: str = "float32"
 
+    def validate(self) -> None:
+        for name, (least, most) in _RANGES.items():
+            value = getattr(self, name)
+            require(least <= value <= most, f"--{name} is {value}; use {least} to {most:,}.")
+
 
 def interpolate(
     pairs: Sequence[Pair],
@@ -64,14 +76,19 @@ def interpolate(
         was recovered; and `summary`, the measures' means by λ over the pairs recovered whole.
     """
     settings = settings or Settings()
+    settings.validate()
     pairs = _cleaned(pairs)
     path = folders.output_file(latents) if latents else None
     saved = load_gpt2(model)
-    file = path and LatentFile(path, saved.fingerprint(), settings.latent_size)
+    dtype = compute_dtype(settings.precision, saved.config.sizes.width)
+    file = path and LatentFile(
+        path,
+        {"model": saved.fingerprint(), "latent_size": settings.latent_size, "precision": dtype},
+    )
     sentences = list(dict.fromkeys(sentence for pair in pairs for sentence in pair))
     texts = dict(zip(sentences, framed_ids(saved, sentences), strict=True))
     _require_short(texts, min(MAX_TOKENS, saved.config.max_positions - 1))
-    gpt2 = LanguageModel(saved, settings.precision)
+    gpt2 = LanguageModel(saved, dtype)
     fitted = _encode(gpt2, texts, settings, file)
     rows = _decode(gpt2, pairs, texts, fitted, settings)
 
@@ -112,12 +129,11 @@ def _encode(
     gpt2: LanguageModel, texts: dict[str, Ids], settings: Settings, file: LatentFile | None
 ) -> dict[str, Latent]:
     width, max_steps = gpt2.config.sizes.width, settings.max_steps
-    require((settings.latent_size or 0) <= width, f"--latent_size must be {width} or less.")
-    known = {
-        sentence: latent
-        for sentence, latent in (file.read() if file else {}).items()
-        if latent.reached or latent.steps >= max_steps
-    }
+    require(
+        settings.latent_size is None or 1 <= settings.latent_size <= width,
+        f"--latent_size must be 1 to {width}.",
+    )
+    known = file.read() if file else {}
     new = [sentence for sentence in texts if sentence not in known]
     matrix = projection(settings.latent_size, width)
     descend = compiled_descent(

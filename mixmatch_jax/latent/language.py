@@ -18,7 +18,6 @@ from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.config import Compute
 from mixmatch_jax.models.gpt2 import Gpt2, Gpt2Config
 from mixmatch_jax.training.mesh import Layout
-from mixmatch_jax.training.precision import compute_dtype
 from mixmatch_jax.weights.saved_model import SavedModel
 
 ROW_LENGTH = 256
@@ -54,12 +53,11 @@ def framed_ids(model: SavedModel[Gpt2Config], sentences: Sequence[str]) -> list[
 class LanguageModel:
     """It moves the model's weights to the device, so that they are held only once."""
 
-    def __init__(self, model: SavedModel[Gpt2Config], precision: str = "float32") -> None:
+    def __init__(self, model: SavedModel[Gpt2Config], dtype: str = "float32") -> None:
         self.saved, self.config = model, model.config
         self.tokenizer: Tokenizer = model.required_tokenizer()
         self.layout = Layout(devices=jax.local_devices()[:1])
         self.weights = self.layout.move(model.weights)
-        dtype = compute_dtype(precision, model.config.sizes.width)
         self.blueprint = Gpt2.blueprint(model.config, Compute(dtype, dropout=0))
         self._token_losses = self.layout.jit(self._losses)
         self._search = self.layout.jit(self._searched, static_argnums=(3, 4))

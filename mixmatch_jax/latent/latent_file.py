@@ -1,14 +1,14 @@
 """Fitted latents, kept so that no sentence is fitted twice."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
 from jaxtyping import Float
 
 from mixmatch_jax import folders
-from mixmatch_jax.errors import require
+from mixmatch_jax.errors import UserError, require
 
 FORMAT_VERSION = 1
 
@@ -23,40 +23,35 @@ class Latent(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class LatentFile:
-    """JSON. A latent means nothing to another model, or behind another projection."""
+    """JSON. `space` holds the settings without which its latents mean nothing."""
 
     path: epath.Path
-    model_fingerprint: int
-    latent_size: int | None
+    space: dict[str, Any]
 
     def read(self) -> dict[str, Latent]:
         if not self.path.exists():
             return {}
         content = folders.read_manifest(self.path, FORMAT_VERSION)
-        require("latents" in content, f"{self.path} holds no latents; name another --latents file.")
-        require(
-            content["model"] == self.model_fingerprint,
-            f"The latents in {self.path} belong to another model; name another --latents file.",
-        )
-        require(
-            content["latent_size"] == self.latent_size,
-            f"The latents in {self.path} have a --latent_size of {content['latent_size']}; "
-            "use that, or name another --latents file.",
-        )
-        return {
-            sentence: Latent(**fields | {"vector": np.array(fields["vector"], np.float32)})
-            for sentence, fields in content["latents"].items()
-        }
+        try:
+            for name, value in self.space.items():
+                require(
+                    content[name] == value,
+                    f"The latents in {self.path} were fitted with another --{name}; "
+                    "use that, or name another --latents file.",
+                )
+            return {
+                sentence: Latent(np.array(fields["vector"], np.float32), fields["steps"], True)
+                for sentence, fields in content["latents"].items()
+            }
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{self.path} is not a whole file of latents; name another.") from error
 
     def add(self, latents: dict[str, Latent]) -> None:
-        """Reads the file anew, in case another process has added to it."""
-        content = {
-            "format_version": FORMAT_VERSION,
-            "model": self.model_fingerprint,
-            "latent_size": self.latent_size,
-            "latents": {
-                sentence: latent._replace(vector=latent.vector.tolist())._asdict()
-                for sentence, latent in (self.read() | latents).items()
-            },
+        """Keeps those that were reached, and any that another process has added meanwhile."""
+        entries = {
+            sentence: {"vector": latent.vector.tolist(), "steps": latent.steps}
+            for sentence, latent in (self.read() | latents).items()
+            if latent.reached
         }
+        content = {"format_version": FORMAT_VERSION, **self.space, "latents": entries}
         folders.write_json(self.path, content, indent=None)

@@ -11,8 +11,7 @@ from collections.abc import Iterable
 _NUMERALS = "zero one two three four five six seven eight nine ten eleven twelve"
 _NUMBERS = {word: str(value) for value, word in enumerate(_NUMERALS.split())}
 _NUMBERS |= {"single": "1", "pair": "2"}
-_SIDES = {"left", "right"}
-_PICTURES = {"image", "picture", "photo"}
+_A_PICTURE = re.compile(r"(?i)\b(one|two|1|2) (of )?(the )?(two )?(image|picture|photo)s?\b")
 _OTHER_WORDS = """
 a an the this that these those each every both all any some no not none other another same
 different several many multiple more most less least fewer than exactly only just total and or but
@@ -23,6 +22,8 @@ their his her which who whose where what also very show shows shown contain cont
 features include includes depict depicts appear appears visible seen black white gray grey brown
 red orange yellow green blue purple pink dark light large small big little tall long short round
 open empty s t
+image picture photo number forward backward upward downward color upright direction made being
+together similar identical multi various part type kind style half like
 """
 _NOT_OBJECTS = set(_OTHER_WORDS.split())
 
@@ -31,6 +32,11 @@ Measures = dict[str, float | None]
 
 def words(sentence: str) -> list[str]:
     return re.findall(r"[^\W_]+", sentence.casefold())
+
+
+def _stem(word: str) -> str:
+    """The same for a noun and its regular plural."""
+    return re.sub(r"(?<=\w\w)(ies|ie|y|s*es|s*e|s+)$", "", word)
 
 
 def overlap(first: str, second: str) -> float:
@@ -43,18 +49,17 @@ def facts(sentence: str) -> dict[str, set[str]]:
     """A count is a number with the next object, as in "2 dog". "One image" counts nothing."""
     found: dict[str, set[str]] = {kind: set() for kind in ("numbers", "sides", "objects", "counts")}
     number = None
-    for word in words(sentence):
-        singular = re.sub(r"(?<=ss|ch|sh)es$|(?<!s)s$", "", word)
+    for word in words(_A_PICTURE.sub(" ", sentence)):
         if word in _NUMBERS or word.isdecimal():
             number = _NUMBERS.get(word, word)
             found["numbers"].add(number)
-        elif word in _SIDES:
-            found["sides"].add(word)
-        elif singular in _PICTURES:
-            number = None
-        elif word not in _NOT_OBJECTS and not re.search(r"\w{3}(ing|ed|ly)$", word):
-            found["objects"].add(singular)
-            found["counts"] |= {f"{number} {singular}"} if number else set()
+        elif side := re.fullmatch(r"(left|right)(wards?|most)?", word):
+            found["sides"].add(side[1])
+        elif not {word, word.removesuffix("s")} & _NOT_OBJECTS and not re.search(
+            r"\w{3}(ing|ed|ly)$", word
+        ):
+            found["objects"].add(_stem(word))
+            found["counts"] |= {f"{number} {_stem(word)}"} if number else set()
             number = None
     return found
 
@@ -70,10 +75,13 @@ def compare(mixture: str, start: str, end: str) -> Measures:
     for name, theirs in ends.items():
         for kind, wanted in theirs.items():
             measures[f"{name}_{kind}"] = len(own[kind] & wanted) / len(wanted) if wanted else None
-    new = own["objects"] - ends["start"]["objects"] - ends["end"]["objects"]
-    measures["new_objects"] = len(new) / len(own["objects"]) if own["objects"] else None
-    both = all(own["objects"] & theirs["objects"] for theirs in ends.values())
-    return measures | {"objects_of_both": float(both)}
+    used, first, second = (each["objects"] for each in (own, *ends.values()))
+    measures["new_objects"] = len(used - first - second) / len(used) if used else None
+    unique = first - second, second - first
+    measures["objects_of_both"] = (
+        float(all(used & each for each in unique)) if all(unique) else None
+    )
+    return measures
 
 
 def mean(values: Iterable[float | None]) -> float | None:

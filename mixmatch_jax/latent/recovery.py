@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from mixmatch_jax.batch import AnyArray, Packed
 from mixmatch_jax.data.packing import Ids, packed_row
+from mixmatch_jax.errors import require
 from mixmatch_jax.latent.language import ROW_LENGTH, LanguageModel
 from mixmatch_jax.models.blueprint import Weights
 
@@ -61,6 +62,7 @@ def fit_latents(
 ) -> Iterator[tuple[int, Fit]]:
     """Yields each text's index and fit as it finishes. A waiting text then takes its place."""
     costs = [len(ids) - 1 for ids in texts]
+    require(max(costs, default=0) <= ROW_LENGTH, f"A text is longer than {ROW_LENGTH} tokens.")
     # The longest take the most steps, so they start first.
     waiting = collections.deque(sorted(range(len(texts)), key=lambda index: -costs[index]))
     active: dict[int, Fit] = {}
@@ -94,7 +96,7 @@ def compiled_descent(
         def loss(latents: Float[Array, "slots latent"]) -> tuple[Array, Bool[Array, " slots"]]:
             logits = gpt2(text, jnp.matmul(latents, matrix, precision="highest")[text.sentences])
             wanted = jnp.take_along_axis(logits, text.targets[:, None], axis=-1)
-            has_rival = (logits > wanted - MARGIN).sum(-1) > 1
+            has_rival = (~(logits <= wanted - MARGIN)).sum(-1) > 1  # NaN is a rival too
             losses = optax.softmax_cross_entropy_with_integer_labels(
                 logits / TEMPERATURE, text.targets
             )

@@ -12,7 +12,11 @@ def as_text(result: dict[str, Any]) -> str:
         for index, pair in enumerate(pairs)
     ]
     if len(pairs) > 1:
-        recovered = [each for pair in pairs for each in pair["recovered"]]
+        recovered = {
+            pair[side]: pair["recovered"][index]
+            for pair in pairs
+            for index, side in enumerate(("start", "end"))
+        }.values()
         blocks.append(f"Recovered exactly: {sum(recovered)} of {len(recovered)} sentences.")
         blocks += [_summary_table(result["summary"])] if result["summary"] else []
     return "\n\n".join(blocks)
@@ -52,6 +56,8 @@ def _summary_table(summary: list[dict[str, Any]]) -> str:
         ]
         for row in summary
     ]
-    title = f"Means over the {summary[0]['pairs']} pairs recovered whole, in %, of start / end:\n"
+    title = (
+        f"Means over the {summary[0]['pairs']} pairs recovered whole; shares in %, start / end\n"
+    )
     lines = [f"| {' | '.join(cells)} |" for cells in (heads, ["---"] * len(heads), *rows)]
     return "\n".join([title, *lines])

@@ -14,6 +14,13 @@ class LayerSizes:
     num_heads: int = 12
     mlp_width: int = 3072
 
+    def validate(self) -> None:
+        require(
+            self.num_heads > 0 and self.width % self.num_heads == 0,
+            f"A width of {self.width} does not divide into {self.num_heads} heads; "
+            "change num_heads.",
+        )
+
 
 @dataclasses.dataclass(slots=True)
 class Architecture(LayerSizes):
@@ -44,11 +51,7 @@ class Architecture(LayerSizes):
             require(self.box_embeddings, "LXMERT always embeds boxes; leave box_embeddings on.")
         else:
             require(not self.co_attention, "co_attention needs two streams; use lxmert with it.")
-        require(
-            self.width % self.num_heads == 0,
-            f"A width of {self.width} does not divide into {self.num_heads} heads; "
-            "change num_heads.",
-        )
+        LayerSizes.validate(self)
 
 
 @dataclasses.dataclass(frozen=True)

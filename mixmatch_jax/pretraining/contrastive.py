@@ -33,8 +33,10 @@ def separate_features(
     """
     embed_key, sentence_key, image_key = jax.random.split(key, 3)
     both = model.embed(inputs, embed_key)
+    # Not zeros, at which a new layer's normalisation would have no finite gradient.
+    blank = jnp.resize(jnp.array([1, -1], both.regions.dtype), both.regions[:, :1, :1].shape)
     sentences = both._replace(
-        regions=jnp.zeros_like(both.regions[:, :1, :1]),
+        regions=blank,
         region_mask=jnp.ones_like(both.region_mask[:, :1, :1]),
     )
     images = both._replace(words=both.words[:, :1], word_mask=both.word_mask[:, :1])

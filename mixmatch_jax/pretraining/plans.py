@@ -93,11 +93,15 @@ def plan_for(config: PretrainConfig) -> Plan:
     dataset = load_dataset(config.data.path)
     require_same_features(plan.model.config, dataset, "set contrastive_weight to 0")
     pairs, held_out_pairs = _pairs(config, plan.model, dataset)
+    require(
+        held_out_pairs or not plan.held_out,
+        f"{dataset.name} has no dev split to score the contrastive loss on; prepare one.",
+    )
     contrastive = Contrastive(config.temperature)
     return plan._replace(
         objective=WithContrastive(plan.objective, contrastive, config.contrastive_weight),
         batches=_both(plan.batches, pairs),
-        held_out=plan.held_out and _both(plan.held_out, held_out_pairs or pairs),
+        held_out=plan.held_out and held_out_pairs and _both(plan.held_out, held_out_pairs),
     )
 
 

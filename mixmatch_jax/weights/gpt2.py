@@ -1,7 +1,6 @@
 """Hugging Face's GPT-2 to ours."""
 
 import functools
-import json
 import re
 
 import numpy as np
@@ -14,7 +13,12 @@ from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.gpt2 import EPSILON, Gpt2, Gpt2Config
 from mixmatch_jax.weights.mapping import mapped_weights, name_in, require_settings
 from mixmatch_jax.weights.pytorch_files import Checkpoint, Tensors, read_checkpoint
-from mixmatch_jax.weights.saved_model import SavedModel, is_model_folder, load_model
+from mixmatch_jax.weights.saved_model import (
+    SavedModel,
+    is_model_folder,
+    load_model,
+    read_tokenizer_file,
+)
 
 DEFAULT_GPT2 = "openai-community/gpt2"
 
@@ -58,6 +62,11 @@ def gpt2_from(checkpoint: Checkpoint) -> SavedModel[Gpt2Config]:
         max_positions=settings.get("n_positions", 1024),
         end_of_text=settings.get("eos_token_id", 50_256),
     )
+    config.sizes.validate()
+    require(
+        config.end_of_text in range(config.vocab_size),
+        f"The eos_token_id is {config.end_of_text}; give {folder}'s config one of its tokens.",
+    )
     shapes = Gpt2.blueprint(config).shapes
     name_of = functools.partial(name_in, _MODULES)
     weights = mapped_weights(_as_linear_layers(checkpoint.tensors), shapes, name_of, folder)
@@ -86,7 +95,7 @@ def _as_linear_layers(tensors: Tensors) -> Tensors:
 def _tokenizer(folder: epath.Path) -> Tokenizer:
     """Built without transformers, whose import takes longer than loading the weights."""
     if (folder / "tokenizer.json").exists():
-        tokenizer = Tokenizer.from_str(json.dumps(folders.read_json(folder / "tokenizer.json")))
+        tokenizer = read_tokenizer_file(folder / "tokenizer.json")
         tokenizer.no_padding()
         tokenizer.no_truncation()
         return tokenizer

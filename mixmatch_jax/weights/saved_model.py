@@ -77,6 +77,13 @@ def save_model(model: SavedModel, path: epath.PathLike) -> None:
         write_description(model, folder)
 
 
+def read_tokenizer_file(path: epath.Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_buffer(path.read_bytes())
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}); restore it or make it again.") from error
+
+
 def is_model_folder(folder: epath.Path) -> bool:
     return (folder / _MANIFEST).exists()
 
@@ -103,7 +110,5 @@ def load_model(path: epath.PathLike, kind: type[Sizes] = ModelConfig) -> SavedMo
             f"{folder} has no weights yet; let its run go on until it first evaluates.",
         )
         weights = checkpoints.load(checkpoints.steps[-1])
-    tokenizer = None
-    if (folder / _TOKENIZER).exists():
-        tokenizer = Tokenizer.from_str(json.dumps(folders.read_json(folder / _TOKENIZER)))
+    tokenizer = read_tokenizer_file(folder / _TOKENIZER) if (folder / _TOKENIZER).exists() else None
     return SavedModel(kind.from_json(manifest), weights, tokenizer, max_tokens)

@@ -45,7 +45,7 @@ def _require_counterpart(sizes: Architecture) -> None:
         require(
             not (sizes.box_embeddings or sizes.language_layers or sizes.object_layers),
             "VisualBERT has no box_embeddings, language_layers or object_layers, "
-            "so it cannot load this.",
+            "so it cannot load this; start from BERT converted with --nobox_embeddings.",
         )
 
 

@@ -67,10 +67,14 @@ def test_from_pytorch_weights_through_the_papers_config_and_back(tmp_path, capsy
         ("train --workdir=run --config.steps=3 --config.epochs=1", "not both"),
         ("study --workdir=run", "has no arms"),
         ("pretrain --workdir=run --config.grammar=latin", "No grammar 'latin'"),
-        ("prepare --format=nlvr2 --source=. --output=out", "needs --features"),
+        ("prepare --format=table --source=absent.csv --output=out", "absent.csv does not exist"),
         ("prepare --format=nlvr --source=. --output=out", "holds none of train.json"),
         ("convert --source=model_LXRT.pth --output=out", "model_LXRT.pth does not exist"),
-        ("evaluate --model=. --data=.", "is not prepared data"),
+        ("evaluate --model=. --data=.", "is not a model"),
+        ("predict --model=. --sentence=Dogs", "Give --sentence and --images"),
+        ("interpolate --start=Dogs", "Give --start and --end"),
+        ("interpolate --start=Dogs --end=", "end of pair 1] the sentence is empty"),
+        ("finetune_gpt2 --workdir=run", "nothing to train on"),
     ],
 )
 def test_a_mistake_is_one_line(capsys, command, message):
@@ -104,7 +108,7 @@ def test_training_imports_none_of_the_optional_libraries():
     assert not optional & set(modules.split())
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_demo_needs_labels_and_is_solved_with_all_of_them(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "mixmatch_jax", "demo", f"--workdir={tmp_path}"],

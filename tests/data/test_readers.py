@@ -13,9 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers import region_tsv
 from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.readers.image_supply import ready_made
 from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
-from mixmatch_jax.errors import UserError
+from mixmatch_jax.errors import Problems, UserError
 from tests import tiny
 
 OFFICIAL = {"identifier": "dev-85-2-1", "sentence": "Un café.", "label": "True"}
@@ -41,11 +42,12 @@ def read_features(folder, content, wanted=("a",)):
     (folder / "features.tsv").write_bytes(
         content if isinstance(content, bytes) else content.encode()
     )
-    return list(
-        region_tsv.read_images(
-            region_tsv.feature_files(epath.Path(folder)), dict.fromkeys(wanted, "x")
-        )
-    )
+    return images_in(folder, wanted)
+
+
+def images_in(path, wanted=("a",)):
+    places = {name: ["x"] for name in wanted}
+    return list(ready_made(places, Options(path), Problems(), source=path).images)
 
 
 @pytest.mark.parametrize(
@@ -148,10 +150,10 @@ def test_zips(tmp_path):
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__MACOSX/._valid_obj36.tsv", b"\0\5\x16\7")
         archive.writestr("nlvr2/valid_obj36.tsv", ROW)
-    assert [image.id for image in region_tsv.read_images([epath.Path(path)], {"a": []})] == ["a"]
+    assert [image.id for image in images_in(path)] == ["a"]
     path.write_bytes(path.read_bytes()[:-30])
     with pytest.raises(UserError, match="cannot be unzipped"):
-        list(region_tsv.read_images([epath.Path(path)], {"a": []}))
+        images_in(path)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +168,7 @@ def test_real_features(shared, name, width, height):
     else:
         text = path.read_text()
     rows = [line.split("\t") for line in text.splitlines()]
-    images = list(region_tsv.read_images([epath.Path(path)], {row[0]: [] for row in rows}))
+    images = images_in(path, [row[0] for row in rows])
     assert [image.features.shape for image in images] == [(36, 2048)] * 10
     for image, row in zip(images, rows, strict=True):
         boxes, features = (array.array("f", base64.b64decode(cell)) for cell in row[-2:])

@@ -50,7 +50,7 @@ def read(folder, content, name="table.csv", **options):
         ("headers.csv", CLEAN.replace("sentence,image,label", "Sentence,IMAGE,Label")),
         ("decomposed.csv", unicodedata.normalize("NFD", CLEAN)),
         ("extra.csv", "".join(f",{line},,\n" for line in CLEAN.splitlines())),
-        ("joined.csv", CLEAN.replace("A cow", "sentence,image,label\nA cow")),
+        ("joined.csv", CLEAN.replace("A cow", "\ufeffsentence,image,label\nA cow")),
         ("lines.jsonl", "\n".join(map(json.dumps, OBJECTS))),
         ("array.json", json.dumps(OBJECTS, indent=1)),
     ],
@@ -72,7 +72,10 @@ def test_a_table_as_people_save_it(tmp_path, name, content):
         (CLEAN.encode("utf-16-le"), "not UTF-8"),
         (CLEAN.replace('"', ""), r"\[line 2\] more cells than the header"),
         (CLEAN.replace("Two", '"Two'), "line 3: a quote is stray"),
-        ('sentence\timage\n"Two\ta.jpg\n5"\tb.jpg', "runs on into the next row"),
+        ('sentence\timage\n"Two\ta.jpg\n5"\tb.jpg', "run on into the next row"),
+        ('image,label,sentence\na,x,"Big\nb,y,cat\nc,y,12"\n', r"line 2\] a quote seems to run on"),
+        ("sentence,image,split\nA dog,a,trian", "the split 'trian' is not"),
+        ("sentence,image,Image 2\nA dog,a,b", "both image and image 2"),
         (CLEAN.replace("sentence", "text"), "no header with a column 'sentence'"),
         (CLEAN.replace("image", "file"), "no column 'image', it has sentence, file, label"),
         (CLEAN.replace("label", "Image"), "the column image twice"),
@@ -86,10 +89,11 @@ def test_a_table_as_people_save_it(tmp_path, name, content):
 )
 def test_what_is_ambiguous_is_named(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
-        read(tmp_path, content)
+        list(read(tmp_path, content).images)
 
 
-CELLS = st.text(st.characters(exclude_categories=["Cs", "Cc"]) | st.sampled_from('",;| \n'))
+LETTERS = st.characters(exclude_categories=["Cs", "Cc"], exclude_characters=",;")
+CELLS = st.text(LETTERS | st.sampled_from('",;| ')) | st.text(LETTERS | st.sampled_from('"\n'))
 
 
 @given(st.lists(st.tuples(CELLS, CELLS), min_size=1), st.sampled_from(",;\t"), st.booleans())
@@ -145,9 +149,9 @@ def test_dev_shares_nothing_with_train_and_takes_no_class_from_it(rows):
     assert backwards.get("dev", [])[::-1] == dev
 
 
-def test_a_fifth_of_the_labels_is_held_out():
-    examples = [Example(n, "", (n,), int(n) % 2, n, n) for n in map(str, range(100))]
-    assert len(with_dev(examples)["dev"]) == 20
+def test_a_fifth_of_each_class_is_held_out():
+    examples = [Example(n, "", (n,), int(int(n) < 5), n, n) for n in map(str, range(100))]
+    assert np.bincount([each.label for each in with_dev(examples)["dev"]]).tolist() == [19, 1]
 
 
 @pytest.mark.parametrize(("on_disk", "in_table"), [("NFC", "NFD"), ("NFD", "NFC")])
@@ -167,7 +171,7 @@ def test_npz_files_and_a_tsv_of_varying_boxes_agree(tmp_path):
     counts = {"café": 2, "b": 1, "c": 2}
     rows = [tiny.tsv_row(f"{id}.jpg", features[:n], pixels[:n]) for id, n in counts.items()]
     (tmp_path / "features.tsv").write_text("\n".join(rows))
-    for source, name in ((tmp_path, "unnamed .npz"), (tmp_path / "features.tsv", "faster-rcnn")):
+    for source, name in ((tmp_path, str(tmp_path)), (tmp_path / "features.tsv", "faster-rcnn")):
         corpus = read(tmp_path, CLEAN, features=source)
         assert corpus.extractor.name == name
         for image, (id, count) in zip(corpus.images, counts.items(), strict=True):
@@ -190,3 +194,5 @@ def test_all_bad_ready_made_features_are_listed_with_their_rows(tmp_path):
     (tmp_path / "features.tsv").write_text("\n".join(rows))
     with pytest.raises(UserError, match=r"b, for line 3.*outside.*c, for line 4.*ends before"):
         list(read(tmp_path, CLEAN).images)
+    with pytest.raises(UserError, match=r"line 2\] the label 'NA'.*outside"):
+        list(read(tmp_path, CLEAN.replace("True", "NA")).images)

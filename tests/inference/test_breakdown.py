@@ -35,3 +35,4 @@ def test_nlvr2s_subset_and_phenomena(shared):
 
 def test_a_spreadsheet_runs_no_cell_and_numbers_stay_numbers():
     assert as_csv([["=A1", "+x", "-2+3", "@x", "-1", "dev-1"]]) == "'=A1,'+x,'-2+3,'@x,-1,dev-1\n"
+    assert as_csv([["a;=1", "b\r=2"]]) == "a;'=1,\"b\n'=2\"\n"

@@ -98,7 +98,7 @@ def test_the_loss_and_its_gradients_match_transformers(small_gpt2):
         np.testing.assert_allclose(gradients[name], gradient, atol=1e-5)
 
 
-def test_enough_beams_find_the_likeliest_text_where_greedy_does_not():
+def test_enough_beams_find_the_best_text_where_greedy_does_not():
     blueprint = Gpt2.blueprint(Gpt2Config(LayerSizes(8, 2, 8), 1, 4, 8, end_of_text=3))
     weights = blueprint.initial_weights(0)
     model = blueprint.bind(weights | {"words/table": 3 * weights["words/table"]})
@@ -108,12 +108,12 @@ def test_enough_beams_find_the_likeliest_text_where_greedy_does_not():
     @jax.jit
     def likelihoods(row):
         logs = jax.nn.log_softmax(model(row, steering[:, None]))[:, jnp.arange(3), row.targets]
-        return logs.sum(-1, where=(row.ids != 3) | (row.positions == 0))
+        return logs.mean(-1, where=(row.ids != 3) | (row.positions == 0))
 
     best = np.argmax([likelihoods(packed_row([[3, *ids]], 3)) for ids in texts], axis=0)
     wide, greedy = (
         np.asarray(beam_search(model, steering, jnp.full(40, 3), length=3, beams=beams))
-        for beams in (13, 1)
+        for beams in (40, 1)
     )
     np.testing.assert_array_equal(wide, np.array(texts)[best])
     assert (wide != greedy).any()
@@ -142,9 +142,17 @@ def test_convert_writes_a_folder_that_only_gpt2s_commands_take(small_gpt2, tmp_p
         load_model(tmp_path)
 
 
-def test_another_arithmetic_is_refused(small_gpt2, tmp_path):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"activation_function": "relu"}, "activation_function is 'relu'"),
+        ({"eos_token_id": 50_256}, "eos_token_id is 50256"),
+        ({"n_head": 5}, "into 5 heads"),
+    ],
+)
+def test_a_config_that_does_not_fit_is_refused(small_gpt2, tmp_path, change, message):
     shutil.copytree(small_gpt2[1], tmp_path, dirs_exist_ok=True)
     settings = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps(settings | {"activation_function": "relu"}))
-    with pytest.raises(UserError, match="activation_function is 'relu'"):
+    (tmp_path / "config.json").write_text(json.dumps(settings | change))
+    with pytest.raises(UserError, match=message):
         load_gpt2(tmp_path)

@@ -23,7 +23,7 @@ def test_the_command_recovers_other_scripts_and_reuses_its_latents(
     command = ["interpolate", f"--model={folder}", f"--pairs={tmp_path}/pairs.csv", *flags]
     assert run(command) == 0
     printed = capsys.readouterr().out
-    assert "0.00  café\n" in printed and "1.00  犬\n" in printed and "4 of 4" in printed
+    assert "0.00  café\n" in printed and "1.00  犬\n" in printed and "3 of 3" in printed
     rows = json.loads((tmp_path / "output.json").read_text())["rows"]
     assert [row["lambda"] for row in rows] == [0, 0.2, 0.4, 0.6, 0.8, 1] * 2
 
@@ -37,11 +37,13 @@ def test_the_command_recovers_other_scripts_and_reuses_its_latents(
     assert run(command) == 0
     assert capsys.readouterr().out == printed
     assert run([*command, "--latent_size=8"]) == 1
-    assert "have a --latent_size of None" in capsys.readouterr().err
+    assert "another --latent_size" in capsys.readouterr().err
 
 
-def test_a_sentence_that_was_not_recovered_is_not_shown_as_if_it_were(small_gpt2):
-    result = interpolate([("café", "A dog")], small_gpt2[1], Settings(max_steps=1, beams=2))
+def test_a_sentence_that_was_not_recovered_is_not_shown_as_if_it_were(small_gpt2, tmp_path):
+    path = tmp_path / "latents.json"
+    result = interpolate([("café", "A dog")], small_gpt2[1], Settings(max_steps=1), latents=path)
+    assert not json.loads(path.read_text())["latents"]
     assert result["pairs"][0]["recovered"] == [False, False] and not result["summary"]
     assert result["rows"][0]["text"] != "café"
     assert "The start was NOT recovered (1 steps): café" in as_text(result)
@@ -110,7 +112,12 @@ def test_the_measures_of_a_case_worked_by_hand():
             "objects_of_both": 0,
         }
     )
-    assert measure.facts("One image has 3 red dresses")["counts"] == {"3 dress"}
+    assert measure.facts("One image has 3 red dresses")["numbers"] == {"3"}
+    singular, plural = "dress, puppy, box, bus, horse", "dresses, puppies, boxes, buses, horses"
+    assert measure.facts(singular) == measure.facts(plural)
+    assert (
+        measure.compare("A dog on grass", "A dog on grass", "A dog on sand")["objects_of_both"] == 0
+    )
 
 
 def test_fine_tuning_lowers_perplexity_and_never_trains_on_held_out_lines(small_gpt2, tmp_path):

@@ -1,5 +1,6 @@
-"""The suite that every registered method passes."""
+"""The suite that every registered method passes, on every backbone."""
 
+import itertools
 import json
 
 import jax
@@ -18,10 +19,24 @@ from tests import tiny
 SEMI_SUPERVISED = [name for name in methods.NAMES if methods.Methods()[name].uses_unlabeled]
 
 
-@pytest.mark.parametrize("name", SEMI_SUPERVISED)
-def test_the_unlabeled_loss_alone_reaches_the_encoder(name):
+def on_every_backbone(names):
+    """Each kind of method on some backbone, and each backbone, is quick to check."""
+    quick = set(
+        zip(tiny.QUICK_METHODS, ("lxmert", "single_stream", "co_attention", "lxmert"), strict=True)
+    )
+    cases = [
+        pytest.param(*case, marks=[pytest.mark.slow] * (case not in quick))
+        for case in itertools.product(names, tiny.BACKBONES)
+    ]
+    return pytest.mark.parametrize(("name", "backbone"), cases)
+
+
+@on_every_backbone(SEMI_SUPERVISED)
+def test_the_unlabeled_loss_alone_reaches_the_encoder(name, backbone):
     method = methods.Methods()[name]
-    config = ModelConfig(tiny.ARCHITECTURE, 50, tiny.FEATURE_SIZE, Task(TRUTH_VALUES, 2, True))
+    config = ModelConfig(
+        tiny.BACKBONES[backbone], 50, tiny.FEATURE_SIZE, Task(TRUTH_VALUES, 2, True)
+    )
     blueprint = Classifier.blueprint(config)
     start = blueprint.initial_weights(0)
     start["head/output/kernel"] *= 100  # confident enough to pass any threshold
@@ -42,9 +57,10 @@ def test_the_unlabeled_loss_alone_reaches_the_encoder(name):
         assert 0 < np.abs(gradients[f"encoder/{weight}"]).max() < np.inf, weight
 
 
-@pytest.mark.parametrize("name", tiny.METHODS)
-def test_it_learns_and_never_sees_withheld_labels(store, tmp_path, name):
-    result = train(tiny.config(store, method=name, steps=60, log_every=10), tmp_path / "honest")
+@on_every_backbone(methods.NAMES)
+def test_it_learns_and_never_sees_withheld_labels(store, tmp_path, name, backbone):
+    settings = {"method": name, "model": tiny.BACKBONES[backbone], "steps": 60, "log_every": 10}
+    result = train(tiny.config(store, **settings), tmp_path / "honest")
     assert result["dev"]["accuracy"] > 0.85
     labeled = json.loads((tmp_path / "honest/label_split.json").read_text())["labeled"]
     assert len(labeled) == result["labeled"] == result["unlabeled"] == 40
@@ -55,7 +71,7 @@ def test_it_learns_and_never_sees_withheld_labels(store, tmp_path, name):
                 row["label"] = str(row["label"] == "False")
 
     flipped_store = tiny.make_store(tmp_path, flip_withheld)
-    train(tiny.config(flipped_store, method=name, steps=60, log_every=10), tmp_path / "flipped")
+    train(tiny.config(flipped_store, **settings), tmp_path / "flipped")
     honest, flipped = (load_model(tmp_path / run).weights for run in ("honest", "flipped"))
     jax.tree.map(np.testing.assert_array_equal, honest, flipped)
     if name in SEMI_SUPERVISED:  # only the diagnostics notice

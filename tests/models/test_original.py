@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from mixmatch_jax.batch import Batch, Inputs
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.data.readers.region_tsv import read_images
+from mixmatch_jax.errors import Problems
 from mixmatch_jax.methods import Supervised
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Compute
@@ -27,7 +28,9 @@ def expected(shared):
 def inputs(shared, expected):
     path = shared / "data/region_features/coco_obj36.tsv"
     ids = [line.partition("\t")[0] for line in path.read_text().splitlines()[:8]]
-    _, features, boxes = zip(*read_images([epath.Path(path)], dict.fromkeys(ids, ())), strict=True)
+    _, features, boxes = zip(
+        *read_images([epath.Path(path)], dict.fromkeys(ids, ()), Problems()), strict=True
+    )
     features, boxes = (np.reshape(arrays, (4, 2, 36, -1)) for arrays in (features, boxes))
     assert_allclose(boxes, expected["boxes"], atol=1e-6)
     token_ids = expected["token_ids"]

@@ -23,9 +23,9 @@ def one_device(tmp_path_factory):
     [
         (1, 8, "sharded", tiny.QUICK_METHODS),
         (2, 2, "copied", tiny.QUICK_METHODS),
-        pytest.param(1, 8, "copied", methods.NAMES, marks=pytest.mark.slow),
-        pytest.param(1, 8, "sharded", methods.NAMES, marks=pytest.mark.slow),
-        pytest.param(2, 2, "copied", methods.NAMES, marks=pytest.mark.slow),
+        pytest.param(1, 8, "copied", methods.NAMES, marks=pytest.mark.exhaustive),
+        pytest.param(1, 8, "sharded", methods.NAMES, marks=pytest.mark.exhaustive),
+        pytest.param(2, 2, "copied", methods.NAMES, marks=pytest.mark.exhaustive),
     ],
 )
 def test_methods_give_what_one_device_gives(
@@ -72,7 +72,8 @@ def test_sharded_state_takes_an_eighth(facts):
 
 
 @pytest.mark.parametrize(
-    "names", [("supervised", "softmatch"), pytest.param(methods.NAMES, marks=pytest.mark.slow)]
+    "names",
+    [("supervised", "softmatch"), pytest.param(methods.NAMES, marks=pytest.mark.exhaustive)],
 )
 def test_the_step_runs_under_pmap(tmp_path, names):
     for name, facts in inspect_step(tmp_path, *names).items():

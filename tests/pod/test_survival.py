@@ -94,7 +94,7 @@ def test_self_training_resumes_in_its_second_round(store, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kills", "steps"), [(3, 60), pytest.param(20, 400, marks=pytest.mark.slow)]
+    ("kills", "steps"), [(3, 60), pytest.param(20, 400, marks=pytest.mark.exhaustive)]
 )
 def test_sigkill_at_random_moments(store, tmp_path, kills, steps):
     config, workdir, rng = get_config(store), tmp_path / "run", random.Random(0)
@@ -129,7 +129,7 @@ def test_sigkill_at_random_moments(store, tmp_path, kills, steps):
     assert_identical(workdir, tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.exhaustive)])
 def test_when_a_host_dies_the_other_exits_and_one_resumes(store, tmp_path, unbroken, victim):
     workdir = tmp_path / "run"
     flags = [

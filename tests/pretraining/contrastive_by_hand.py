@@ -20,11 +20,12 @@ class Compass:
     """A sentence is the direction of its second token, and an image that of its one region."""
 
     def embed(self, inputs, key=None):
-        words = jnp.asarray(COMPASS)[inputs.token_ids].at[:, 0].set(0)
+        words = jnp.asarray(COMPASS)[inputs.token_ids]
         return Embeddings(words, inputs.token_mask, inputs.features, inputs.region_mask)
 
     def encode(self, embeddings, key=None):
-        return embeddings.words.sum(1)[:, None] + embeddings.regions.sum(2)
+        has_sentence = embeddings.words.shape[1] > 1
+        return embeddings.words[:, 1:] if has_sentence else embeddings.regions[:, :, 0]
 
 
 def loss(sentences, images, temperature=1.0):

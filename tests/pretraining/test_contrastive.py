@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -6,8 +8,9 @@ from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import ModelConfig
-from mixmatch_jax.pretraining.contrastive import separate_features
+from mixmatch_jax.pretraining.contrastive import Contrastive, separate_features
 from mixmatch_jax.pretraining.run import pretrain
+from mixmatch_jax.training.optimizer import global_norm
 from tests import processes, tiny
 from tests.pretraining import contrastive_by_hand
 
@@ -58,6 +61,17 @@ def test_it_learns_which_sentence_goes_with_which_images(tmp_path, settings, met
         **settings,
     )
     assert pretrain(config, tmp_path / "run")["dev"][metric] > 0.6  # chance is 1 in 9
+
+
+def test_a_new_object_encoder_gets_a_gradient_of_ordinary_size():
+    sizes = dataclasses.replace(tiny.ARCHITECTURE, object_layers=2)
+    blueprint = Classifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE))
+
+    def loss(weights):
+        model, key = blueprint.bind(weights), jax.random.key(0)
+        return Contrastive(0.1).loss(model, model, {}, tiny.random_inputs(4), 0, key).loss
+
+    assert 0 < global_norm(jax.jit(jax.grad(loss))(blueprint.initial_weights(0))) < 1000
 
 
 def test_microbatches_would_shrink_the_batch_that_it_compares():

@@ -34,13 +34,15 @@ class Options:
         images: a folder of pictures for a ViT. Unset, a table's paths start at the table.
         extractor: the ViT's Hub id or folder or, with `features`, a name for what made them.
         grid: the ViT's regions along each side of an image.
-        drop_missing: leaves out examples whose images are missing or unreadable.
+        cache: a folder that keeps the ViT's features, for the next time that they are needed.
+        drop_missing: leaves out examples whose pictures are unreadable, or have no features.
     """
 
     features: epath.PathLike | None = None
     images: epath.PathLike | None = None
     extractor: str | None = None
     grid: int | None = None
+    cache: epath.PathLike | None = None
     drop_missing: bool = False
     columns: Columns = dataclasses.field(default_factory=Columns)
 

@@ -27,22 +27,23 @@ def regrouped(examples: Sequence[Example]) -> list[Example]:
 
 
 def with_dev(examples: Sequence[Example]) -> Splits:
-    """Holds out up to a fifth of the labels, but never the last of a class. Dev may be absent."""
+    """Holds out about a fifth of each class's labels. With too few groups there is no dev."""
     labels: dict[str, collections.Counter[int]] = collections.defaultdict(collections.Counter)
-    left: collections.Counter[int] = collections.Counter()
+    totals: collections.Counter[int] = collections.Counter()
     for example in examples:
         if example.label is not None:
             labels[example.group][example.label] += 1
-            left[example.label] += 1
-    room, held = max(1.0, DEV_SHARE * left.total()), set()
+            totals[example.label] += 1
+    # A class's last label stays in train, and one large group must not take most of a class.
+    most = {label: min(count - 1, max(2, count // 2)) for label, count in totals.items()}
+    taken: collections.Counter[int] = collections.Counter()
+    held = set()
     for group in sorted(labels, key=lambda name: hashlib.sha256(name.encode()).digest()):
         own = labels[group]
-        # A small overshoot is better than no dev set, but one large group must not take it all.
-        fits = own.total() <= 2 * room and all(left[label] > own[label] for label in own)
-        if fits:
+        wanted = any(taken[label] < DEV_SHARE * totals[label] for label in own)
+        if wanted and all(taken[label] + own[label] <= most[label] for label in own):
             held.add(group)
-            left -= own
-            room -= own.total()
+            taken += own
     splits: Splits = {"train": [], "dev": []}
     for example in examples:
         splits["dev" if example.group in held else "train"].append(example)

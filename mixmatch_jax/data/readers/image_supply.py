@@ -11,18 +11,16 @@ from typing import NamedTuple
 from etils import epath
 
 from mixmatch_jax import folders
-from mixmatch_jax.data.dataset import Example, Image
+from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.extraction import DEFAULT_GRID, GridFeatures
 from mixmatch_jax.data.pictures import picture_digests
 from mixmatch_jax.data.readers import region_tsv
 from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
 from mixmatch_jax.data.readers.region_npz import read_npz
-from mixmatch_jax.errors import Problems, require
+from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.extractor import FASTER_RCNN, Extractor
 from mixmatch_jax.task import Task
 from mixmatch_jax.weights.vit import DEFAULT_VIT
-
-_UNNAMED = Extractor("unnamed .npz")
 
 Places = Mapping[str, list[str]]
 """For each image's name, the rows that use it."""
@@ -36,9 +34,8 @@ class Supply(NamedTuple):
     extractor: Extractor
     pictures: Mapping[str, str] = {}
 
-    def renamed(self, example: Example) -> Example:
-        images = tuple(self.ids.get(name, name) for name in example.images)
-        return dataclasses.replace(example, images=images)
+    def ids_of(self, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(self.ids.get(name, name) for name in names)
 
     def corpus(self, task: Task, splits: Splits) -> Corpus:
         return Corpus(task, splits, self.images, self.extractor, self.pictures)
@@ -52,7 +49,7 @@ def corpus_by_name(task: Task, splits: Splits, options: Options, cache: epath.Pa
             for name in example.images:
                 places[name].append(example.id)
     if options.images is None:
-        supply = ready_made(places, options)
+        supply = ready_made(places, options, Problems(), source=options.features)
     else:
         folder = folders.as_path(options.images)
         require(folder.is_dir(), f"{folder} is not a folder; check --images.")
@@ -63,7 +60,10 @@ def corpus_by_name(task: Task, splits: Splits, options: Options, cache: epath.Pa
         }
         paths = {name: found.get(name, folder / f"{name}.png") for name in places}
         supply = from_pictures(paths, places, options, cache, Problems(), source=folder)
-    renamed = {name: list(map(supply.renamed, split)) for name, split in splits.items()}
+    renamed = {
+        name: [dataclasses.replace(each, images=supply.ids_of(each.images)) for each in split]
+        for name, split in splits.items()
+    }
     return supply.corpus(task, renamed)
 
 
@@ -95,13 +95,14 @@ def from_pictures(
     vit = GridFeatures(options.extractor or DEFAULT_VIT, grid)
     return Supply(
         ids={name: digests[path] for name, path in paths.items() if path in digests},
-        images=vit.images(files, cache),
+        images=vit.images(files, folders.as_path(options.cache or cache)),
         extractor=vit.extractor,
         pictures={digest: str(path) for digest, path in files.items()},
     )
 
 
-def ready_made(places: Places, options: Options) -> Supply:
+def ready_made(places: Places, options: Options, problems: Problems, *, source: object) -> Supply:
+    """Once all the images have been read, reports the bad ones with the other `problems`."""
     require(options.features, "The images need --features, or --images for a ViT to make them.")
     require(options.grid is None, "--grid is for pictures; ready-made features bring their boxes.")
     path = folders.as_path(options.features or "")
@@ -111,9 +112,17 @@ def ready_made(places: Places, options: Options) -> Supply:
     for name, image_id in ids.items():
         rows[image_id] += places[name]
     if path.is_dir() and any(path.glob("*.npz")):
-        return Supply(ids, _npz_images(path, rows), named or _UNNAMED)
-    images = region_tsv.read_images(region_tsv.feature_files(path), rows)
-    return Supply(ids, images, named or FASTER_RCNN)
+        # Nothing says what made them, so unless they are named they match only their own folder.
+        images, unnamed = _npz_images(path, rows, problems), Extractor(str(path))
+    else:
+        images = region_tsv.read_images(region_tsv.feature_files(path), rows, problems)
+        unnamed = FASTER_RCNN
+
+    def checked() -> Iterator[Image]:
+        yield from images
+        problems.require_none(source)
+
+    return Supply(ids, checked(), named or unnamed)
 
 
 def _feature_ids(names: Iterable[str]) -> dict[str, str]:
@@ -129,14 +138,12 @@ def _feature_ids(names: Iterable[str]) -> dict[str, str]:
     return ids
 
 
-def _npz_images(folder: epath.Path, rows: Places) -> Iterator[Image]:
+def _npz_images(folder: epath.Path, rows: Places, problems: Problems) -> Iterator[Image]:
     files: dict[str, epath.Path] = {}
     for path in folder.glob("*.npz"):
         first = files.setdefault(region_tsv.plain_id(path.stem), path)
         require(first == path, f"{first} and {path} are features of one image; remove one.")
-    problems = Problems()
     for image_id, places in rows.items():
         if image_id in files:
-            with problems.noting(f"{', '.join(places)}: {files[image_id].name}"):
+            with problems.noting(f"{some_of(places, 20)}: {files[image_id].name}"):
                 yield read_npz(image_id, files[image_id])
-    problems.require_none(folder)

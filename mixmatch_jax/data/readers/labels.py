@@ -7,15 +7,17 @@ from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.task import TRUTH_VALUES
 
 MAX_CLASSES = 1000
-_MAY_MEAN_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null"}
+_MAY_MEAN_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "-", "?"}
 
 
 def class_name(cell: str) -> str:
     """Spreadsheets turn true into TRUE, and pandas writes 1 as 1.0 in a column with gaps."""
-    if cell.casefold() in _MAY_MEAN_MISSING:
+    if cell.casefold() in _MAY_MEAN_MISSING or cell == "None":
         raise ValueError(
             f"the label {cell!r} may mean no label; empty the cell, or rename the class"
         )
+    if cell[0] + cell[-1] in ("[]", "{}"):
+        raise ValueError("the label is a list or an object; give a row one name, or none")
     if cell.capitalize() in TRUTH_VALUES:
         return cell.capitalize()
     return re.sub(r"^(-?\d+)\.0$", r"\1", cell)

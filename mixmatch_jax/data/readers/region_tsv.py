@@ -39,13 +39,14 @@ def plain_id(name: str) -> str:
     return re.sub(r"(?i)\.(jpe?g|png|webp|gif|bmp|tiff?|avif|npz)$", "", file)
 
 
-def read_images(files: Sequence[epath.Path], wanted: Mapping[str, list[str]]) -> Iterator[Image]:
-    """Streams the wanted images, each once, and then reports all that were bad.
+def read_images(
+    files: Sequence[epath.Path], wanted: Mapping[str, list[str]], problems: Problems
+) -> Iterator[Image]:
+    """Streams the wanted images, each once, and adds the bad ones to `problems`.
 
     `wanted` gives the examples that need each image. Other rows are not decoded.
     """
     seen: dict[str, tuple[int, str]] = {}
-    problems = Problems()
     for place, line in _lines(files):
         name, _, rest = line.partition(b"\t")
         image_id = plain_id(name.strip(b'" ').decode(errors="replace"))
@@ -60,7 +61,6 @@ def read_images(files: Sequence[epath.Path], wanted: Mapping[str, list[str]]) ->
             first_checksum, first_place = seen[image_id]
             if checksum != first_checksum:
                 raise ValueError(f"{first_place} gives different features for it; remove one")
-    problems.require_none("Bad features")
 
 
 def _image(image_id: str, other_cells: list[bytes]) -> Image:

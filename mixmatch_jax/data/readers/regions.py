@@ -28,9 +28,7 @@ def checked_image(
     extent = np.array([width, height, width, height], np.float32)
     clipped = np.clip(pixel_boxes, 0, extent)
     if np.abs(clipped - pixel_boxes).max() > _CLIPPED_PIXELS:
-        raise ValueError(
-            f"a box lies outside its {width:g}×{height:g} image; width and height may be swapped"
-        )
+        raise ValueError("a box lies outside its image; its width and height may be swapped")
     if (clipped[:, 2:] < clipped[:, :2]).any():
         raise ValueError("a box ends before it starts; give x1, y1, x2, y2, not width and height")
     return Image(image_id, features, clipped / extent)

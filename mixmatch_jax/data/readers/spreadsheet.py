@@ -33,11 +33,11 @@ class Table(NamedTuple):
 
 
 def column_name(heading: str) -> str:
-    return heading.strip().casefold()
+    return heading.replace("\ufeff", "").strip().casefold()
 
 
 def read_table(path: epath.Path, known_column: str) -> Table:
-    """The header is the first line that has `known_column` beside another. Titles are skipped."""
+    """The header is the first line with `known_column`, preferably beside another column."""
     if path.suffix.lower() in JSON_SUFFIXES:
         table = _json_table(path)
     else:
@@ -80,11 +80,12 @@ def _delimited_table(path: epath.Path, known_column: str) -> Table:
     repeated = [name for name, count in collections.Counter(header).items() if name and count > 1]
     require(not repeated, f"{path} has the column {some_of(repeated)} twice; rename one.")
     rows, problems = [], Problems()
-    for place, cells in records:
+    for place, raw in records:
+        cells = [cell.strip() for cell in raw]
         if any(cells[len(header) :]):
             problems.add(place, f"more cells than the header; quote text that holds {delimiter!r}")
-        elif any(re.search(r"\t.*\n|\n.*\t", cell) for cell in cells):
-            problems.add(place, "a quote runs on into the next row; double it inside a quoted cell")
+        elif _swallows_a_row(raw, len(header), delimiter):
+            problems.add(place, "a quote seems to run on into the next row; close it on its line")
         elif any(cells) and list(map(column_name, cells)) != header:  # joined files repeat it
             named = zip(header, cells, strict=False)
             rows.append(Row(place, {name: cell for name, cell in named if name and cell}))
@@ -92,17 +93,26 @@ def _delimited_table(path: epath.Path, known_column: str) -> Table:
     return Table([name for name in header if name], rows)
 
 
+def _swallows_a_row(cells: list[str], columns: int, delimiter: str) -> bool:
+    """Whether a cell of several lines holds the rest of its row, and the start of a later one."""
+    for index, cell in enumerate(cells):
+        first, *others = (line.count(delimiter) for line in cell.split("\n"))
+        if others and first >= columns - 1 - index and others[-1] >= index:
+            return True
+    return False
+
+
 def _find_header(path: epath.Path, lines: list[str], known_column: str) -> tuple[int, str]:
     """The index of its line, and the delimiter."""
-    candidates = itertools.product(enumerate(lines[:_HEADER_WITHIN_LINES]), _DELIMITERS)
-    for (index, line), delimiter in candidates:
+    candidates = itertools.product((2, 1), enumerate(lines[:_HEADER_WITHIN_LINES]), _DELIMITERS)
+    for fewest, (index, line), delimiter in candidates:
         cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
         names = {column_name(cell) for cell in cells} - {""}
-        if column_name(known_column) in names and len(names) > 1:
+        if column_name(known_column) in names and len(names) >= fewest:
             return index, delimiter
     first = next((line for line in lines if line.strip()), "")
     raise UserError(
-        f"{path} has no header with a column {known_column!r} beside others; it begins "
+        f"{path} has no header with a column {known_column!r}; it begins "
         f"{first[:100]!r}. Add a header, or correct the column's name."
     )
 
@@ -117,7 +127,7 @@ def _records(
     line = first_line
     try:
         for cells in reader:
-            yield f"line {line}", [cell.strip() for cell in cells]
+            yield f"line {line}", cells
             line = first_line + reader.line_num
     except csv.Error as error:
         raise UserError(

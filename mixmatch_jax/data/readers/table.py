@@ -19,7 +19,8 @@ from mixmatch_jax.data.readers.spreadsheet import Row, Table, column_name, read_
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.task import Task
 
-_SPLIT_NAMES = {"training": "train", "val": "dev", "valid": "dev", "validation": "dev"}
+_SPLITS = {"train(ing)?|unlabell?ed": "train", "dev|val(id(ation)?)?": "dev", "testing": "test"}
+_NUMBERED_IMAGE = re.compile(r"image[ _-]?(\d+)")
 
 logger = logging.getLogger(__name__)
 
@@ -45,8 +46,14 @@ def read_table_corpus(source: epath.Path, options: Options, cache: epath.Path) -
     entries = parse_rows(table.rows, columns, problems)
     supply = find_images(entries, source, options, cache, problems)
     classes = class_list((entry.label for entry in entries if entry.label), source)
-    examples = regrouped([supply.renamed(as_example(entry, classes)) for entry in entries])
-    splits = _given_splits(entries, examples) if columns.split else with_dev(examples)
+    splits = _splits(entries, regrouped([as_example(entry, supply, classes) for entry in entries]))
+    if "train" in splits and "dev" not in splits:
+        # Rows that the store will drop must not count as what train keeps of a class.
+        stored = set(supply.ids.values())
+        whole = [each for each in splits["train"] if stored.issuperset(each.images)]
+        lacking = [each for each in splits["train"] if not stored.issuperset(each.images)]
+        splits |= with_dev(whole)
+        splits["train"] += lacking * bool(whole)
     return supply.corpus(Task(classes, len(columns.images), ordered=True), splits)
 
 
@@ -62,8 +69,8 @@ def find_columns(table: Table, given: Columns, source: epath.Path) -> Columns:
         )
         return wanted if wanted in table.columns else None
 
-    numbered = [name for name in table.columns if re.fullmatch(r"image_?\d+", name)]
-    numbered.sort(key=lambda name: int(name.removeprefix("image").lstrip("_")))
+    matches = filter(None, map(_NUMBERED_IMAGE.fullmatch, table.columns))
+    numbered = [match[0] for match in sorted(matches, key=lambda match: int(match[1]))]
     require(
         given.images or not (numbered and "image" in table.columns),
         f"{source} has both image and {some_of(numbered)}; choose with --image_column.",
@@ -89,7 +96,7 @@ def parse_rows(rows: list[Row], columns: Columns, problems: Problems) -> list[En
         places[entry.id].append(entry.place)
     for name, repeats in places.items():
         if len(repeats) > 1:
-            problems.add(", ".join(repeats), f"the id {name[:80]!r} is repeated")
+            problems.add(some_of(repeats, 20), f"the id {name[:80]!r} is repeated")
     return entries
 
 
@@ -101,7 +108,7 @@ def _entry(row: Row, columns: Columns, number: str) -> Entry:
     for column in (*columns.images, columns.id):
         if column and column not in row.cells:
             raise ValueError(f"the cell {column!r} is empty")
-    label, split = cell(columns.label), (cell(columns.split) or "train").casefold()
+    label = cell(columns.label)
     return Entry(
         place=row.place,
         id=cell(columns.id) or number,
@@ -109,8 +116,18 @@ def _entry(row: Row, columns: Columns, number: str) -> Entry:
         images=tuple(row.cells[column] for column in columns.images),
         label=label and class_name(label),
         group=cell(columns.group),
-        split=_SPLIT_NAMES.get(split, split),
+        split=_split_name((cell(columns.split) or "train").casefold()),
     )
+
+
+def _split_name(cell: str) -> str:
+    """A misspelt split would silently keep its rows from training."""
+    for pattern, name in _SPLITS.items():
+        if re.fullmatch(pattern, cell):
+            return name
+    if not cell.startswith("test"):
+        raise ValueError(f"the split {cell[:80]!r} is not train, dev, or a name that begins test")
+    return cell
 
 
 def find_images(
@@ -120,28 +137,31 @@ def find_images(
     cache: epath.Path,
     problems: Problems,
 ) -> image_supply.Supply:
-    """Raises `problems`, with those of the pictures, before any feature is computed."""
+    """`problems` are raised together with those of the images."""
     places = collections.defaultdict(list)
     for entry in entries:
         for name in entry.images:
             places[name].append(entry.place)
-    if options.features and not options.images:
+    if not entries:
         problems.require_none(source)
-        return image_supply.ready_made(places, options)
+    if options.features and not options.images:
+        return image_supply.ready_made(places, options, problems, source=source)
     folder = folders.as_path(options.images) if options.images else source.parent
     paths = {name: image_supply.located(folder, name) for name in places}
     return image_supply.from_pictures(paths, places, options, cache, problems, source=source)
 
 
-def as_example(entry: Entry, classes: tuple[str, ...]) -> Example:
+def as_example(entry: Entry, supply: image_supply.Supply, classes: tuple[str, ...]) -> Example:
     """Rows are one statement if they have the same sentence and are in the same given group."""
-    group = f"group {entry.group}" if entry.group else f"row {entry.id}"
+    images = supply.ids_of(entry.images)
+    # Named after an image and not a row, so that inserting rows moves no others into dev.
+    group = f"group {entry.group}" if entry.group else f"image {images[0]}"
     label = classes.index(entry.label) if entry.label else None
-    statement = f"{group}: {entry.sentence}" if entry.group else group
-    return Example(entry.id, entry.sentence, entry.images, label, group, statement)
+    statement = f"{group}: {entry.sentence}" if entry.group else f"row {entry.id}"
+    return Example(entry.id, entry.sentence, images, label, group, statement)
 
 
-def _given_splits(entries: list[Entry], examples: list[Example]) -> Splits:
+def _splits(entries: list[Entry], examples: list[Example]) -> Splits:
     splits: Splits = {}
     for entry, example in zip(entries, examples, strict=True):
         splits.setdefault(entry.split or "train", []).append(example)

@@ -9,6 +9,7 @@ from etils import epath
 
 from mixmatch_jax.errors import UserError, require
 
+MAX_BYTES = 512 * 2**20
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
@@ -16,13 +17,14 @@ def read_text(path: epath.Path) -> str:
     """With every line ending as a newline."""
     require(path.exists(), f"{path} does not exist; check the path.")
     require(not path.is_dir(), f"{path} is a folder; name a file.")
+    require(path.stat().length <= MAX_BYTES, f"{path} is over {MAX_BYTES >> 20} MiB; divide it.")
     not_text = f"{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8)."
     try:
         text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(not_text) from error
     require("\0" not in text, not_text)
-    return re.sub(r"\r+\n|\r", "\n", text)
+    return re.sub(r"\r\r?\n|\r", "\n", text)
 
 
 def json_rows(path: epath.Path) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -46,3 +48,5 @@ def _parse(text: str, path: epath.Path, first_line: int) -> Any:
             f"{path}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg}); "
             "expected one JSON object per line, or one array of them."
         ) from error
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}, line {first_line}: a value is too long or too deep.") from error
