@@ -6,6 +6,10 @@ mixmatch-jax study --config=configs/nlvr_study.py --workdir=runs/nlvr_study
 from mixmatch_jax.config import DataConfig, OptimizerConfig
 from mixmatch_jax.study.config import Arm, StudyConfig
 
+EVERY_SHARE = (0.1, 0.25, 0.5)
+# Two views of 16 examples cost what one view of 32 does.
+FULL = {"method": "full_mixmatch", "unlabeled_batch_size": 16}
+
 
 def get_config() -> StudyConfig:
     return StudyConfig(
@@ -19,19 +23,21 @@ def get_config() -> StudyConfig:
         optimizer=OptimizerConfig(learning_rate=1e-4, warmup=0.3, average_decay=0.99),
         fractions=(0.1,),
         arms=(
-            Arm("labelled only, noise", {"method": "supervised", "methods.supervised.noise": 0.1}),
-            Arm("MixMatch", {"method": "mixmatch"}),
-            # Two views of 16 examples cost what one view of 32 does.
+            Arm("labelled only", {"method": "supervised"}, fractions=EVERY_SHARE),
             Arm(
-                "full MixMatch, embeddings",
-                {
-                    "method": "full_mixmatch",
-                    "unlabeled_batch_size": 16,
-                    "methods.full_mixmatch.site": "embeddings",
-                },
+                "labelled only, noise",
+                {"method": "supervised", "methods.supervised.noise": 0.1},
+                fractions=EVERY_SHARE,
             ),
+            Arm("batch-wise self-training", {"method": "batch_self_training"}),
+            Arm("iterative self-training", {"method": "iterative_self_training"}),
+            Arm("mixup", {"method": "mixup"}),
+            Arm("MixMatch", {"method": "mixmatch"}, fractions=EVERY_SHARE),
+            Arm("full MixMatch, features", FULL),
+            Arm("full MixMatch, embeddings", FULL | {"methods.full_mixmatch.site": "embeddings"}),
             Arm("FixMatch", {"method": "fixmatch"}),
-            Arm("GroupMatch", {"method": "group_match"}),
+            Arm("SoftMatch", {"method": "softmatch"}),
+            Arm("GroupMatch", {"method": "group_match"}, fractions=EVERY_SHARE),
         ),
         ceiling=Arm(
             "all labels",
