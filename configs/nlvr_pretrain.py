@@ -2,17 +2,25 @@
 
     mixmatch-jax pretrain --config=configs/nlvr_pretrain.py --workdir=runs/nlvr_pretrain
 
-Expect about 96% on generated statements and 91% on NLVR dev, with no NLVR label.
+Expect about 96% on generated statements and 91% on NLVR dev, with no NLVR label. A name after a
+colon, as in nlvr_pretrain.py:single_stream, gives a variant that costs as many operations.
 """
 
 from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig
 
+# XLA counts 2.10, 2.10, 1.61 and 3.40 GFLOP in a step of each.
+STEPS = {"lxmert": 7000, "co_attention": 7000, "single_stream": 9100, "contrastive": 4300}
 
-def get_config() -> PretrainConfig:
-    return PretrainConfig(
+
+def get_config(variant: str = "lxmert") -> PretrainConfig:
+    config = PretrainConfig(
         grammar="nlvr",
-        steps=7000,
+        steps=STEPS[variant],
         batch_size=48,
         data=DataConfig("data/nlvr"),
         optimizer=OptimizerConfig(learning_rate=1e-3),
+        contrastive_weight=0.2 if variant == "contrastive" else 0.0,
     )
+    config.model.backbone = "single_stream" if variant == "single_stream" else "lxmert"
+    config.model.co_attention = variant == "co_attention"
+    return config

@@ -182,8 +182,7 @@ class PretrainConfig(PairedConfig):
     Attributes:
         objective: "counting" trains on generated statements, and takes only its vocabulary from
             the data. "masked" (LXMERT's objectives) and "contrastive" train on the data's pairs.
-        grammar: "simple" speaks of single images. "basic" speaks of three boxes in a few fixed
-            forms, and "nlvr" in the many ways that NLVR does.
+        grammar: "simple" speaks of single images, "nlvr" of three boxes as NLVR does.
         contrastive_weight: above 0, adds the contrastive loss on the data's pairs to the objective.
         temperature: divides the cosines in the contrastive loss.
     """

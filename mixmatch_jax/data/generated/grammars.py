@@ -4,8 +4,6 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from mixmatch_jax.data.generated import descriptions
 from mixmatch_jax.data.generated.phrases import (
     ANY,
@@ -71,27 +69,6 @@ def _simple_sentence(speaker: Speaker) -> Sentence:
     quantity = simple_quantity(speaker)
     words = f"{speaker.say('the image has|' + _there_is(quantity))} {things.counted(quantity)}"
     return Sentence(words, things.counts, things.counts, quantity)
-
-
-def _basic_sentence(speaker: Speaker) -> Sentence:
-    """One noun phrase, counted in all the boxes or in each, in one fixed wording."""
-    things = speaker.things() if speaker.chance(0.75) else speaker.everything()
-    if things.adjectives and speaker.chance(0.4):
-        scenes = speaker.scenes
-        places = {"at the top": scenes.topmost, "at the base": scenes.level == 0}
-        if not speaker.towers:
-            places = {"touching the wall": np.any(list(scenes.touching.values()), axis=0)}
-        things = things.where(*speaker.rng.choice(list(places.items())))
-    if speaker.chance(0.08):
-        return _question(things)
-    quantity = speaker.amount(4 if things.adjectives or speaker.towers else 7)
-    if speaker.chance(0.4):
-        words = f"{_there_is(quantity)} {things.counted(quantity)}"
-        return Sentence(words, things.counts, things.counts, quantity)
-    boxes, box = speaker.amount(NLVR_BOXES, a=0.5), "tower" if speaker.towers else "box"
-    subject = f"{_there_is(boxes)} {boxes.words} {_plural(box) if boxes.plural else box}"
-    words = f"{subject} with {things.counted(quantity)}"
-    return Sentence(words, quantity.holds(things.counts), things.counts, boxes)
 
 
 def _nlvr_sentence(speaker: Speaker) -> Sentence:
@@ -186,9 +163,6 @@ def _plural(box: str) -> str:
 
 GRAMMARS = {
     "simple": Grammar(_simple_sentence, num_images=1, tower_share=0.0, max_objects=6, max_words=8),
-    "basic": Grammar(
-        _basic_sentence, num_images=NLVR_BOXES, tower_share=0.45, max_objects=7, max_words=16
-    ),
     "nlvr": Grammar(
         _nlvr_sentence, num_images=NLVR_BOXES, tower_share=0.45, max_objects=7, max_words=22
     ),
