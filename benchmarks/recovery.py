@@ -23,23 +23,22 @@ from mixmatch_jax.allocator import request_huge_pages
 from mixmatch_jax.batch import PADDING, Packed
 from mixmatch_jax.data.readers.sentences import read_sentences
 from mixmatch_jax.latent import recovery
-from mixmatch_jax.latent.interpolation import Settings
 from mixmatch_jax.latent.language import LanguageModel, framed_ids
+from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 
 
 def measure(framework: str, dtype: str, model: str, sentences: list[str], steps: int) -> dict:
     saved = load_gpt2(model)
     texts, width = framed_ids(saved, sentences), saved.config.sizes.width
-    settings = {"learning_rate": Settings().learning_rate, "max_steps": steps}
+    settings = Settings(max_steps=steps)
     if framework == "jax":
-        matrix = recovery.projection(None, width)
-        descend = recovery.compiled_descent(LanguageModel(saved, dtype), matrix, **settings)
+        descend = recovery.compiled_descent(LanguageModel(saved, dtype), settings)
     else:
         from benchmarks.recovery_torch import torch_descent
 
         saved.weights.clear()
-        descend = torch_descent(model, dtype, compiled=framework == "torch compiled", **settings)
+        descend = torch_descent(model, dtype, settings, compiled=framework == "torch compiled")
     totals: dict[str, float] = collections.defaultdict(float)
     lengths = set()
 

@@ -7,18 +7,15 @@ from mixmatch_jax.batch import PADDING, Packed
 from mixmatch_jax.latent.recovery import (
     EPSILON,
     FIRST_DECAY,
-    MARGIN,
     SECOND_DECAY,
     STEPS_TO_HALF_RATE,
-    TEMPERATURE,
     Descent,
     Fit,
 )
+from mixmatch_jax.latent.settings import Settings
 
 
-def torch_descent(
-    source: str, dtype: str, *, compiled: bool, learning_rate: float, max_steps: int
-) -> Descent:
+def torch_descent(source: str, dtype: str, settings: Settings, *, compiled: bool) -> Descent:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     # The frozen weights are cast once, and the activation is PyTorch's fused one.
     model = transformers.GPT2LMHeadModel.from_pretrained(
@@ -41,10 +38,13 @@ def torch_descent(
         with torch.no_grad():
             leaders = logits.topk(2)
             has_rival = (
-                leaders.values[:, 1] > logits.gather(1, text.targets[:, None])[:, 0] - MARGIN
+                leaders.values[:, 1]
+                > logits.gather(1, text.targets[:, None])[:, 0] - settings.margin
             )
         targets = torch.where(owners.any(0), text.targets, -100)
-        total = torch.nn.functional.cross_entropy(logits / TEMPERATURE, targets, reduction="sum")
+        total = torch.nn.functional.cross_entropy(
+            logits / settings.temperature, targets, reduction="sum"
+        )
         return total, ~(owners & has_rival).any(-1)
 
     forward = torch.compile(loss, dynamic=False) if compiled else loss
@@ -59,12 +59,12 @@ def torch_descent(
             total, reached = forward(leaf, text, owners)
             (gradients,) = torch.autograd.grad(total, leaf)
             gradients /= gradients.norm(dim=-1, keepdim=True) + EPSILON
-            finished = reached | (steps >= max_steps)
+            finished = reached | (steps >= settings.max_steps)
             moving, count = ~finished[:, None], steps[:, None] + 1
             first = torch.where(moving, first.lerp(gradients, 1 - FIRST_DECAY), first)
             second = torch.where(moving, second.lerp(gradients**2, 1 - SECOND_DECAY), second)
             mean, square = first / (1 - FIRST_DECAY**count), second / (1 - SECOND_DECAY**count)
-            rate = learning_rate / (1 + count / STEPS_TO_HALF_RATE)
+            rate = settings.learning_rate / (1 + count / STEPS_TO_HALF_RATE)
             latent = latent - moving * rate * mean / (square.sqrt() + EPSILON)
             steps = steps + ~finished
             if (finished & owners.any(-1)).any():

@@ -17,7 +17,6 @@ def get_config() -> StudyConfig:
     main_study = runpy.run_path(str(Path(__file__).with_name("nlvr_study.py")))["get_config"]()
     arms = (
         Arm("labelled only", {"method": "supervised"}),
-        arm("co-attention", "co_attention"),
         arm("single stream", "single_stream"),
         arm("single stream, GroupMatch", "single_stream", "group_match"),
         arm("contrastive pre-training", "contrastive"),

@@ -8,8 +8,8 @@ colon, as in nlvr_pretrain.py:single_stream, gives a variant that costs as many 
 
 from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig
 
-# XLA counts 2.10, 2.10, 1.61 and 3.40 GFLOP in a step of each.
-STEPS = {"lxmert": 7000, "co_attention": 7000, "single_stream": 9100, "contrastive": 4300}
+# XLA counts 2.10, 1.61 and 3.40 GFLOP in a step of each.
+STEPS = {"lxmert": 7000, "single_stream": 9100, "contrastive": 4300}
 
 
 def get_config(variant: str = "lxmert") -> PretrainConfig:
@@ -22,5 +22,4 @@ def get_config(variant: str = "lxmert") -> PretrainConfig:
         contrastive_weight=0.2 if variant == "contrastive" else 0.0,
     )
     config.model.backbone = "single_stream" if variant == "single_stream" else "lxmert"
-    config.model.co_attention = variant == "co_attention"
     return config

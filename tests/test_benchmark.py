@@ -13,6 +13,7 @@ from benchmarks.recovery_torch import torch_descent
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.latent import recovery
 from mixmatch_jax.latent.language import LanguageModel, framed_ids
+from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.models.interface import features_of
@@ -63,14 +64,14 @@ def test_the_whole_command_on_a_toy_model(tmp_path):
 
 
 def test_pytorchs_recovery_loop_takes_the_same_steps_as_ours(small_gpt2):
-    folder, settings = small_gpt2[1], {"learning_rate": 0.05, "max_steps": 4}
+    folder, settings = small_gpt2[1], Settings(max_steps=4)
     model = LanguageModel(load_gpt2(folder))
     texts = framed_ids(model.saved, ["A dog", "café"])
     ours, theirs = (
         dict(recovery.fit_latents(texts, descend, latent_size=96, max_steps=4))
         for descend in (
-            recovery.compiled_descent(model, recovery.projection(None, 96), **settings),
-            torch_descent(folder, "float32", compiled=False, **settings),
+            recovery.compiled_descent(model, settings),
+            torch_descent(folder, "float32", settings, compiled=False),
         )
     )
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, atol=1e-3), ours, theirs)

@@ -8,8 +8,9 @@ from mixmatch_jax import folders
 from mixmatch_jax.config import PRECISIONS
 from mixmatch_jax.data.readers.sentences import read_pairs
 from mixmatch_jax.errors import require
-from mixmatch_jax.latent.interpolation import Settings, interpolate
+from mixmatch_jax.latent.interpolation import interpolate
 from mixmatch_jax.latent.report import as_text
+from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.training.compilation import cache_compilations
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2
 
@@ -29,7 +30,12 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
         ("max_steps", "After these, a sentence counts as not recovered."),
     ):
         flags.DEFINE_integer(name, getattr(usual, name), meaning, flag_values=values)
-    flags.DEFINE_float("learning_rate", usual.learning_rate, "Of the latents.", flag_values=values)
+    for name, meaning in (
+        ("learning_rate", "Of the latents."),
+        ("margin", "By how much each token's logit must lead. 6 is slower, and mixes better."),
+        ("temperature", "Of the fitting loss. Use 1 with a wide margin."),
+    ):
+        flags.DEFINE_float(name, getattr(usual, name), meaning, flag_values=values)
     flags.DEFINE_enum("precision", usual.precision, PRECISIONS, "Of the arithmetic.", values)
 
 

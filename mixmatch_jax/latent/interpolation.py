@@ -1,6 +1,5 @@
 """The sentences between two others: the paper's section 4.1."""
 
-import dataclasses
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -17,43 +16,14 @@ from mixmatch_jax.latent import measure
 from mixmatch_jax.latent.language import LanguageModel, Surprisal, framed_ids, perplexity
 from mixmatch_jax.latent.latent_file import Latent, LatentFile
 from mixmatch_jax.latent.recovery import compiled_descent, fit_latents, projection
+from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.training.precision import compute_dtype
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 
 MAX_TOKENS = 100
 _SECONDS_BETWEEN_SAVES = 20
-_RANGES = {
-    "points": (2, 1001),
-    "beams": (1, 64),
-    "max_steps": (1, 100_000),
-    "learning_rate": (1e-6, 10),
-}
 
 Pair = tuple[str, str]
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """How latents are fitted and decoded.
-
-    Attributes:
-        points: values of λ from 0 to 1, evenly spaced.
-        beams: 1 decodes greedily.
-        latent_size: a latent smaller than the model's width, behind a fixed random projection.
-        max_steps: after these, a sentence counts as not recovered.
-    """
-
-    points: int = 6
-    beams: int = 1
-    latent_size: int | None = None
-    learning_rate: float = 0.06
-    max_steps: int = 400
-    precision: str = "float32"
-
-    def validate(self) -> None:
-        for name, (least, most) in _RANGES.items():
-            value = getattr(self, name)
-            require(least <= value <= most, f"--{name} is {value}; use {least} to {most:,}.")
 
 
 def interpolate(
@@ -83,7 +53,12 @@ def interpolate(
     dtype = compute_dtype(settings.precision, saved.config.sizes.width)
     file = path and LatentFile(
         path,
-        {"model": saved.fingerprint(), "latent_size": settings.latent_size, "precision": dtype},
+        {
+            "model": saved.fingerprint(),
+            "latent_size": settings.latent_size,
+            "margin": settings.margin,
+            "precision": dtype,
+        },
     )
     sentences = list(dict.fromkeys(sentence for pair in pairs for sentence in pair))
     texts = dict(zip(sentences, framed_ids(saved, sentences), strict=True))
@@ -135,12 +110,9 @@ def _encode(
     )
     known = file.read() if file else {}
     new = [sentence for sentence in texts if sentence not in known]
-    matrix = projection(settings.latent_size, width)
-    descend = compiled_descent(
-        gpt2, matrix, learning_rate=settings.learning_rate, max_steps=max_steps
-    )
+    descend, size = compiled_descent(gpt2, settings), settings.latent_size or width
     fits = fit_latents(
-        [texts[sentence] for sentence in new], descend, latent_size=len(matrix), max_steps=max_steps
+        [texts[sentence] for sentence in new], descend, latent_size=size, max_steps=max_steps
     )
     saved_at = time.monotonic()
     try:

@@ -15,15 +15,11 @@ from mixmatch_jax.batch import AnyArray, Packed
 from mixmatch_jax.data.packing import Ids, packed_row
 from mixmatch_jax.errors import require
 from mixmatch_jax.latent.language import ROW_LENGTH, LanguageModel
+from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.models.blueprint import Weights
 
 FIRST_DECAY, SECOND_DECAY, EPSILON = 0.88, 0.95, 1e-8
 STEPS_TO_HALF_RATE = 50
-TEMPERATURE = 0.3
-"""Divides the logits in the loss, which then spends itself on the tokens that do not lead yet."""
-MARGIN = 0.05
-"""Each token's logit must lead by this much, so that rounding cannot change what is decoded."""
-
 _SHORTEST_ROW = 64  # below this, reading the weights costs more than using them
 
 Projection = Float[AnyArray, "latent width"]
@@ -84,36 +80,35 @@ def fit_latents(
                 yield index, active.pop(index)
 
 
-def compiled_descent(
-    model: LanguageModel, matrix: Projection, *, learning_rate: float, max_steps: int
-) -> Descent:
+def compiled_descent(model: LanguageModel, settings: Settings) -> Descent:
     """Adam on each text's summed cross-entropy, as one compiled loop."""
 
-    def descend(weights: Weights, matrix: Projection, text: Packed, fits: Fit, limit: int) -> Fit:
+    def descend(weights: Weights, matrix: Projection, text: Packed, fits: Fit) -> Fit:
         gpt2 = model.blueprint.bind(weights)
         owners = text.sentences == jnp.arange(len(fits.steps))[:, None]
 
         def loss(latents: Float[Array, "slots latent"]) -> tuple[Array, Bool[Array, " slots"]]:
             logits = gpt2(text, jnp.matmul(latents, matrix, precision="highest")[text.sentences])
             wanted = jnp.take_along_axis(logits, text.targets[:, None], axis=-1)
-            has_rival = (~(logits <= wanted - MARGIN)).sum(-1) > 1  # NaN is a rival too
+            has_rival = (~(logits <= wanted - settings.margin)).sum(-1) > 1  # NaN is a rival too
             losses = optax.softmax_cross_entropy_with_integer_labels(
-                logits / TEMPERATURE, text.targets
+                logits / settings.temperature, text.targets
             )
             return jnp.sum(losses, where=owners.any(0)), ~(owners & has_rival).any(-1)
 
         def step(carry: tuple[Fit, Array]) -> tuple[Fit, Bool[Array, ""]]:
             fits, _ = carry
             gradients, reached = jax.grad(loss, has_aux=True)(fits.latent)
-            finished = reached | (fits.steps >= limit)
-            moved = _adam(fits, gradients, learning_rate)
+            finished = reached | (fits.steps >= settings.max_steps)
+            moved = _adam(fits, gradients, settings.learning_rate)
             kept = jax.tree.map(lambda old, new: jnp.where(finished, old.T, new.T).T, fits, moved)
             return kept._replace(reached=reached), (finished & owners.any(-1)).any()
 
         return jax.lax.while_loop(lambda carry: ~carry[1], step, (fits, jnp.array(False)))[0]
 
-    compiled, matrix = model.layout.jit(descend), model.layout.put(matrix)
-    return lambda text, fits: jax.device_get(compiled(model.weights, matrix, text, fits, max_steps))
+    compiled = model.layout.jit(descend)
+    matrix = model.layout.put(projection(settings.latent_size, model.config.sizes.width))
+    return lambda text, fits: jax.device_get(compiled(model.weights, matrix, text, fits))
 
 
 def _adam(fits: Fit, gradients: Float[Array, "slots latent"], learning_rate: float) -> Fit:

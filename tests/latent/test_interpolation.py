@@ -2,14 +2,16 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.latent import interpolation, measure, recovery
 from mixmatch_jax.latent.finetuning import TextConfig, finetune_gpt2
-from mixmatch_jax.latent.interpolation import Settings, interpolate
+from mixmatch_jax.latent.interpolation import interpolate
 from mixmatch_jax.latent.report import as_text
+from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.weights.gpt2 import load_gpt2
 from tests.latent.test_gpt2 import greedy_without_cache
 
@@ -49,11 +51,17 @@ def test_a_sentence_that_was_not_recovered_is_not_shown_as_if_it_were(small_gpt2
     assert "The start was NOT recovered (1 steps): café" in as_text(result)
 
 
-def test_a_smaller_latent(small_gpt2, tmp_path):
+def test_a_smaller_latent_and_a_wider_margin(small_gpt2, tmp_path):
     path = tmp_path / "latents.json"
-    result = interpolate([("ab", "c")], small_gpt2[1], Settings(latent_size=48), latents=path)
+    result = interpolate(
+        [("ab", "c")], small_gpt2[1], Settings(latent_size=48, margin=1), latents=path
+    )
     assert result["pairs"][0]["recovered"] == [True, True]
-    assert len(json.loads(path.read_text())["latents"]["ab"]["vector"]) == 48
+    latent = np.array(json.loads(path.read_text())["latents"]["c"]["vector"], "f4")
+    steering = torch.tensor(latent @ recovery.projection(48, 96))
+    ids = torch.tensor([[256, *load_gpt2(small_gpt2[1]).tokenizer.encode("c").ids]])
+    logits = small_gpt2[0](inputs_embeds=small_gpt2[0].transformer.wte(ids) + steering).logits
+    assert -logits.topk(2).values.diff().max() > 0.999
 
 
 def test_waiting_sentences_take_the_places_of_finished_ones():
