@@ -13,11 +13,12 @@ def get_config() -> TrainConfig:
         from_bert="google-bert/bert-base-uncased",
         # The layers that see images start at random, and few labels cannot train many of them.
         model=Architecture(language_layers=2, object_layers=0, cross_layers=1),
-        method="softmatch",
-        # A new head guesses at random, so the first part of the run uses only the labels.
-        methods=Methods(softmatch=SoftMatch(warmup=0.3, ramp=0.2)),
-        steps=200,
-        batch_size=8,
-        eval_every=25,
-        optimizer=OptimizerConfig(learning_rate=1e-4, layer_decay=0.8),
+        # The baseline to beat. Guesses by a new head can collapse onto a few classes, so
+        # --config.method=softmatch waits for the labels to do their part first.
+        method="supervised",
+        methods=Methods(softmatch=SoftMatch(warmup=0.5, ramp=0.2)),
+        steps=300,
+        batch_size=16,
+        eval_every=50,
+        optimizer=OptimizerConfig(learning_rate=5e-5, layer_decay=0.8),
     )

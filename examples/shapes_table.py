@@ -3,8 +3,8 @@
     python examples/shapes_table.py data/corpora/nlvr/dev data/corpora/nlvr/dev/images shapes.csv
 
 The pictures are NLVR's (Suhr et al. 2017, CC BY 4.0). The questions are fixed, and their answers
-are computed from NLVR's descriptions of the scenes. Three pictures in four get no label, apart
-from those of the test split.
+are computed from NLVR's descriptions of the scenes. Five in seven of the train split's pictures
+get no label.
 """
 
 import collections
@@ -20,14 +20,12 @@ PICTURES = 320
 def answers(scene: list[list[dict]]) -> dict[str, str]:
     shapes = [shape for box in scene for shape in box]
     stacked = all(shape["x_loc"] == 40 and shape["type"] == "square" for shape in shapes)
-    found = {
-        "The shapes are stacked into towers.": stacked,
-        "The shapes are scattered about.": not stacked,
-    }
-    colors = collections.Counter(shape["color"] for shape in shapes)
-    for name, color in {"black": "Black", "blue": "#0099ff", "yellow": "Yellow"}.items():
-        found[f"At least a third of the shapes are {name}."] = 3 * colors[color] >= len(shapes)
-    return {sentence: "yes" if true else "no" for sentence, true in found.items()}
+    found = {"How are the shapes arranged?": "stacked" if stacked else "scattered"}
+    colors = collections.Counter(shape["color"].replace("#0099ff", "blue") for shape in shapes)
+    (color, most), *others = colors.most_common()
+    if all(count < most for _, count in others):
+        found["Which colour do most shapes have?"] = color.lower()
+    return found
 
 
 def main(annotations: Path, images: Path, output: Path) -> None:
