@@ -66,7 +66,7 @@ def _draw_accuracies(axes: Axes, trained: list[Row], levels: list[Row], colors: 
         axes.plot(*zip(*points, strict=True), "o-", color=color)
     for row, style in zip(levels, ("--", ":"), strict=False):
         axes.axhline(100 * row["test"], color="black", linestyle=style, label=row["name"])
-    axes.legend()
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     axes.set_xticks(sorted({100 * row["fraction"] for row in trained}))
     axes.set(xlabel="labelled share, % (colours as on the right)", ylabel="mean test accuracy, %")
 
