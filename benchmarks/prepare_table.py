@@ -30,7 +30,9 @@ def measure(rows: int, extractor: str | None) -> dict[str, float]:
             lines.append(f"This is picture {row}.,{row}.png,{['a', 'b', '', ''][row % 4]}")
         Path(folder, "table.csv").write_text("\n".join(lines))
         start = time.perf_counter()
-        prepare("table", f"{folder}/table.csv", f"{folder}/store", Options(extractor=extractor))
+        prepare(
+            "table", f"{folder}/table.csv", f"{folder}/store", Options(extractor=extractor, grid=4)
+        )
         seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     return {"rows": rows, "seconds": round(seconds, 1), "peak_gib": round(peak, 2)}

@@ -9,6 +9,7 @@ taken per real token and step. It leaves out compiling, which is listed apart.
 
 import collections
 import json
+import os
 import random
 import time
 from pathlib import Path
@@ -18,9 +19,11 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks.isolation import isolated
+from benchmarks.recovery_torch import torch_descent
 from mixmatch_jax import folders
 from mixmatch_jax.allocator import request_huge_pages
 from mixmatch_jax.batch import PADDING, Packed
+from mixmatch_jax.data.packing import Ids
 from mixmatch_jax.data.readers.sentences import read_sentences
 from mixmatch_jax.latent import recovery
 from mixmatch_jax.latent.language import LanguageModel, framed_ids
@@ -28,55 +31,77 @@ from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 
 
-def measure(framework: str, dtype: str, model: str, sentences: list[str], steps: int) -> dict:
-    saved = load_gpt2(model)
-    texts, width = framed_ids(saved, sentences), saved.config.sizes.width
-    settings = Settings(max_steps=steps)
-    if framework == "jax":
-        descend = recovery.compiled_descent(LanguageModel(saved, dtype), settings)
-    else:
-        from benchmarks.recovery_torch import torch_descent
+class Timed:
+    """A descent that keeps count of its work and its time."""
 
-        saved.weights.clear()
-        descend = torch_descent(model, dtype, settings, compiled=framework == "torch compiled")
-    totals: dict[str, float] = collections.defaultdict(float)
-    lengths = set()
+    def __init__(self, descend: recovery.Descent, max_steps: int) -> None:
+        self.descend, self.max_steps = descend, max_steps
+        self.totals: dict[str, float] = collections.defaultdict(float)
+        self.lengths: set[int] = set()
 
-    def timed(text: Packed, fits: recovery.Fit) -> recovery.Fit:
-        start = time.perf_counter()
-        if len(text.ids) not in lengths:  # one throw-away step compiles this length
-            lengths.add(len(text.ids))
-            descend(text, fits._replace(steps=np.full_like(fits.steps, steps)))
-            totals["warm_up_seconds"] += time.perf_counter() - start
+    def __call__(self, text: Packed, fits: recovery.Fit) -> recovery.Fit:
+        if len(text.ids) not in self.lengths:  # one throw-away step compiles this length
+            self.lengths.add(len(text.ids))
             start = time.perf_counter()
-        after = descend(text, fits)
-        totals["seconds"] += time.perf_counter() - start
-        used = text.sentences.max() + 1
-        passes = 1 + (after.steps - fits.steps)[:used].min()
-        totals["token_steps"] += int(passes * (text.sentences != PADDING).sum())
+            self.descend(text, fits._replace(steps=np.full_like(fits.steps, self.max_steps)))
+            self.totals["warm_up_seconds"] += time.perf_counter() - start
+        time.sleep(0.3)  # the last contender's threads spin for a while before they rest
+        start = time.perf_counter()
+        after = self.descend(text, fits)
+        self.totals["seconds"] += time.perf_counter() - start
+        passes = 1 + (after.steps - fits.steps)[: text.sentences.max() + 1].min()
+        self.totals["token_steps"] += int(passes * (text.sentences != PADDING).sum())
         return after
 
-    fits = recovery.fit_latents(texts, timed, latent_size=width, max_steps=steps)
-    reached = sum(bool(fit.reached) for _, fit in fits)
-    rate = totals["token_steps"] / totals["seconds"]
-    return {"name": f"{framework} {dtype}", "reached": reached, **totals, "per_second": rate}
+
+def measure(
+    descents: dict[str, recovery.Descent], texts: list[Ids], width: int, max_steps: int
+) -> list[dict[str, Any]]:
+    """The contenders take turns, a finished sentence each, so that all meet the same drift."""
+    timed = {name: Timed(descend, max_steps) for name, descend in descents.items()}
+    runs = [
+        recovery.fit_latents(texts, each, latent_size=width, max_steps=max_steps)
+        for each in timed.values()
+    ]
+    reached = np.sum([[fit.reached for _, fit in turn] for turn in zip(*runs, strict=True)], 0)
+    return [
+        {
+            "name": name,
+            "reached": int(count),
+            **each.totals,
+            "per_second": each.totals["token_steps"] / each.totals["seconds"],
+        }
+        for (name, each), count in zip(timed.items(), reached, strict=True)
+    ]
+
+
+def contest(
+    model: str, dtypes: list[str], sentences: list[str], max_steps: int, compiled: bool
+) -> list[dict[str, Any]]:
+    saved, settings = load_gpt2(model), Settings(max_steps=max_steps)
+    descents = {}
+    for dtype in dtypes:
+        descents[f"jax {dtype}"] = recovery.compiled_descent(LanguageModel(saved, dtype), settings)
+        descents[f"torch {dtype}"] = torch_descent(model, dtype, settings, compiled=False)
+        if compiled:
+            descents[f"torch compiled {dtype}"] = torch_descent(
+                model, dtype, settings, compiled=True
+            )
+    return measure(descents, framed_ids(saved, sentences), saved.config.sizes.width, max_steps)
 
 
 def main(_: list[str]) -> None:
     values = flags.FLAGS
     request_huge_pages()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     pool = read_sentences(folders.as_path(values.sentences))
     sentences = random.Random(0).sample(pool, min(values.count, len(pool)))
     (device,) = isolated("benchmarks.torch_side:describe_device")
     rates = device["matrix_flops"]
     dtypes = [dtype for dtype in rates if rates[dtype] > max(rates.values()) / 2]
-    rows: list[dict[str, Any]] = []
-    for framework in ["jax", "torch", *["torch compiled"] * values.compile]:
-        for dtype in dtypes:
-            case = framework, dtype, values.model, sentences, values.max_steps
-            (row,) = isolated("benchmarks.recovery:measure", *case)
-            print(row)
-            rows.append(row)
+    case = values.model, dtypes, sentences, values.max_steps, values.compile
+    (rows,) = isolated("benchmarks.recovery:contest", *case)
+    print(*rows, sep="\n")
     enough = 0.9 * max(row["reached"] for row in rows)  # a precision that fails does not count
     ours, theirs = (
         max(

@@ -47,10 +47,10 @@ def torch_descent(source: str, dtype: str, settings: Settings, *, compiled: bool
         )
         return total, ~(owners & has_rival).any(-1)
 
-    forward = torch.compile(loss, dynamic=False) if compiled else loss
+    forward = torch.compile(loss, dynamic=True) if compiled else loss
 
     def descend(text: Packed, fits: Fit) -> Fit:
-        used = slice(None) if compiled else text.sentences != PADDING  # eager needs no fixed shape
+        used = text.sentences != PADDING  # PyTorch needs no fixed shape
         text = Packed(*(torch.tensor(array[used], device=device).long() for array in text))
         latent, first, second, steps, _ = (torch.tensor(array, device=device) for array in fits)
         owners = text.sentences == torch.arange(len(steps), device=device)[:, None]

@@ -14,13 +14,15 @@ from jaxtyping import Array, Bool, Float, Int
 from mixmatch_jax.batch import AnyArray, Packed
 from mixmatch_jax.data.packing import Ids, packed_row
 from mixmatch_jax.errors import require
+from mixmatch_jax.latent.frozen import freeze, transposed_matrices
 from mixmatch_jax.latent.language import ROW_LENGTH, LanguageModel
 from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.models.blueprint import Weights
 
 FIRST_DECAY, SECOND_DECAY, EPSILON = 0.88, 0.95, 1e-8
 STEPS_TO_HALF_RATE = 50
-_SHORTEST_ROW = 64  # below this, reading the weights costs more than using them
+_ROW_LENGTHS = (16, 32, 48, 64, 96, 128, 192, ROW_LENGTH)  # each compiles once, and is then cached
+_LONGEST_FROZEN_ROW = 128  # longer rows repay XLA's repacking of the weights
 
 Projection = Float[AnyArray, "latent width"]
 
@@ -62,15 +64,13 @@ def fit_latents(
     # The longest take the most steps, so they start first.
     waiting = collections.deque(sorted(range(len(texts)), key=lambda index: -costs[index]))
     active: dict[int, Fit] = {}
-    length = min(ROW_LENGTH, 8 * math.ceil(sum(costs) / 8))
     while waiting or active:
         used = sum(costs[index] for index in active)
         for index in list(waiting):
-            if used + costs[index] <= length:
+            if used + costs[index] <= ROW_LENGTH:
                 waiting.remove(index)
                 active[index], used = Fit.start(latent_size), used + costs[index]
-        while not waiting and length // 2 >= max(used, _SHORTEST_ROW):  # each length compiles once
-            length //= 2
+        length = next(each for each in _ROW_LENGTHS if each >= used)
         idle = [Fit.start(latent_size)] * (length // 2 - len(active))
         slots = jax.tree.map(lambda *values: np.stack(values), *active.values(), *idle)
         slots = descend(packed_row([texts[index] for index in active], length), slots)
@@ -83,8 +83,12 @@ def fit_latents(
 def compiled_descent(model: LanguageModel, settings: Settings) -> Descent:
     """Adam on each text's summed cross-entropy, as one compiled loop."""
 
-    def descend(weights: Weights, matrix: Projection, text: Packed, fits: Fit) -> Fit:
+    def descend(
+        weights: Weights, transposed: Weights, matrix: Projection, text: Packed, fits: Fit
+    ) -> Fit:
         gpt2 = model.blueprint.bind(weights)
+        if transposed and len(text.ids) <= _LONGEST_FROZEN_ROW:
+            freeze(gpt2, transposed)
         owners = text.sentences == jnp.arange(len(fits.steps))[:, None]
 
         def loss(latents: Float[Array, "slots latent"]) -> tuple[Array, Bool[Array, " slots"]]:
@@ -108,7 +112,8 @@ def compiled_descent(model: LanguageModel, settings: Settings) -> Descent:
 
     compiled = model.layout.jit(descend)
     matrix = model.layout.put(projection(settings.latent_size, model.config.sizes.width))
-    return lambda text, fits: jax.device_get(compiled(model.weights, matrix, text, fits))
+    transposed = transposed_matrices(model.weights) if model.layout.on_cpu else {}
+    return lambda *row: jax.device_get(compiled(model.weights, transposed, matrix, *row))
 
 
 def _adam(fits: Fit, gradients: Float[Array, "slots latent"], learning_rate: float) -> Fit:

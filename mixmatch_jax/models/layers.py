@@ -56,7 +56,7 @@ def _normalized(
     return (normalized * scale + bias).astype(inputs.dtype)
 
 
-def _product(subscripts: str, left: Array, right: Array) -> Array:
+def product(subscripts: str, left: Array, right: Array) -> Array:
     """Sums in float32. Accelerators round float32 factors unless asked for full precision.
 
     Naming bfloat16's algorithm keeps the backward products in it too, whose incoming gradient
@@ -81,7 +81,7 @@ class Dense(nnx.Module):
 
     def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = inputs.reshape(-1, inputs.shape[-1])
-        outputs = _product("ri,io->ro", rows, self.kernel[...]) + self.bias[...]
+        outputs = product("ri,io->ro", rows, self.kernel[...]) + self.bias[...]
         return outputs.reshape(*inputs.shape[:-1], -1).astype(inputs.dtype)
 
 
@@ -100,7 +100,7 @@ class Embedding(nnx.Module):
 
     def scores(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch size"]:
         """The table as an output layer."""
-        return _product("...w,vw->...v", states, self.table[...])
+        return product("...w,vw->...v", states, self.table[...])
 
 
 class LayerNorm(nnx.Module):
@@ -137,10 +137,10 @@ class Attention(nnx.Module):
 
     def attend(self, states: States, memory: Memory, bias: PairBias, dropout: Dropout) -> States:
         queries = self._by_head(self.query(states))
-        scores = _product("...qhd,...khd->...hqk", queries, memory.keys)
+        scores = product("...qhd,...khd->...hqk", queries, memory.keys)
         scores = scores / math.sqrt(queries.shape[-1]) + bias[..., None, :, :]
         weights = dropout(jax.nn.softmax(scores)).astype(states.dtype)
-        attended = _product("...hqk,...khd->...qhd", weights, memory.values).astype(states.dtype)
+        attended = product("...hqk,...khd->...qhd", weights, memory.values).astype(states.dtype)
         return dropout(self.output(jax.lax.collapse(attended, -2)))
 
     def _by_head(self, states: States) -> Heads:

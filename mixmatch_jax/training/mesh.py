@@ -30,6 +30,7 @@ class Layout:
         self.mesh = Mesh(np.array(ordered), (AXIS,))
         self.whole = NamedSharding(self.mesh, PartitionSpec())
         self.by_row = NamedSharding(self.mesh, PartitionSpec(AXIS))
+        self.on_cpu = ordered[0].platform == "cpu"
         self._shard_state = shard_state
 
     def require_divisible(self, name: str, batch_size: int, microbatches: int) -> None:
@@ -76,9 +77,8 @@ class Layout:
         return jax.lax.with_sharding_constraint(weights, self.whole)
 
     def jit(self, function: Callable[..., Any], **settings: Any) -> Any:
-        on_cpu = self.mesh.devices.flat[0].platform == "cpu"
         return jax.jit(
-            function, compiler_options=_CPU_COMPILER_OPTIONS if on_cpu else None, **settings
+            function, compiler_options=_CPU_COMPILER_OPTIONS if self.on_cpu else None, **settings
         )
 
     def compile_step(

@@ -80,7 +80,7 @@ def test_waiting_sentences_take_the_places_of_finished_ones():
     assert [(fits[i].latent[0], fits[i].steps, fits[i].reached) for i in range(59)] == [
         (number, min(number, 50), number <= 50) for number in range(1, 60)
     ]
-    assert lengths == {256, 128, 64}
+    assert max(lengths) == 256 and min(lengths) <= 64
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,9 @@ def one_device(tmp_path_factory):
 @pytest.mark.parametrize(
     ("hosts", "devices", "mode", "names"),
     [
-        (1, 8, "sharded", tiny.QUICK_METHODS),
-        (2, 2, "copied", tiny.QUICK_METHODS),
+        (2, 2, "sharded", ("mixmatch",)),
+        pytest.param(1, 8, "sharded", tiny.QUICK_METHODS, marks=pytest.mark.slow),
+        pytest.param(2, 2, "copied", tiny.QUICK_METHODS, marks=pytest.mark.slow),
         pytest.param(1, 8, "copied", methods.NAMES, marks=pytest.mark.exhaustive),
         pytest.param(1, 8, "sharded", methods.NAMES, marks=pytest.mark.exhaustive),
         pytest.param(2, 2, "copied", methods.NAMES, marks=pytest.mark.exhaustive),

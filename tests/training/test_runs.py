@@ -171,5 +171,5 @@ def test_pretraining_learns_and_fine_tuning_starts_from_it(store, tmp_path, mess
     assert "Newly initialised: head." in messages
     before, after = (load_model(tmp_path / name).weights for name in ("pretrained", "run"))
     np.testing.assert_array_equal(before["encoder/pooler/kernel"], after["encoder/pooler/kernel"])
-    with pytest.raises(UserError, match="reads 32 features per region from .* has 6 from"):
+    with pytest.raises(UserError, match=r"reads 32 features per region from .* has 6 from"):
         train(tiny.config(store, init_from=start), tmp_path / "other")

@@ -1,0 +1,68 @@
+"""A GPT-2 whose matrix products are arranged for few tokens on a CPU.
+
+XLA repacks a product's right operand at every call, which for a few dozen tokens takes as long as
+multiplying. Here the weights are always the left operand, so each matrix is held both ways round:
+one for the forward pass, and one for the gradient of the inputs. The weights get no gradient.
+"""
+
+import jax
+from flax import nnx
+from jaxtyping import Array, Float
+
+from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.models.gpt2 import Gpt2
+from mixmatch_jax.models.layers import Dense, Embedding, product
+
+_WORDS = "words/table"
+
+Matrix = Float[Array, "rows columns"]
+
+
+def transposed_matrices(weights: Weights) -> Weights:
+    return {name: each.T for name, each in weights.items() if name.endswith(("kernel", _WORDS))}
+
+
+def freeze(model: Gpt2, transposed: Weights) -> None:
+    """Swaps the layers that multiply by weights for ones that give the same values sooner."""
+    for path, parent in list(nnx.iter_modules(model)):
+        for name, child in list(nnx.iter_children(parent)):
+            if isinstance(child, Dense):
+                kernel = "/".join(map(str, (*path, name, "kernel")))
+                setattr(parent, name, _FrozenDense(child, transposed[kernel]))
+    model.words = _FrozenEmbedding(model.words, transposed[_WORDS])
+
+
+class _FrozenDense(Dense):
+    def __init__(self, layer: Dense, transposed: Matrix) -> None:
+        self.kernel, self.bias, self.transposed = layer.kernel, layer.bias, nnx.Param(transposed)
+
+    def __call__(self, inputs: Matrix) -> Matrix:
+        outputs = _applied(self.transposed[...], self.kernel[...], inputs) + self.bias[...]
+        return outputs.astype(inputs.dtype)
+
+
+class _FrozenEmbedding(Embedding):
+    def __init__(self, layer: Embedding, transposed: Matrix) -> None:
+        self.padded, self.table, self.transposed = layer.padded, layer.table, nnx.Param(transposed)
+
+    def scores(self, states: Matrix) -> Matrix:
+        return _applied(self.table[...], self.transposed[...], states)
+
+
+def _applied(matrix: Matrix, transposed: Matrix, inputs: Matrix) -> Matrix:
+    """`inputs @ transposed`."""
+
+    def from_the_left(weights: Matrix, rows: Matrix) -> Matrix:
+        # Without the barriers, XLA folds the transposes away and swaps the operands back.
+        columns = jax.lax.optimization_barrier(rows.T.astype(inputs.dtype))
+        outputs = product("oi,ir->or", weights.astype(inputs.dtype), columns)
+        return jax.lax.optimization_barrier(outputs).T
+
+    @jax.custom_gradient
+    def apply(matrix: Matrix, transposed: Matrix, rows: Matrix) -> tuple:
+        def backward(gradient: Matrix) -> tuple[None, None, Matrix]:
+            return None, None, from_the_left(transposed, gradient).astype(rows.dtype)
+
+        return from_the_left(matrix, rows), backward
+
+    return apply(matrix, transposed, inputs)
