@@ -63,10 +63,11 @@ def test_the_whole_command_on_a_toy_model(tmp_path):
     assert not results["not_measured"]
 
 
-def test_pytorchs_recovery_loop_takes_the_same_steps_as_ours(small_gpt2):
+@pytest.mark.parametrize("copies", [1, 14], ids=["short row", "long row"])
+def test_pytorchs_recovery_loop_takes_the_same_steps_as_ours(small_gpt2, copies):
     folder, settings = small_gpt2[1], Settings(max_steps=4)
     model = LanguageModel(load_gpt2(folder))
-    texts = framed_ids(model.saved, ["A dog", "café"])
+    texts = framed_ids(model.saved, ["A dog", "café"] * copies)
     ours, theirs = (
         dict(recovery.fit_latents(texts, descend, latent_size=96, max_steps=4))
         for descend in (

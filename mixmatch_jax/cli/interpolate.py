@@ -32,7 +32,7 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
         flags.DEFINE_integer(name, getattr(usual, name), meaning, flag_values=values)
     for name, meaning in (
         ("learning_rate", "Of the latents."),
-        ("margin", "By how much each token's logit must lead. 6 is slower, and mixes better."),
+        ("margin", "By how much each token's logit must lead. At 6, the ends outlast more mixing."),
         ("temperature", "Of the fitting loss. Use 1 with a wide margin."),
     ):
         flags.DEFINE_float(name, getattr(usual, name), meaning, flag_values=values)

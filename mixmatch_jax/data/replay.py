@@ -1,15 +1,14 @@
 """Generated statements among the labelled examples, so that fine-tuning does not forget them."""
 
 import dataclasses
-import math
 
-import jax
 import numpy as np
 from jaxtyping import Shaped
 
 from mixmatch_jax.batch import AnyArray, Batch, Inputs
 from mixmatch_jax.data.batches import TrainingBatches
 from mixmatch_jax.data.generated.batches import CountingBatches
+from mixmatch_jax.ops import Union
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +21,11 @@ class ReplayingBatches:
         both = batch.labeled, replayed.inputs
         tokens = max(inputs.token_ids.shape[1] for inputs in both)
         regions = max(inputs.region_mask.shape[2] for inputs in both)
+        real, generated = (_padded(inputs, tokens, regions) for inputs in both)
+        union = Union.of(real, generated)  # gives one global order on any number of hosts
         return batch._replace(
-            labeled=jax.tree.map(
-                _interleaved, *(_padded(inputs, tokens, regions) for inputs in both)
-            ),
-            labels=_interleaved(batch.labels, replayed.labels),
+            labeled=union.join(real, generated, np),
+            labels=union.join(batch.labels, replayed.labels, np),
             unlabeled=batch.unlabeled and _padded(batch.unlabeled, tokens, regions),
         )
 
@@ -39,12 +38,3 @@ def _padded(inputs: Inputs, tokens: int, regions: int) -> Inputs:
         *(pad(array, 1, tokens) for array in inputs[:2]),
         *(pad(array, 2, regions) for array in inputs[2:]),
     )
-
-
-def _interleaved(
-    first: Shaped[AnyArray, "_ *rest"], second: Shaped[AnyArray, "_ *rest"]
-) -> np.ndarray:
-    """In as many equal blocks as possible, which gives one global order on any number of hosts."""
-    blocks, rest = math.gcd(len(first), len(second)), first.shape[1:]
-    parts = [array.reshape(blocks, -1, *rest) for array in (first, second)]
-    return np.concatenate(parts, axis=1).reshape(-1, *rest)

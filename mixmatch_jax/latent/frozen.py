@@ -6,6 +6,7 @@ one for the forward pass, and one for the gradient of the inputs. The weights ge
 """
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -18,17 +19,18 @@ _WORDS = "words/table"
 Matrix = Float[Array, "rows columns"]
 
 
-def transposed_matrices(weights: Weights) -> Weights:
-    return {name: each.T for name, each in weights.items() if name.endswith(("kernel", _WORDS))}
+def transposed_matrices(weights: Weights) -> dict[str, Matrix]:
+    names = [name for name in weights if name.endswith(("kernel", _WORDS))]
+    return {name: jnp.transpose(weights[name]) for name in names}
 
 
-def freeze(model: Gpt2, transposed: Weights) -> None:
+def freeze(model: Gpt2, transposed: dict[str, Matrix]) -> None:
     """Swaps the layers that multiply by weights for ones that give the same values sooner."""
     for path, parent in list(nnx.iter_modules(model)):
         for name, child in list(nnx.iter_children(parent)):
             if isinstance(child, Dense):
                 kernel = "/".join(map(str, (*path, name, "kernel")))
-                setattr(parent, name, _FrozenDense(child, transposed[kernel]))
+                setattr(parent, str(name), _FrozenDense(child, transposed[kernel]))
     model.words = _FrozenEmbedding(model.words, transposed[_WORDS])
 
 

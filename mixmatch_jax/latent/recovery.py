@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from mixmatch_jax.batch import AnyArray, Packed
 from mixmatch_jax.data.packing import Ids, packed_row
 from mixmatch_jax.errors import require
-from mixmatch_jax.latent.frozen import freeze, transposed_matrices
+from mixmatch_jax.latent.frozen import Matrix, freeze, transposed_matrices
 from mixmatch_jax.latent.language import ROW_LENGTH, LanguageModel
 from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.models.blueprint import Weights
@@ -84,7 +84,7 @@ def compiled_descent(model: LanguageModel, settings: Settings) -> Descent:
     """Adam on each text's summed cross-entropy, as one compiled loop."""
 
     def descend(
-        weights: Weights, transposed: Weights, matrix: Projection, text: Packed, fits: Fit
+        weights: Weights, transposed: dict[str, Matrix], matrix: Projection, text: Packed, fits: Fit
     ) -> Fit:
         gpt2 = model.blueprint.bind(weights)
         if transposed and len(text.ids) <= _LONGEST_FROZEN_ROW:

@@ -1,6 +1,7 @@
 """Joining a labelled and an unlabelled batch, so that one encoder pass serves both."""
 
 import math
+from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -25,9 +26,11 @@ class Union(NamedTuple):
     def of(cls, first: Tree, second: Tree) -> "Union":
         return cls(*(len(jax.tree.leaves(batch)[0]) for batch in (first, second)))
 
-    def join(self, first: Tree, second: Tree) -> Tree:
-        def interleave(*arrays: Shaped[Array, "_ *rest"]) -> Shaped[Array, "both *rest"]:
-            return _flat(jnp.concatenate([self._in_blocks(array) for array in arrays], axis=1))
+    def join(self, first: Tree, second: Tree, arrays: ModuleType = jnp) -> Tree:
+        """With NumPy as `arrays`, the rows stay on the host."""
+
+        def interleave(*parts: Shaped[Array, "_ *rest"]) -> Shaped[Array, "both *rest"]:
+            return _flat(arrays.concatenate([self._in_blocks(part) for part in parts], axis=1))
 
         return jax.tree.map(interleave, first, second)
 
