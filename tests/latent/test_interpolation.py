@@ -123,9 +123,9 @@ def test_the_measures_of_a_case_worked_by_hand():
     assert measure.facts("One image has 3 red dresses")["numbers"] == {"3"}
     singular, plural = "dress, puppy, box, bus, horse", "dresses, puppies, boxes, buses, horses"
     assert measure.facts(singular) == measure.facts(plural)
-    assert (
-        measure.compare("A dog on grass", "A dog on grass", "A dog on sand")["objects_of_both"] == 0
-    )
+    for mixture, has_both in (("A dog on grass", 0), ("Sand beside grass", 1)):
+        measures = measure.compare(mixture, "A dog on grass", "A dog on sand")
+        assert measures["objects_of_both"] == has_both
 
 
 def test_fine_tuning_lowers_perplexity_and_never_trains_on_held_out_lines(small_gpt2, tmp_path):
