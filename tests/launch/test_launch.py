@@ -70,6 +70,7 @@ def assert_one_whole_run(cloud, command, workdir):
     assert (workdir / "result.json").exists()
 
 
+@pytest.mark.slow
 def test_a_tpu_run_outlives_a_preemption(launch, cloud, store, tmp_path):
     workdir = tmp_path / AWKWARD
     command = training(store, workdir)
@@ -102,6 +103,7 @@ def test_a_mistake_on_a_tpu_is_shown_and_not_retried(launch, cloud):
     assert (cloud / "calls").read_text().count("scp") == 1
 
 
+@pytest.mark.slow
 def test_a_slurm_job_requeues_at_its_time_limit(launch, cloud, store, tmp_path):
     workdir = tmp_path / AWKWARD
     command = training(store, workdir)
