@@ -51,6 +51,11 @@ def test_a_sentence_that_was_not_recovered_is_not_shown_as_if_it_were(small_gpt2
     assert "The start was NOT recovered (1 steps): café" in as_text(result)
 
 
+def test_recovery_in_bfloat16(small_gpt2):
+    result = interpolate([("ab", "c")], small_gpt2[1], Settings(precision="bfloat16", margin=1))
+    assert result["pairs"][0]["recovered"] == [True, True]
+
+
 def test_a_smaller_latent_and_a_wider_margin(small_gpt2, tmp_path):
     path = tmp_path / "latents.json"
     result = interpolate(
