@@ -110,19 +110,21 @@ def _encode(
     )
     known = file.read() if file else {}
     new = [sentence for sentence in texts if sentence not in known]
+    if not new:
+        return known
     descend, size = compiled_descent(gpt2, settings), settings.latent_size or width
     fits = fit_latents(
         [texts[sentence] for sentence in new], descend, latent_size=size, max_steps=max_steps
     )
     saved_at = time.monotonic()
     try:
-        for index, fit in tqdm(fits, "recover", len(new), unit=" sentences", disable=not new):
+        for index, fit in tqdm(fits, "recover", len(new), unit=" sentences"):
             known[new[index]] = Latent(np.asarray(fit.latent), int(fit.steps), bool(fit.reached))
             if file and time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES:
                 file.add(known)
                 saved_at = time.monotonic()
     finally:
-        if file and new:
+        if file:
             file.add(known)
     return known
 

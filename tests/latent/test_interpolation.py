@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from mixmatch_jax.batch import PADDING
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.errors import UserError
@@ -35,7 +36,7 @@ def test_the_command_recovers_other_scripts_and_reuses_its_latents(
         ids = greedy_without_cache(theirs, (1 - row["lambda"]) * start + row["lambda"] * end, 12)
         assert row["text"] == load_gpt2(folder).tokenizer.decode(ids)
 
-    monkeypatch.setattr(interpolation, "compiled_descent", lambda *_, **__: None)
+    monkeypatch.setattr(interpolation, "compiled_descent", None)
     assert run(command) == 0
     assert capsys.readouterr().out == printed
     assert run([*command, "--latent_size=8"]) == 1
@@ -76,6 +77,8 @@ def test_waiting_sentences_take_the_places_of_finished_ones():
     def descend(row, fits):
         """Copies each text's token into its latent, and needs that many steps."""
         lengths.add(len(row.ids))
+        used = (row.sentences != PADDING).sum()
+        assert len(row.ids) == min(n for n in (16, 32, 48, 64, 96, 128, 192, 256) if n >= used)
         tokens = np.zeros(len(fits.steps), int)
         np.maximum.at(tokens, row.sentences, row.targets)
         steps = fits.steps + 1
@@ -85,7 +88,7 @@ def test_waiting_sentences_take_the_places_of_finished_ones():
     assert [(fits[i].latent[0], fits[i].steps, fits[i].reached) for i in range(59)] == [
         (number, min(number, 50), number <= 50) for number in range(1, 60)
     ]
-    assert max(lengths) == 256 and min(lengths) <= 64
+    assert lengths == {256, 192, 128, 96, 64, 48, 32, 16}
 
 
 @pytest.mark.parametrize(
