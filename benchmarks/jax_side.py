@@ -10,14 +10,14 @@ from benchmarks import workload
 from benchmarks.workload import Case
 from mixmatch_jax.batch import Batch, Inputs
 from mixmatch_jax.config import OptimizerConfig
+from mixmatch_jax.inference.batched import Predictor
 from mixmatch_jax.methods import Methods
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
-from mixmatch_jax.task import TRUTH_VALUES, Task
+from mixmatch_jax.runtime.mesh import Layout
+from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 from mixmatch_jax.training.compilation import release_memory_after_compiling
-from mixmatch_jax.training.mesh import Layout
-from mixmatch_jax.training.precision import compute_dtype
-from mixmatch_jax.training.prediction import Predictor
 from mixmatch_jax.training.step import Learner
 
 
@@ -72,8 +72,8 @@ def _measure(case: Case, task: str) -> dict[str, Any]:
     else:
         optimizer = OptimizerConfig(workload.LEARNING_RATE)
         learner = Learner(blueprint, Methods()[task], optimizer, 10_000, sizes.width, num_classes=2)
-        state = layout.initial_state(learner, blueprint.initial_weights(0))
-        train_step = layout.compile_step(learner)
+        state = learner.initial_state(layout, blueprint.initial_weights(0))
+        train_step = learner.compile_step(layout)
 
         def step() -> jax.Array:
             nonlocal state

@@ -20,14 +20,14 @@ from absl import app, flags
 
 from benchmarks.isolation import isolated
 from benchmarks.recovery_torch import torch_descent
-from mixmatch_jax import folders
-from mixmatch_jax.allocator import request_huge_pages
 from mixmatch_jax.batch import PADDING, Packed
 from mixmatch_jax.data.packing import Ids
 from mixmatch_jax.data.readers.sentences import read_sentences
 from mixmatch_jax.latent import recovery
 from mixmatch_jax.latent.language import LanguageModel, framed_ids
 from mixmatch_jax.latent.settings import Settings
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime.allocator import request_huge_pages
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 
 

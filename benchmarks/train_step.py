@@ -19,7 +19,7 @@ from absl import app, flags
 from benchmarks.isolation import isolated
 from benchmarks.report import as_table, speedups
 from benchmarks.workload import MODELS, TASKS, Case, needed_flops
-from mixmatch_jax.allocator import request_huge_pages
+from mixmatch_jax.runtime.allocator import request_huge_pages
 
 _OUTPUT = flags.DEFINE_string("output", None, "Where to write the JSON.", required=True)
 _MODEL = flags.DEFINE_enum("model", "full", list(MODELS), "toy only checks that all of it runs.")

@@ -18,11 +18,11 @@ import jax
 from absl import app, flags
 from etils import epath
 
-from mixmatch_jax.allocator import request_huge_pages
 from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import TrainConfig
-from mixmatch_jax.data.sources import load_dataset
 from mixmatch_jax.data.tokenization import word_tokenizer
+from mixmatch_jax.runtime.allocator import request_huge_pages
+from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.training.compilation import cache_compilations
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.finetuning_job import finetuning_job
@@ -44,8 +44,8 @@ def _bare_rate(name: str, steps: int) -> float:
         config, dataset.task, dataset.feature_size, lambda: word_tokenizer(sentences)
     )
     job = finetuning_job(config, model, dataset, label_split(config, dataset))
-    state = job.layout.initial_state(job.learner, job.initial_weights())
-    step = job.layout.compile_step(job.learner)
+    state = job.learner.initial_state(job.layout, job.initial_weights())
+    step = job.learner.compile_step(job.layout)
     batches = [job.layout.put_batch(job.batches(index, 0, 1)) for index in range(_BARE_STEPS)]
     for batch in {batch.labeled.token_ids.shape: batch for batch in batches}.values():
         state, _ = jax.block_until_ready(step(state, batch))

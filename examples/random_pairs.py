@@ -8,7 +8,7 @@ import random
 import sys
 
 from mixmatch_jax.data.readers.sentences import read_sentences
-from mixmatch_jax.folders import as_path
+from mixmatch_jax.runtime.folders import as_path
 
 if __name__ == "__main__":
     _, source, count = sys.argv

@@ -45,3 +45,7 @@ class Problems:
         ]
         rest = f" And {len(entries) - _LISTED:,} more." * (len(entries) > _LISTED)
         require(not entries, f"{source}: {' '.join(entries[:_LISTED])}{rest}")
+
+
+class Diverged(UserError):
+    """The loss or its gradient stopped being finite."""

@@ -2,6 +2,7 @@ import logging
 import os
 from pathlib import Path
 
+import huggingface_hub.constants
 import hypothesis
 import jax
 import pytest
@@ -21,7 +22,10 @@ if jax.__version_info__ < (0, 11):  # its older code generator compiles tiny mod
 def _shared_compilations(tmp_path_factory):
     """Tests and their subprocesses compile each program once, and leave the user's cache alone."""
     own = tmp_path_factory.getbasetemp()
-    folder = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "compiled")
+    root = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ.setdefault("HF_HOME", huggingface_hub.constants.HF_HOME)
+    os.environ["XDG_CACHE_HOME"] = str(root / "cache")
+    folder = os.getenv("JAX_COMPILATION_CACHE_DIR", str(root / "compiled"))
     settings = {
         "jax_compilation_cache_dir": folder,
         "jax_persistent_cache_min_compile_time_secs": 0,

@@ -4,9 +4,9 @@ import logging
 
 from absl import flags
 
-from mixmatch_jax import folders
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.classifier import BACKBONES
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.from_pytorch import AroundBert, from_pytorch
 from mixmatch_jax.weights.saved_model import is_model_folder, load_model, save_model
 from mixmatch_jax.weights.to_pytorch import to_pytorch

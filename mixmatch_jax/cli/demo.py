@@ -2,7 +2,7 @@
 
 from absl import flags
 
-from mixmatch_jax.demo import demo
+from mixmatch_jax.study.demo import demo
 from mixmatch_jax.training.compilation import cache_compilations
 
 

@@ -4,13 +4,13 @@ import dataclasses
 
 from absl import flags
 
-from mixmatch_jax import folders
 from mixmatch_jax.config import PRECISIONS
 from mixmatch_jax.data.readers.sentences import read_pairs
 from mixmatch_jax.errors import require
 from mixmatch_jax.latent.interpolation import interpolate
 from mixmatch_jax.latent.report import as_text
 from mixmatch_jax.latent.settings import Settings
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.training.compilation import cache_compilations
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2
 

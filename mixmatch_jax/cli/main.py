@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from mixmatch_jax.allocator import request_huge_pages
 from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.runtime.allocator import request_huge_pages
 
 COMMANDS = {
     "demo": "Pre-train, then compare MixMatch with its baselines, on generated data.",

@@ -5,12 +5,12 @@ from typing import Any
 
 from absl import flags
 
-from mixmatch_jax import folders
 from mixmatch_jax.cli import table_flags
 from mixmatch_jax.config import PRECISIONS
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.prediction import as_table, predict, predict_table
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.training.compilation import cache_compilations
 
 

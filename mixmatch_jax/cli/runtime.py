@@ -6,7 +6,7 @@ from typing import Any
 from absl import flags
 
 from mixmatch_jax.cli.config_flag import define_config, settle_overrides
-from mixmatch_jax.training import hosts
+from mixmatch_jax.runtime import hosts
 from mixmatch_jax.training.compilation import cache_compilations, release_memory_after_compiling
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.extractor import Extractor
-from mixmatch_jax.task import Task
+from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.tasks.task import Task
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

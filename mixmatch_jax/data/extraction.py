@@ -10,15 +10,15 @@ from etils import epath
 from jaxtyping import Array, Float, UInt8
 from PIL.Image import Resampling
 
-from mixmatch_jax import folders
 from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.pictures import open_picture
 from mixmatch_jax.data.prefetch import prefetch
 from mixmatch_jax.data.readers.regions import MAX_REGIONS
 from mixmatch_jax.errors import UserError, require
-from mixmatch_jax.extractor import Extractor
 from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.vit import Vit, grid_boxes
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.vit import load_vit
 
 DEFAULT_GRID = 7

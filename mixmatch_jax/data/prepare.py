@@ -4,13 +4,13 @@ import logging
 
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2
 from mixmatch_jax.data.readers.table import read_table_corpus
 from mixmatch_jax.data.store import write_store
 from mixmatch_jax.errors import require
+from mixmatch_jax.runtime import folders
 
 READERS = {"table": read_table_corpus, "nlvr2": read_nlvr2, "nlvr": read_nlvr}
 _CACHE = ".extracted"  # hidden, so that it outlives an interrupted attempt

@@ -8,13 +8,13 @@ import numpy as np
 from etils import epath
 from tqdm.auto import tqdm
 
-from mixmatch_jax import folders
 from mixmatch_jax.data.dataset import Dataset, Example, Image, ImageSource
 from mixmatch_jax.data.image_records import ImageRecords, write_images
 from mixmatch_jax.data.readers.corpus import Corpus, Splits, image_ids
 from mixmatch_jax.errors import require, some_of
-from mixmatch_jax.extractor import Extractor
-from mixmatch_jax.task import Task
+from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.tasks.task import Task
 
 FORMAT_VERSION = 1
 _MANIFEST = "store.json"

@@ -7,10 +7,10 @@ import numpy as np
 from etils import epath
 from jaxtyping import Int
 
-from mixmatch_jax import folders
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.text_files import json_rows, read_text
 from mixmatch_jax.errors import require, some_of
+from mixmatch_jax.runtime import folders
 
 Predictions = Int[np.ndarray, " examples"]
 Parts = dict[str, list[int]]

@@ -6,15 +6,14 @@ from typing import Any
 
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.sources import load_dataset
+from mixmatch_jax.inference.batched import predict_examples, task_of
 from mixmatch_jax.inference.breakdown import class_scores, read_parts, score_parts
 from mixmatch_jax.inference.csv_output import as_csv
 from mixmatch_jax.inference.mistakes import mistakes_page
-from mixmatch_jax.training import hosts
-from mixmatch_jax.training.prediction import predict_examples, task_of
-from mixmatch_jax.training.scoring import predicts_single_class, score
+from mixmatch_jax.inference.scoring import predicts_single_class, score
+from mixmatch_jax.runtime import folders, hosts
+from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.weights.saved_model import load_model
 
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.data.readers import table
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.spreadsheet import read_table
 from mixmatch_jax.data.store import open_store, write_store
 from mixmatch_jax.errors import Problems, require
+from mixmatch_jax.inference.batched import predict_examples, task_of
 from mixmatch_jax.inference.csv_output import as_csv
-from mixmatch_jax.training.prediction import predict_examples, task_of
-from mixmatch_jax.training.starting_point import require_same_features
+from mixmatch_jax.models.config import require_same_features
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.saved_model import load_model
 
 

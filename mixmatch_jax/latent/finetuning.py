@@ -11,7 +11,6 @@ import optax
 from etils import epath
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from mixmatch_jax import folders
 from mixmatch_jax.batch import PADDING, Packed
 from mixmatch_jax.config import OptimizerConfig, RunConfig
 from mixmatch_jax.data.batches import Sampler
@@ -22,10 +21,11 @@ from mixmatch_jax.latent.language import LanguageModel, framed_ids, perplexity
 from mixmatch_jax.methods.base import Outcome
 from mixmatch_jax.models.config import Compute
 from mixmatch_jax.models.gpt2 import Gpt2, Gpt2Config
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime.mesh import Layout
+from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.training import run_folder
 from mixmatch_jax.training.loop import Job, fit
-from mixmatch_jax.training.mesh import Layout
-from mixmatch_jax.training.precision import compute_dtype
 from mixmatch_jax.training.starting_point import completed_weights, describe_run
 from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2

@@ -8,7 +8,6 @@ import numpy as np
 from etils import epath
 from tqdm.auto import tqdm
 
-from mixmatch_jax import folders
 from mixmatch_jax.data.packing import Ids
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.errors import Problems, require
@@ -17,7 +16,8 @@ from mixmatch_jax.latent.language import LanguageModel, Surprisal, framed_ids, p
 from mixmatch_jax.latent.latent_file import Latent, LatentFile
 from mixmatch_jax.latent.recovery import compiled_descent, fit_latents, projection
 from mixmatch_jax.latent.settings import Settings
-from mixmatch_jax.training.precision import compute_dtype
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 
 MAX_TOKENS = 100

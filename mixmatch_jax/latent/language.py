@@ -17,7 +17,7 @@ from mixmatch_jax.latent.decoding import beam_search
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.config import Compute
 from mixmatch_jax.models.gpt2 import Gpt2, Gpt2Config
-from mixmatch_jax.training.mesh import Layout
+from mixmatch_jax.runtime.mesh import Layout
 from mixmatch_jax.weights.saved_model import SavedModel
 
 ROW_LENGTH = 256

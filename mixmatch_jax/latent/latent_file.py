@@ -7,8 +7,8 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float
 
-from mixmatch_jax import folders
 from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.runtime import folders
 
 FORMAT_VERSION = 1
 

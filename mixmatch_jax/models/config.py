@@ -1,11 +1,11 @@
 """What defines a model."""
 
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.extractor import Extractor
-from mixmatch_jax.task import Task
+from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.tasks.task import Task
 
 
 @dataclasses.dataclass(slots=True)
@@ -84,3 +84,29 @@ class Compute:
     dtype: str = "float32"
     dropout: float = 0.1
     rematerialize: bool = False
+
+
+class DataShape(Protocol):
+    """What a model must fit: a `Dataset`, or generated `Statements`."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def feature_size(self) -> int: ...
+
+    @property
+    def extractor(self) -> Extractor | None: ...
+
+
+def require_same_features(model: ModelConfig, data: DataShape, remedy: str) -> None:
+    """Only the size can be checked where a folder records no extractor."""
+    same_source = not (model.extractor and data.extractor) or model.extractor.matches(
+        data.extractor
+    )
+    require(
+        same_source and model.feature_size == data.feature_size,
+        f"The model reads {model.feature_size} features per region from "
+        f"{model.extractor or 'its extractor'}, and the data has {data.feature_size} from "
+        f"{data.extractor or 'its own'}; {remedy}.",
+    )

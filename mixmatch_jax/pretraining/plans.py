@@ -11,17 +11,18 @@ from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import PretrainConfig
 from mixmatch_jax.data.batches import Sampler, bucket_length
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.generated.batches import CountingBatches
-from mixmatch_jax.data.generated.statements import Statements
-from mixmatch_jax.data.sources import load_dataset
 from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.errors import require
+from mixmatch_jax.inference.batched import pool_for
 from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.config import require_same_features
+from mixmatch_jax.nlvr.batches import CountingBatches
+from mixmatch_jax.nlvr.counting import Counting, CountingClassifier
+from mixmatch_jax.nlvr.statements import Statements
 from mixmatch_jax.pretraining.contrastive import Contrastive, HeadlessModel, WithContrastive
-from mixmatch_jax.pretraining.counting import Counting, CountingClassifier
 from mixmatch_jax.pretraining.masked import MaskedModel, MaskedPairs
-from mixmatch_jax.training.prediction import pool_for
-from mixmatch_jax.training.starting_point import require_same_features, starting_model
+from mixmatch_jax.sources import load_dataset
+from mixmatch_jax.training.starting_point import starting_model
 from mixmatch_jax.training.step import Objective
 from mixmatch_jax.weights.saved_model import SavedModel
 

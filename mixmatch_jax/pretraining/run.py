@@ -12,10 +12,10 @@ from mixmatch_jax.config import DEFAULT_STEPS, PretrainConfig
 from mixmatch_jax.methods.base import Metrics
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.pretraining.plans import Batches, Plan, plan_for
+from mixmatch_jax.runtime.mesh import Layout
 from mixmatch_jax.training import run_folder
 from mixmatch_jax.training.best_weights import Scores
 from mixmatch_jax.training.loop import Job, fit
-from mixmatch_jax.training.mesh import Layout
 from mixmatch_jax.training.run_folder import Result
 from mixmatch_jax.training.starting_point import completed_weights, compute_of, describe_run
 from mixmatch_jax.training.step import Learner

@@ -9,19 +9,19 @@ import numpy as np
 from etils import epath
 from jaxtyping import Bool
 
-from mixmatch_jax import folders
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.data.sources import load_dataset
 from mixmatch_jax.errors import require
+from mixmatch_jax.runtime import folders, hosts
+from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.study.config import Arm, StudyConfig, folder_name
 from mixmatch_jax.study.report import as_plot, as_table
 from mixmatch_jax.study.summary import Cell, summarize
-from mixmatch_jax.training import hosts, run_folder
+from mixmatch_jax.training import run_folder
 from mixmatch_jax.training.finetuning import label_split, train
 from mixmatch_jax.training.finetuning_job import steps_of
 from mixmatch_jax.training.journal import read_rows
-from mixmatch_jax.training.prediction import predicted_once
+from mixmatch_jax.training.stored_predictions import predicted_once
 from mixmatch_jax.weights.saved_model import load_model
 
 FORMAT_VERSION = 1

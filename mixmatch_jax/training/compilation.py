@@ -3,7 +3,7 @@
 import jax
 import platformdirs
 
-from mixmatch_jax.allocator import release_free_memory
+from mixmatch_jax.runtime.allocator import release_free_memory
 
 
 def cache_compilations() -> None:

@@ -11,18 +11,18 @@ from etils import epath
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit, split_labels
-from mixmatch_jax.data.sources import load_dataset
 from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.errors import require
+from mixmatch_jax.inference.scoring import predicts_single_class
 from mixmatch_jax.methods import BatchSelfTraining, Methods, Supervised
+from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.training import run_folder
 from mixmatch_jax.training.diagnostics import accuracy_of, withheld_labels
 from mixmatch_jax.training.finetuning_job import finetuning_job
 from mixmatch_jax.training.loop import fit
-from mixmatch_jax.training.prediction import predicted_once
 from mixmatch_jax.training.run_folder import Result
-from mixmatch_jax.training.scoring import predicts_single_class
 from mixmatch_jax.training.starting_point import describe_run, starting_model
+from mixmatch_jax.training.stored_predictions import predicted_once
 
 _GENERATED_LABELED_FRACTION = 0.1
 

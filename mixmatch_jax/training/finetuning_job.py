@@ -9,19 +9,19 @@ import numpy as np
 from mixmatch_jax.config import DEFAULT_STEPS, TrainConfig
 from mixmatch_jax.data.batches import Sampler, TrainingBatches
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.generated.batches import CountingBatches
-from mixmatch_jax.data.generated.statements import Statements
 from mixmatch_jax.data.label_split import LabelSplit
-from mixmatch_jax.data.replay import ReplayingBatches
 from mixmatch_jax.errors import require
+from mixmatch_jax.inference.batched import Predictor, pool_for
+from mixmatch_jax.inference.scoring import score
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.nlvr.batches import CountingBatches
+from mixmatch_jax.nlvr.replay import ReplayingBatches
+from mixmatch_jax.nlvr.statements import Statements
+from mixmatch_jax.runtime.mesh import Layout
 from mixmatch_jax.training.best_weights import Scores
 from mixmatch_jax.training.diagnostics import GuessJudge, withheld_labels
 from mixmatch_jax.training.loop import Job
-from mixmatch_jax.training.mesh import Layout
-from mixmatch_jax.training.prediction import Predictor, pool_for
-from mixmatch_jax.training.scoring import score
 from mixmatch_jax.training.starting_point import completed_weights, compute_of
 from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.saved_model import SavedModel

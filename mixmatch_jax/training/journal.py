@@ -12,8 +12,7 @@ from etils import epath
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from mixmatch_jax import folders
-from mixmatch_jax.training import hosts
+from mixmatch_jax.runtime import folders, hosts
 
 _METRICS = "metrics.jsonl"
 

@@ -14,15 +14,16 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from mixmatch_jax.config import RunConfig
 from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.errors import Diverged
 from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.training import hosts
+from mixmatch_jax.runtime import hosts
+from mixmatch_jax.runtime.mesh import Layout
 from mixmatch_jax.training.best_weights import BestWeights, Scores
 from mixmatch_jax.training.journal import Journal, Row
-from mixmatch_jax.training.mesh import Layout
 from mixmatch_jax.training.run_folder import Result
 from mixmatch_jax.training.step import Learner, TrainState
 from mixmatch_jax.training.stopping import Interrupted, StopRequest
-from mixmatch_jax.training.window import Diverged, Judge, Window
+from mixmatch_jax.training.window import Judge, Window
 from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER
 
@@ -79,7 +80,7 @@ def fit(job: Job, config: RunConfig, folder: epath.Path) -> Result:
 
 def _first_state(job: Job, latest: Checkpoints) -> TrainState:
     if not latest.steps:
-        return job.layout.initial_state(job.learner, job.initial_weights())
+        return job.learner.initial_state(job.layout, job.initial_weights())
     state = latest.load_newest(job.learner.abstract_state)
     logger.info(f"Resuming at step {int(state.step):,} of {job.learner.steps:,}.")
     return job.layout.put(state)
@@ -96,7 +97,7 @@ def _train(
 ) -> TrainState:
     start, steps = int(state.step), job.learner.steps
     eval_every = config.eval_every or max(100, steps // 10)
-    train_step = job.layout.compile_step(job.learner)
+    train_step = job.learner.compile_step(job.layout)
     window = Window(job.examples_per_step, job.judge)
 
     def load(step: int) -> Any:

@@ -7,10 +7,9 @@ from typing import Any
 
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.config import RunConfig, flat_settings
 from mixmatch_jax.errors import require
-from mixmatch_jax.training import hosts
+from mixmatch_jax.runtime import folders, hosts
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"

@@ -3,38 +3,24 @@
 import dataclasses
 import logging
 from collections.abc import Callable
-from typing import Protocol
 
 from etils import epath
 from tokenizers import Tokenizer
 
 from mixmatch_jax.config import PairedConfig, RunConfig, small_architecture
 from mixmatch_jax.errors import require
-from mixmatch_jax.extractor import UNTRAINED, Extractor
 from mixmatch_jax.models.blueprint import Blueprint, Weights
-from mixmatch_jax.models.config import Compute, ModelConfig
-from mixmatch_jax.task import Task
-from mixmatch_jax.training import hosts, run_folder
-from mixmatch_jax.training.precision import compute_dtype
+from mixmatch_jax.models.config import Compute, DataShape, ModelConfig, require_same_features
+from mixmatch_jax.models.extractor import UNTRAINED
+from mixmatch_jax.runtime import hosts
+from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.training import run_folder
 from mixmatch_jax.weights.from_pytorch import AroundBert, from_pytorch
 from mixmatch_jax.weights.saved_model import SavedModel, load_model, write_description
 
 logger = logging.getLogger(__name__)
 
 _OF_THE_FEATURES = ("encoder/region_embedder/feature", "region_head/")
-
-
-class DataShape(Protocol):
-    """What a model must fit: a `Dataset`, or generated `Statements`."""
-
-    @property
-    def task(self) -> Task: ...
-
-    @property
-    def feature_size(self) -> int: ...
-
-    @property
-    def extractor(self) -> Extractor | None: ...
 
 
 def starting_model(
@@ -94,19 +80,6 @@ def describe_run(model: SavedModel, folder: epath.Path) -> None:
     run_folder.pin(folder / "start.json", {"fingerprint": model.fingerprint()}, remedy)
     if hosts.is_primary():
         write_description(model, folder)
-
-
-def require_same_features(model: ModelConfig, data: DataShape, remedy: str) -> None:
-    """Only the size can be checked where a folder records no extractor."""
-    same_source = not (model.extractor and data.extractor) or model.extractor.matches(
-        data.extractor
-    )
-    require(
-        same_source and model.feature_size == data.feature_size,
-        f"The model reads {model.feature_size} features per region from "
-        f"{model.extractor or 'its extractor'}, and the data has {data.feature_size} from "
-        f"{data.extractor or 'its own'}; {remedy}.",
-    )
 
 
 def compute_of(config: RunConfig, model: SavedModel) -> Compute:

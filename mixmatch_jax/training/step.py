@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.methods.base import Metrics, Outcome
 from mixmatch_jax.models.blueprint import Blueprint, Weights
+from mixmatch_jax.runtime.mesh import Layout
 from mixmatch_jax.training.optimizer import bert_adam, global_norm, rate_schedule
 
 GUESSES = "guesses"
@@ -109,6 +110,22 @@ class Learner:
         }
         state = TrainState(state.step + 1, state.seed, weights, average, optimizer, outcome.state)
         return state, metrics
+
+    def initial_state(self, layout: Layout, weights: Weights) -> TrainState:
+        state = self.init(layout.put(weights))
+        return jax.device_put(state, jax.tree.map(layout.state_sharding, state))
+
+    def compile_step(
+        self, layout: Layout
+    ) -> Callable[[TrainState, Any], tuple[TrainState, Metrics]]:
+        """The step that `train` runs. It consumes the state that it is given."""
+        shardings = jax.tree.map(layout.state_sharding, self.abstract_state)
+        return layout.jit(
+            dataclasses.replace(self, gather=layout.gathered).step,
+            in_shardings=(shardings, layout.by_row),
+            out_shardings=(shardings, layout.whole),
+            donate_argnums=0,
+        )
 
     def _gradients(self, state: TrainState, batch: Any, key: PRNGKeyArray) -> tuple[Any, Outcome]:
         teacher = self.blueprint.bind(self.gather(state.settled_weights))

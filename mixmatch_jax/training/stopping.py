@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from mixmatch_jax.training import hosts
+from mixmatch_jax.runtime import hosts
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _STEPS_BETWEEN_POLLS = 10

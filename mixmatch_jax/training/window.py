@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from mixmatch_jax.errors import UserError
+from mixmatch_jax.errors import Diverged
 from mixmatch_jax.methods.base import Metrics
 from mixmatch_jax.training.journal import Row
 from mixmatch_jax.training.step import GUESSES
@@ -14,10 +14,6 @@ from mixmatch_jax.training.step import GUESSES
 _STEPS_IN_FLIGHT = 2
 
 Judge = Callable[[dict[int, np.ndarray]], Row]
-
-
-class Diverged(UserError):
-    """The loss or its gradient stopped being finite."""
 
 
 class Window:

@@ -9,9 +9,9 @@ from etils import epath
 from tokenizers import Tokenizer
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.extractor import Extractor
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Architecture, ModelConfig
+from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.weights import hf_tokenizers
 from mixmatch_jax.weights.gpt2 import gpt2_from
 from mixmatch_jax.weights.key_map import bare_name, pytorch_name

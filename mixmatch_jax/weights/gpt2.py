@@ -7,10 +7,10 @@ import numpy as np
 from etils import epath
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from mixmatch_jax import folders
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.gpt2 import EPSILON, Gpt2, Gpt2Config
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.mapping import mapped_weights, name_in, require_settings
 from mixmatch_jax.weights.pytorch_files import Checkpoint, Tensors, read_checkpoint
 from mixmatch_jax.weights.saved_model import (

@@ -10,8 +10,8 @@ import safetensors
 import safetensors.numpy
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.runtime import folders
 
 Tensors = dict[str, np.ndarray]
 

@@ -9,10 +9,10 @@ import numpy as np
 from etils import epath
 from tokenizers import Tokenizer
 
-from mixmatch_jax import folders
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.config import ModelConfig
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.checkpoints import Checkpoints
 
 FORMAT_VERSION = 1

@@ -6,9 +6,9 @@ import statistics
 from typing import Any
 
 from mixmatch_jax.errors import UserError, require
-from mixmatch_jax.extractor import FASTER_RCNN, UNTRAINED, Extractor
 from mixmatch_jax.models.config import Architecture, ModelConfig
-from mixmatch_jax.task import TRUTH_VALUES, Task
+from mixmatch_jax.models.extractor import FASTER_RCNN, UNTRAINED, Extractor
+from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.key_map import HEAD_PREFIX
 from mixmatch_jax.weights.mapping import require_settings
 from mixmatch_jax.weights.pytorch_files import Tensors

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.config import Architecture, ModelConfig
-from mixmatch_jax.task import TRUTH_VALUES, Task
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.hf_tokenizers import write_tokenizer
 from mixmatch_jax.weights.key_map import pytorch_name
 from mixmatch_jax.weights.mapping import report, swap_layout

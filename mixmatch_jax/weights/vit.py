@@ -4,10 +4,10 @@ import functools
 
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.vit import Vit, VitConfig
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.mapping import mapped_weights, name_in, require_settings
 from mixmatch_jax.weights.pytorch_files import Checkpoint, Tensors, read_checkpoint
 from mixmatch_jax.weights.saved_model import SavedModel, is_model_folder, load_model

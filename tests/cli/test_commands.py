@@ -5,10 +5,11 @@ import sys
 import pytest
 import torch
 
-from mixmatch_jax import demo, methods
+from mixmatch_jax import methods
 from mixmatch_jax.cli import main
 from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import PretrainConfig, TrainConfig
+from mixmatch_jax.study import demo
 from mixmatch_jax.study.config import StudyConfig
 from tests import processes, tiny
 from tests.pytorch_models import small_lxmert
@@ -100,7 +101,7 @@ def test_every_shipped_config_is_valid():
 
 
 def test_training_imports_none_of_the_optional_libraries():
-    code = "import sys, benchmarks.jax_side, mixmatch_jax.demo; print(*sys.modules)"
+    code = "import sys, benchmarks.jax_side, mixmatch_jax.study.demo; print(*sys.modules)"
     modules = subprocess.check_output(
         [sys.executable, "-c", code], env=processes.environment(), text=True
     )

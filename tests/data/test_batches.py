@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from mixmatch_jax.batch import NO_GROUP
 from mixmatch_jax.data.batches import Pool, Sampler, TrainingBatches
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.data.generated.batches import CountingBatches
-from mixmatch_jax.data.generated.pairs import generated_pairs
-from mixmatch_jax.data.generated.statements import Statements
 from mixmatch_jax.data.label_split import split_labels
 from mixmatch_jax.data.prefetch import prefetch
-from mixmatch_jax.data.replay import ReplayingBatches
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tokenization import tokenize, word_tokenizer
 from mixmatch_jax.errors import UserError
+from mixmatch_jax.nlvr.batches import CountingBatches
+from mixmatch_jax.nlvr.pairs import generated_pairs
+from mixmatch_jax.nlvr.replay import ReplayingBatches
+from mixmatch_jax.nlvr.statements import Statements
 from tests import tiny
 
 EXAMPLES = [Example(str(i), "", (), i % 2, str(i // 4), "") for i in range(200)]

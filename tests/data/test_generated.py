@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
-from mixmatch_jax.data.generated.pairs import generated_pairs
-from mixmatch_jax.data.generated.statements import NO_LABEL, Statements
+from mixmatch_jax.nlvr.pairs import generated_pairs
+from mixmatch_jax.nlvr.statements import NO_LABEL, Statements
 
 COLUMNS = {"black": 0, "blue": 1, "yellow": 2, "circle": 3, "square": 4, "triangle": 5}
 NUMBERS = {

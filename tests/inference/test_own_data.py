@@ -15,10 +15,10 @@ from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
+from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.inference.evaluation import evaluate
 from mixmatch_jax.inference.prediction import predict
 from mixmatch_jax.training.finetuning import train
-from mixmatch_jax.training.prediction import predict_examples
 from mixmatch_jax.training.starting_point import starting_model
 from mixmatch_jax.weights.saved_model import load_model
 from tests import photos, processes, pytorch_models, tiny

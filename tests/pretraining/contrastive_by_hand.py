@@ -10,7 +10,7 @@ import numpy as np
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.models.interface import Embeddings
 from mixmatch_jax.pretraining.contrastive import Contrastive
-from mixmatch_jax.training.mesh import Layout
+from mixmatch_jax.runtime.mesh import Layout
 
 NORTH, EAST, SOUTH, WEST = range(4)
 COMPASS = np.array([[0, 2], [3, 0], [0, -1], [-5, 0]], np.float32)

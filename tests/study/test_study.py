@@ -6,16 +6,16 @@ import pytest
 from etils import epath
 from scipy import stats
 
-from mixmatch_jax import folders
 from mixmatch_jax.config import DataConfig, OptimizerConfig
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.errors import UserError
+from mixmatch_jax.inference import batched as prediction
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.study import run
 from mixmatch_jax.study.config import Arm, StudyConfig
 from mixmatch_jax.study.statistics import paired_difference
 from mixmatch_jax.study.summary import Cell, summarize
-from mixmatch_jax.training import prediction
 from tests import tiny
 
 

@@ -7,8 +7,8 @@ from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.methods import Supervised
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Compute, ModelConfig
-from mixmatch_jax.task import TRUTH_VALUES, Task
-from mixmatch_jax.training.mesh import Layout
+from mixmatch_jax.runtime.mesh import Layout
+from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 from mixmatch_jax.training.step import Learner
 from tests import tiny
 
@@ -21,8 +21,8 @@ def states(steps, dropout=0.0, rematerialize=False, **optimizer):
     settings = OptimizerConfig(1e-2, warmup=0, **optimizer)
     learner, layout = Learner(blueprint, Supervised(), settings, 10, 16, 2), Layout()
     state, step = (
-        layout.initial_state(learner, blueprint.initial_weights(0)),
-        layout.compile_step(learner),
+        learner.initial_state(layout, blueprint.initial_weights(0)),
+        learner.compile_step(layout),
     )
     history = []
     for _ in range(steps):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from etils import epath
 
 from mixmatch_jax.data.dataset import Example, Image
-from mixmatch_jax.extractor import Extractor
-from mixmatch_jax.task import Task
+from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.tasks.task import Task
 
 Splits = dict[str, list[Example]]
 

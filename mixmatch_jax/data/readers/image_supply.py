@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.extraction import DEFAULT_GRID, GridFeatures
 from mixmatch_jax.data.pictures import picture_digests
@@ -18,8 +17,9 @@ from mixmatch_jax.data.readers import region_tsv
 from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
 from mixmatch_jax.data.readers.region_npz import read_npz
 from mixmatch_jax.errors import Problems, require, some_of
-from mixmatch_jax.extractor import FASTER_RCNN, Extractor
-from mixmatch_jax.task import Task
+from mixmatch_jax.models.extractor import FASTER_RCNN, Extractor
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.tasks.task import Task
 from mixmatch_jax.weights.vit import DEFAULT_VIT
 
 Places = Mapping[str, list[str]]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from mixmatch_jax.errors import require, some_of
-from mixmatch_jax.task import TRUTH_VALUES
+from mixmatch_jax.tasks.task import TRUTH_VALUES
 
 MAX_CLASSES = 1000
 _MAY_MEAN_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "-", "?"}

@@ -10,10 +10,18 @@ from mixmatch_jax.data.dataset import Example, Image
 from mixmatch_jax.data.readers import annotations
 from mixmatch_jax.data.readers.corpus import Corpus, Options
 from mixmatch_jax.data.readers.image_supply import corpus_by_name
-from mixmatch_jax.data.scenes import COLORS, MAX_OBJECTS, SHAPES, SIDE, SIZES, Scenes, Shape
+from mixmatch_jax.data.readers.nlvr_scenes import (
+    COLORS,
+    MAX_OBJECTS,
+    SHAPES,
+    SIDE,
+    SIZES,
+    Scenes,
+    Shape,
+)
 from mixmatch_jax.errors import require
-from mixmatch_jax.extractor import SCENES
-from mixmatch_jax.task import TRUTH_VALUES, Task
+from mixmatch_jax.models.extractor import SCENES
+from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 
 _SPLITS = {name: name for name in ("train", "dev", "test", "hidden")}
 _TASK = Task(TRUTH_VALUES, num_images=3, ordered=False)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers import image_supply
 from mixmatch_jax.data.readers.annotations import sentence_text
@@ -17,7 +16,8 @@ from mixmatch_jax.data.readers.holdout import regrouped, with_dev
 from mixmatch_jax.data.readers.labels import class_list, class_name
 from mixmatch_jax.data.readers.spreadsheet import Row, Table, column_name, read_table
 from mixmatch_jax.errors import Problems, require, some_of
-from mixmatch_jax.task import Task
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.tasks.task import Task
 
 _SPLITS = {"train(ing)?|unlabell?ed": "train", "dev|val(id(ation)?)?": "dev", "testing": "test"}
 _NUMBERED_IMAGE = re.compile(r"image[ _-]?(\d+)")

@@ -3,7 +3,7 @@
 from etils import epath
 
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.generated.pairs import generated_pairs
+from mixmatch_jax.nlvr.pairs import generated_pairs
 
 
 def load_dataset(path: epath.PathLike | None) -> Dataset:

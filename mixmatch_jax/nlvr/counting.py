@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax import ops
-from mixmatch_jax.data.generated.batches import CountingBatch
-from mixmatch_jax.data.generated.statements import NO_LABEL
-from mixmatch_jax.data.scenes import MAX_OBJECTS
+from mixmatch_jax.data.readers.nlvr_scenes import MAX_OBJECTS
 from mixmatch_jax.methods.base import Outcome
 from mixmatch_jax.models.classifier import Classifier, Head
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of
+from mixmatch_jax.nlvr.batches import CountingBatch
+from mixmatch_jax.nlvr.statements import NO_LABEL
 
 _NUMBERS = MAX_OBJECTS + 1
 

@@ -5,13 +5,13 @@ import logging
 
 from etils import epath
 
-from mixmatch_jax import folders
 from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig, TrainConfig
-from mixmatch_jax.data.generated.pairs import generated_pairs
+from mixmatch_jax.inference.batched import predict_examples
+from mixmatch_jax.inference.scoring import score
+from mixmatch_jax.nlvr.pairs import generated_pairs
 from mixmatch_jax.pretraining.run import pretrain
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.training.finetuning import train
-from mixmatch_jax.training.prediction import predict_examples
-from mixmatch_jax.training.scoring import score
 from mixmatch_jax.weights.saved_model import load_model
 
 logger = logging.getLogger(__name__)

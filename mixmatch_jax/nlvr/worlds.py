@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from mixmatch_jax.data.scenes import COLORS, SHAPES, SIDE, SIZES, TOWER_HEIGHT, Shape
+from mixmatch_jax.data.readers.nlvr_scenes import COLORS, SHAPES, SIDE, SIZES, TOWER_HEIGHT, Shape
 
 _BLOCK = 20
 _WALL_CHANCE = 0.19  # of touching the right wall, and the floor, in NLVR's train scenes

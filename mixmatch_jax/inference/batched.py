@@ -6,27 +6,23 @@ from collections.abc import Sequence
 
 import jax
 import numpy as np
-from etils import epath
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
-from mixmatch_jax import folders
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.data.batches import Pool, bucket_length
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.prefetch import prefetch
-from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.errors import Diverged, UserError, require
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.models.classifier import Classifier
-from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.models.config import Compute, ModelConfig, require_same_features
 from mixmatch_jax.models.interface import logits_of
-from mixmatch_jax.task import Task
-from mixmatch_jax.training import hosts, run_folder
-from mixmatch_jax.training.mesh import Layout
-from mixmatch_jax.training.precision import compute_dtype
-from mixmatch_jax.training.starting_point import require_same_features
-from mixmatch_jax.training.window import Diverged
-from mixmatch_jax.weights.saved_model import SavedModel, load_model
+from mixmatch_jax.runtime import hosts
+from mixmatch_jax.runtime.mesh import Layout
+from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.weights.saved_model import SavedModel
 
 logger = logging.getLogger(__name__)
 
@@ -108,20 +104,3 @@ def predict_examples(
     )
     pool = pool_for(model, examples, dataset, "evaluated")
     return Predictor(blueprint, layout).probabilities(layout.move(model.weights), pool)
-
-
-def predicted_once(
-    path: epath.Path,
-    model: epath.PathLike,
-    dataset: Dataset,
-    examples: Sequence[Example],
-    precision: str,
-) -> Int[np.ndarray, " examples"]:
-    """Each example's predicted class, kept in `path` so that it is never predicted again."""
-    ids = [example.id for example in examples]
-    if hosts.on_any_host(not path.exists()):
-        classes = predict_examples(load_model(model), dataset, examples, precision).argmax(-1)
-        run_folder.write_json(path, dict(zip(ids, classes.tolist(), strict=True)))
-    kept = folders.read_json(path)
-    require(kept.keys() == set(ids), f"The data has changed since {path} was written; start anew.")
-    return np.array([kept[name] for name in ids])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from jaxtyping import Bool, Int
 
-from mixmatch_jax.data.scenes import COLORS, SHAPES, SIZES, Chosen, Scenes
+from mixmatch_jax.data.readers.nlvr_scenes import COLORS, SHAPES, SIZES, Chosen, Scenes
 
 Choice = TypeVar("Choice")
 Counts = Int[np.ndarray, "*scenes"]

@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Int
 
 from mixmatch_jax.data.dataset import Regions
-from mixmatch_jax.data.generated import worlds
-from mixmatch_jax.data.generated.grammars import GRAMMARS, Sentence
-from mixmatch_jax.data.generated.phrases import Speaker
-from mixmatch_jax.data.scenes import Scenes
+from mixmatch_jax.data.readers.nlvr_scenes import Scenes
 from mixmatch_jax.errors import require
-from mixmatch_jax.extractor import SCENES
-from mixmatch_jax.task import TRUTH_VALUES, Task
+from mixmatch_jax.models.extractor import SCENES
+from mixmatch_jax.nlvr import worlds
+from mixmatch_jax.nlvr.grammars import GRAMMARS, Sentence
+from mixmatch_jax.nlvr.phrases import Speaker
+from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 
 NO_LABEL = -1
 

@@ -12,7 +12,7 @@ from etils import epath
 from filelock import FileLock, Timeout
 
 from mixmatch_jax.errors import UserError, require
-from mixmatch_jax.lease import Held, lease
+from mixmatch_jax.runtime.lease import Held, lease
 
 _LOCK = ".lock"
 _UNFINISHED = ".unfinished"

@@ -9,8 +9,8 @@ from jaxtyping import Int
 from tokenizers import Tokenizer
 
 from mixmatch_jax.batch import AnyArray, Inputs
-from mixmatch_jax.data.generated.statements import Statements
 from mixmatch_jax.data.tokenization import tokenize
+from mixmatch_jax.nlvr.statements import Statements
 
 
 class CountingBatch(NamedTuple):

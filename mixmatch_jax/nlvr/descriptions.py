@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixmatch_jax.data.generated.phrases import ANY, Counts, Speaker, Things, Truths
-from mixmatch_jax.data.scenes import COLORS, SHAPES, TOWER_HEIGHT
+from mixmatch_jax.data.readers.nlvr_scenes import COLORS, SHAPES, TOWER_HEIGHT
+from mixmatch_jax.nlvr.phrases import ANY, Counts, Speaker, Things, Truths
 
 
 class Description(NamedTuple):

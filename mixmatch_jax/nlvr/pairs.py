@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.generated import worlds
-from mixmatch_jax.data.generated.grammars import GRAMMARS, simple_quantity, simple_things
-from mixmatch_jax.data.generated.phrases import Speaker, Truths
-from mixmatch_jax.data.scenes import Scenes, Shape
-from mixmatch_jax.extractor import SCENES
-from mixmatch_jax.task import TRUTH_VALUES, Task
+from mixmatch_jax.data.readers.nlvr_scenes import Scenes, Shape
+from mixmatch_jax.models.extractor import SCENES
+from mixmatch_jax.nlvr import worlds
+from mixmatch_jax.nlvr.grammars import GRAMMARS, simple_quantity, simple_things
+from mixmatch_jax.nlvr.phrases import Speaker, Truths
+from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 
 _GROUPS = {"train": 2000, "dev": 125, "test": 250}
 _CANDIDATES = 32

@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from mixmatch_jax.data.generated import descriptions
-from mixmatch_jax.data.generated.phrases import (
+from mixmatch_jax.nlvr import descriptions
+from mixmatch_jax.nlvr.phrases import (
     ANY,
     NONE,
     NUMBER_WORDS,

@@ -1,6 +1,5 @@
 """Where arrays live: batches are split over all devices, and the state is copied or split."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -8,10 +7,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from mixmatch_jax.batch import AnyArray
 from mixmatch_jax.errors import require
-from mixmatch_jax.methods.base import Metrics
-from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.training.step import Learner, TrainState
 
 AXIS = "data"
 
@@ -62,33 +59,17 @@ class Layout:
 
         return jax.tree.map(placed, tree)
 
-    def move(self, weights: Weights) -> Weights:
+    def move(self, weights: dict[str, AnyArray]) -> dict[str, AnyArray]:
         """Like `put`, but in place and one by one, so that no second copy is ever held."""
         for name, array in weights.items():
             weights[name] = self.put(array)
         return weights
 
-    def initial_state(self, learner: Learner, weights: Weights) -> TrainState:
-        state = learner.init(self.put(weights))
-        return jax.device_put(state, jax.tree.map(self.state_sharding, state))
-
-    def gathered(self, weights: Weights) -> Weights:
+    def gathered(self, weights: dict[str, AnyArray]) -> dict[str, AnyArray]:
         """Inside a compiled function: whole weights, lest the compiler gather the batch instead."""
         return jax.lax.with_sharding_constraint(weights, self.whole)
 
     def jit(self, function: Callable[..., Any], **settings: Any) -> Any:
         return jax.jit(
             function, compiler_options=_CPU_COMPILER_OPTIONS if self.on_cpu else None, **settings
-        )
-
-    def compile_step(
-        self, learner: Learner
-    ) -> Callable[[TrainState, Any], tuple[TrainState, Metrics]]:
-        """The step that `train` runs. It consumes the state that it is given."""
-        shardings = jax.tree.map(self.state_sharding, learner.abstract_state)
-        return self.jit(
-            dataclasses.replace(learner, gather=self.gathered).step,
-            in_shardings=(shardings, self.by_row),
-            out_shardings=(shardings, self.whole),
-            donate_argnums=0,
         )

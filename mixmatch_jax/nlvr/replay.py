@@ -7,7 +7,7 @@ from jaxtyping import Shaped
 
 from mixmatch_jax.batch import AnyArray, Batch, Inputs
 from mixmatch_jax.data.batches import TrainingBatches
-from mixmatch_jax.data.generated.batches import CountingBatches
+from mixmatch_jax.nlvr.batches import CountingBatches
 from mixmatch_jax.ops import Union
 
 

@@ -1,1 +1,0 @@
-"""NLVR-like scenes with sentences about them, generated from a seed."""
