@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -10,6 +10,9 @@ from jaxtyping import Bool, Float, Int
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.tasks.task import Task
+
+NO_IMAGE = ""
+"""The id in the place of a picture that a row lacks."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -67,6 +70,7 @@ class Dataset:
     extractor: Extractor | None = None
     pictures: Mapping[str, str] = dataclasses.field(default_factory=dict)
     generated: bool = False
+    columns: dict[str, Any] | None = None
 
     def split(self, name: str) -> Sequence[Example]:
         require(

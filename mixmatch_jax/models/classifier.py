@@ -1,6 +1,6 @@
 """An encoder with LXMERT's NLVR2 head."""
 
-from typing import Self
+from typing import Any, Self
 
 import jax
 from flax import nnx
@@ -15,6 +15,7 @@ from mixmatch_jax.models.interface import Embeddings, Features, Logits
 from mixmatch_jax.models.layers import Dense, LayerNorm, gelu
 from mixmatch_jax.models.lxmert import Lxmert
 from mixmatch_jax.models.single_stream import SingleStream
+from mixmatch_jax.models.two_towers import TWO_TOWERS, TwoTowers
 
 BACKBONES: dict[str, type[Encoder]] = {"lxmert": Lxmert, "single_stream": SingleStream}
 
@@ -67,3 +68,9 @@ class Classifier(nnx.Module):
     @classmethod
     def blueprint(cls, config: ModelConfig, compute: Compute | None = None) -> Blueprint[Self]:
         return Blueprint(cls(config, compute or Compute()))
+
+
+def classifier_blueprint(config: ModelConfig, compute: Compute | None = None) -> Blueprint[Any]:
+    """The `Model` of any backbone."""
+    kind = TwoTowers if config.architecture.backbone == TWO_TOWERS else Classifier
+    return kind.blueprint(config, compute)

@@ -43,8 +43,10 @@ class Architecture(LayerSizes):
     box_embeddings: bool = True
 
     def validate(self) -> None:
+        frozen = self.backbone == "two_towers"
         for name, size in dataclasses.asdict(self).items():
-            least = 0 if name in ("language_layers", "object_layers") else 1
+            optional = name.endswith("_layers") and (name != "cross_layers" or frozen)
+            least = 0 if optional else 1
             if type(size) is int:
                 require(size >= least, f"The model's {name} is {size}; use {least} or more.")
         if self.backbone == "lxmert":
@@ -56,7 +58,12 @@ class Architecture(LayerSizes):
 
 @dataclasses.dataclass(frozen=True)
 class ModelConfig:
-    """The shapes of the weights, and the features that they read. No task means no head."""
+    """The shapes of the weights, and the features that they read. No task means no head.
+
+    Attributes:
+        text_towers: the frozen towers whose vectors two towers read, and `text_widths` their sizes.
+        columns: the names that the training table gave its columns, as the fields of `Columns`.
+    """
 
     family: ClassVar[str] = "a vision-and-language model"
 
@@ -65,6 +72,9 @@ class ModelConfig:
     feature_size: int
     task: Task | None = None
     extractor: Extractor | None = None
+    text_towers: tuple[Extractor, ...] = ()
+    text_widths: tuple[int, ...] = ()
+    columns: dict[str, Any] | None = None
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "ModelConfig":
@@ -74,6 +84,9 @@ class ModelConfig:
             feature_size=fields["feature_size"],
             task=fields["task"] and Task.from_json(fields["task"]),
             extractor=Extractor.from_json(fields.get("extractor")),
+            text_towers=tuple(Extractor(**each) for each in fields.get("text_towers", ())),
+            text_widths=tuple(fields.get("text_widths", ())),
+            columns=fields.get("columns"),
         )
 
 

@@ -1,36 +1,54 @@
-"""What made a set of region features. Weights fit only the features that they were trained on."""
+"""What made a set of features. Weights fit only the features that they were trained on."""
 
 import dataclasses
 from typing import Any
 
+POOLED = 0
+"""The grid of a tower that gives one vector for the whole picture or sentence."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Extractor:
-    """Ready-made features have only a name. Those of a ViT can be made again from these fields.
+    """Ready-made features have only a name. A tower's can be made again from these fields.
 
     Attributes:
-        name: for a ViT, its Hub id or folder.
-        grid: the regions along each side of an image.
-        fingerprint: of the ViT's weights, which tells it from another under the same name.
+        name: for a tower, its Hub id or folder.
+        grid: the regions along each side of a picture, or `POOLED`.
+        fingerprint: of the tower's weights, which tells it from another under the same name.
+        preprocessing: a checksum of its other settings. Release 0.1.0 recorded none.
+        revision: the commit that the Hub served.
+        precision: the number type that the tower computed in.
     """
 
     name: str
     grid: int | None = None
     fingerprint: int | None = None
+    preprocessing: int | None = None
+    revision: str | None = None
+    precision: str = "float32"
 
     @classmethod
     def from_json(cls, fields: dict[str, Any] | None) -> "Extractor | None":
         return cls(**fields) if fields else None
 
+    @property
+    def is_tower(self) -> bool:
+        return self.grid is not None
+
     def matches(self, other: "Extractor") -> bool:
-        if self.grid is None:
+        if not self.is_tower:
             return self == other
-        return (self.grid, self.fingerprint) == (other.grid, other.fingerprint)
+        preprocessings = {self.preprocessing, other.preprocessing} - {None}
+        same_weights = self.fingerprint == other.fingerprint
+        return self.grid == other.grid and same_weights and len(preprocessings) < 2
 
     def __str__(self) -> str:
-        if self.grid is None:
+        if not self.is_tower:
             return repr(self.name)
-        return f"{self.name!r} (weights {self.fingerprint:08x}, grid {self.grid})"
+        parts = [f"weights {self.fingerprint:08x}", f"grid {self.grid}" if self.grid else "pooled"]
+        if self.preprocessing is not None:
+            parts.insert(1, f"preprocessing {self.preprocessing:08x}")
+        return f"{self.name!r} ({', '.join(parts)})"
 
 
 FASTER_RCNN = Extractor("faster-rcnn")

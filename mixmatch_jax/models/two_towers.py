@@ -1,0 +1,140 @@
+"""A classifier on the pooled vectors of frozen picture and text towers.
+
+A row's input is its towers' vectors side by side, each called a block: one for each picture, then
+one for each text tower. A block of zeros stands for a missing picture or sentence.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from mixmatch_jax.batch import AnyArray
+from mixmatch_jax.models.blueprint import Blueprint, weight
+from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.models.interface import Features, Logits
+from mixmatch_jax.models.layers import Dense, gelu
+from mixmatch_jax.ops import Dropout
+
+TWO_TOWERS = "two_towers"
+CENTER = "encoder/center"
+
+Vectors = Float[AnyArray, "batch blocks_side_by_side"]
+
+
+def block_widths(config: ModelConfig) -> tuple[int, ...]:
+    """Unordered pictures share one block."""
+    assert config.task, "Two towers always have a head."
+    pictures = config.task.num_images if config.task.ordered else min(1, config.task.num_images)
+    return (config.feature_size,) * pictures + config.text_widths
+
+
+def picture_blocks(
+    features: Float[np.ndarray, "batch images regions feature"],
+    mask: Bool[np.ndarray, "batch images regions"],
+    ordered: bool,
+) -> Float[np.ndarray, "batch blocks_side_by_side"]:
+    """The mean of each picture's regions. A tower's pooled vector is stored as one region."""
+    axes = (2,) if ordered else (1, 2)
+    means = (features * mask[..., None]).sum(axes) / np.maximum(1, mask.sum(axes))[..., None]
+    return means.reshape(len(features), -1).astype(np.float32)
+
+
+def _unit(vectors: Float[AnyArray, "batch width"]) -> Float[Array, "batch width"]:
+    return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-12)
+
+
+def _blocks(vectors: AnyArray, widths: Sequence[int]) -> list[Array]:
+    return jnp.split(jnp.asarray(vectors, jnp.float32), np.cumsum(widths)[:-1], axis=-1)
+
+
+def center_of(vectors: Vectors, widths: Sequence[int]) -> Float[Array, " blocks_side_by_side"]:
+    """Each block's mean direction, over the rows that have that block."""
+    return jnp.concatenate(
+        [
+            _unit(block).sum(0) / jnp.maximum(1, block.any(-1).sum())
+            for block in _blocks(vectors, widths)
+        ]
+    )
+
+
+def normalized(
+    vectors: Vectors, center: Float[AnyArray, " blocks_side_by_side"], widths: Sequence[int]
+) -> Float[Array, "batch blocks_side_by_side"]:
+    """Each block scaled to length 1, centred, and scaled again. Missing blocks stay zero."""
+    pairs = zip(_blocks(vectors, widths), _blocks(center, widths), strict=True)
+    return jnp.concatenate(
+        [_unit(_unit(block) - mean) * block.any(-1, keepdims=True) for block, mean in pairs], -1
+    )
+
+
+class Adapter(nnx.Module):
+    """A residual layer in which the blocks can meet. It starts as the identity."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        self.expand = Dense(width, hidden, width=width)
+        self.output = Dense(hidden, width, width=width)
+        self.gate = weight(width)
+
+    def __call__(self, states: Array, dropout: Dropout) -> Array:
+        hidden = gelu(self.expand(math.sqrt(states.shape[-1]) * states))
+        return states + self.gate[...] * dropout(self.output(hidden))
+
+
+class _Encoder(nnx.Module):
+    def __init__(self, config: ModelConfig, width: int) -> None:
+        sizes = config.architecture
+        self.center = weight(width)
+        self.cross = nnx.List(Adapter(width, sizes.mlp_width) for _ in range(sizes.cross_layers))
+
+
+class _Head(nnx.Module):
+    """Linear. The scale lets the usual learning rates move the logits of unit vectors."""
+
+    SCALE = 20.0
+
+    def __init__(self, width: int, classes: int) -> None:
+        self.kernel, self.bias = weight(width, classes), weight(classes)
+
+    def __call__(self, states: Float[Array, "batch width"]) -> Logits:
+        scores = jnp.matmul(states, self.kernel[...], precision="highest")
+        return self.SCALE * scores + self.bias[...]
+
+
+class TwoTowers(nnx.Module):
+    """Implements `Model`, always in float32. `model.cross_layers` counts its adapters."""
+
+    def __init__(self, config: ModelConfig, compute: Compute) -> None:
+        assert config.task
+        self.widths, self.dropout = block_widths(config), compute.dropout
+        self.encoder = _Encoder(config, sum(self.widths))
+        self.head = _Head(sum(self.widths), len(config.task.classes))
+
+    def embed(self, inputs: Vectors, key: PRNGKeyArray | None = None) -> Vectors:
+        center = jax.lax.stop_gradient(self.encoder.center[...])
+        return Dropout.from_key(self.dropout, key)(normalized(inputs, center, self.widths))
+
+    def encode(self, embeddings: Vectors, key: PRNGKeyArray | None = None) -> Features:
+        states, dropout = jnp.asarray(embeddings), Dropout.from_key(self.dropout, key)
+        for adapter in self.encoder.cross:
+            states = adapter(states, dropout)
+        return states[:, None]
+
+    def classify(self, features: Features) -> Logits:
+        return self.head(features[:, 0])
+
+    def trains(self, name: str) -> bool:
+        return name != CENTER
+
+    def layers_above(self, name: str) -> int:
+        _, part, *rest = name.split("/")
+        return len(self.encoder.cross) - int(rest[0]) if part == "cross" else 0
+
+    @classmethod
+    def blueprint(cls, config: ModelConfig, compute: Compute | None = None) -> Blueprint[Self]:
+        return Blueprint(cls(config, compute or Compute()))
