@@ -23,6 +23,7 @@ from mixmatch_jax.ops import Dropout
 
 TWO_TOWERS = "two_towers"
 CENTER = "encoder/center"
+SCALE = 20.0  # Lets the usual learning rates move the logits of unit vectors.
 
 Vectors = Float[AnyArray, "batch blocks_side_by_side"]
 
@@ -73,6 +74,16 @@ def normalized(
     )
 
 
+def linear_weights(
+    center: Float[np.ndarray, " width"],
+    kernel: Float[np.ndarray, "width classes"],
+    bias: Float[np.ndarray, " classes"],
+) -> dict[str, np.ndarray]:
+    """The weights of a model without adapters whose logits are `normalized @ kernel + bias`."""
+    weights = {CENTER: center, "head/kernel": kernel / SCALE, "head/bias": bias}
+    return {name: np.asarray(value, np.float32) for name, value in weights.items()}
+
+
 class Adapter(nnx.Module):
     """A residual layer in which the blocks can meet. It starts as the identity."""
 
@@ -94,16 +105,12 @@ class _Encoder(nnx.Module):
 
 
 class _Head(nnx.Module):
-    """Linear. The scale lets the usual learning rates move the logits of unit vectors."""
-
-    SCALE = 20.0
-
     def __init__(self, width: int, classes: int) -> None:
         self.kernel, self.bias = weight(width, classes), weight(classes)
 
     def __call__(self, states: Float[Array, "batch width"]) -> Logits:
         scores = jnp.matmul(states, self.kernel[...], precision="highest")
-        return self.SCALE * scores + self.bias[...]
+        return SCALE * scores + self.bias[...]
 
 
 class TwoTowers(nnx.Module):

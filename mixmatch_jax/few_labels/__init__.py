@@ -1,0 +1,1 @@
+"""Classifiers on frozen vectors from few labels, and the choice of rows to label."""
