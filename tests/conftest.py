@@ -72,3 +72,17 @@ def vit(tmp_path_factory):
 def small_gpt2(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpt2")
     return pytorch_models.small_gpt2(folder), folder
+
+
+@pytest.fixture(scope="session")
+def text_tower(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("text_tower")
+    pytorch_models.small_text_tower(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def siglip(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("siglip")
+    pytorch_models.small_siglip(folder)
+    return folder

@@ -1,5 +1,6 @@
 """transformers' models, as an independent truth."""
 
+import sentencepiece
 import torch
 import transformers
 from tokenizers import pre_tokenizers
@@ -72,3 +73,90 @@ def small_vit(folder, seed=0):
     )
     processor.save_pretrained(folder)
     return model
+
+
+SMALL = {
+    "hidden_size": 12,
+    "num_attention_heads": 2,
+    "intermediate_size": 20,
+    "num_hidden_layers": 2,
+}
+WORDS = "a photo of which colour is it red green blue dog cat cow the sits on grass two"
+
+
+def small_text_tower(folder, seed=0):
+    """A BERT that knows the words of the tests' tables."""
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS.split(), *"<>/=.?b"]
+    tokenizer = transformers.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
+    torch.manual_seed(seed)
+    config = transformers.BertConfig(vocab_size=len(words), max_position_embeddings=32, **SMALL)
+    return saved(folder, transformers.BertModel(config), tokenizer)
+
+
+def saved(folder, model, *preprocessors):
+    for part in (randomized(model), *preprocessors):
+        part.save_pretrained(folder)
+    return model
+
+
+def small_xlm_roberta(folder):
+    pieces = [
+        "<s>",
+        "<pad>",
+        "</s>",
+        "<unk>",
+        "▁",
+        "▁dog",
+        *"abcdefghijklmnopqrstuvwxyzé狗",
+        "<mask>",
+    ]
+    tokenizer = transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+    torch.manual_seed(0)
+    config = transformers.XLMRobertaConfig(
+        vocab_size=len(pieces), max_position_embeddings=34, layer_norm_eps=1e-3, **SMALL
+    )
+    return saved(folder, transformers.XLMRobertaModel(config), tokenizer)
+
+
+def small_clip(folder):
+    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokens = [*letters, *(f"{each}</w>" for each in letters), "<|startoftext|>", "<|endoftext|>"]
+    tokenizer = transformers.CLIPTokenizer(vocab={t: i for i, t in enumerate(tokens)}, merges=[])
+    text = {"vocab_size": 514, "max_position_embeddings": 32, "bos_token_id": 512}
+    torch.manual_seed(0)
+    config = transformers.CLIPConfig(
+        text_config=SMALL | text | {"eos_token_id": 513},
+        vision_config=SMALL | {"image_size": 16, "patch_size": 4},
+        projection_dim=10,
+    )
+    processor = transformers.CLIPImageProcessorPil(size={"shortest_edge": 19}, crop_size=16)
+    return saved(folder, transformers.CLIPModel(config), tokenizer, processor)
+
+
+def small_siglip(folder):
+    folder.mkdir(exist_ok=True)
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([WORDS, "café 狗"]),
+        model_prefix=folder / "trained",
+        vocab_size=40,
+        hard_vocab_limit=False,
+        minloglevel=2,
+        **{"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1},
+    )
+    tokenizer = transformers.SiglipTokenizer(str(folder / "trained.model"), model_max_length=32)
+    text = {"vocab_size": 40, "max_position_embeddings": 32, "bos_token_id": 1, "eos_token_id": 1}
+    torch.manual_seed(0)
+    config = transformers.SiglipConfig(
+        text_config=SMALL | text, vision_config=SMALL | {"image_size": 16, "patch_size": 4}
+    )
+    processor = transformers.SiglipImageProcessorPil(size={"height": 16, "width": 16})
+    return saved(folder, transformers.SiglipModel(config), tokenizer, processor)
+
+
+def small_dinov2(folder):
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(image_size=28, patch_size=4, **SMALL)
+    processor = transformers.BitImageProcessorPil(
+        size={"shortest_edge": 21}, crop_size=16, rescale_factor=1 / 200
+    )
+    return saved(folder, transformers.Dinov2Model(config), processor)

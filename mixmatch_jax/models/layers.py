@@ -160,9 +160,9 @@ class FeedForward(nnx.Module):
 class TransformerLayer(nnx.Module):
     """BERT's layer, which normalises after each residual sum."""
 
-    def __init__(self, sizes: LayerSizes) -> None:
-        self.attention = Attention(sizes)
-        self.feed_forward = FeedForward(sizes)
+    def __init__(self, sizes: LayerSizes, epsilon: float = BERT_EPSILON) -> None:
+        self.attention = Attention(sizes, epsilon)
+        self.feed_forward = FeedForward(sizes, epsilon)
 
     def __call__(
         self, states: States, bias: MaskBias, dropout: Dropout, *, first_only: bool = False

@@ -3,13 +3,13 @@
 import logging
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
 from mixmatch_jax.batch import AnyArray
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.models.towers.base import require_settings  # noqa: F401
 from mixmatch_jax.weights.pytorch_files import Tensors
 
 logger = logging.getLogger(__name__)
@@ -33,8 +33,10 @@ def mapped_weights(
     shapes: Mapping[str, tuple[int, ...]],
     name_of: Callable[[str], str],
     source: object,
+    *,
+    quiet: bool = False,
 ) -> Weights:
-    """A weight for each of `shapes`. Logs the tensors that are left over."""
+    """A weight for each of `shapes`. Unless `quiet`, logs the tensors that are left over."""
     weights: Weights = {}
     problems = []
     for ours, shape in shapes.items():
@@ -49,18 +51,9 @@ def mapped_weights(
         else:
             weights[ours] = np.ascontiguousarray(array)
     require(not problems, f"{source} cannot be converted: {some_of(problems)}. Use a whole copy.")
-    report("Left out", tensors.keys() - set(map(name_of, weights)))
+    if not quiet:
+        report("Left out", tensors.keys() - set(map(name_of, weights)))
     return weights
-
-
-def require_settings(settings: Mapping[str, Any], supported: Mapping[str, tuple]) -> None:
-    """Refuses a Hugging Face config that asks for arithmetic other than ours."""
-    for name, values in supported.items():
-        require(
-            settings.get(name, values[0]) in values,
-            f"The checkpoint's {name} is {settings.get(name)!r}; "
-            f"only {' or '.join(map(repr, values))} can be used here.",
-        )
 
 
 def report(heading: str, names: Iterable[str]) -> None:

@@ -1,10 +1,9 @@
 """Reading and writing PyTorch's files. Only pickles need torch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
-import huggingface_hub
 import numpy as np
 import safetensors
 import safetensors.numpy
@@ -12,11 +11,9 @@ from etils import epath
 
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.weights.hub import Repository
 
 Tensors = dict[str, np.ndarray]
-
-_FOLDER_PATTERNS = ("model*.safetensors", "pytorch_model*.bin")
-_FILE_SUFFIXES = (".pth", ".pt", ".bin", ".safetensors")
 
 
 class Checkpoint(NamedTuple):
@@ -37,44 +34,29 @@ class Checkpoint(NamedTuple):
 
 def read_checkpoint(source: epath.PathLike) -> Checkpoint:
     """From a file, a Hugging Face folder or a Hub id."""
-    require(not folders.is_remote(source), f"Copy {source} to a local folder, and convert that.")
     path = folders.as_path(source)
-    if not path.exists():
-        path = _download(str(source))
-    files, folder = [path], path.parent
-    if path.is_dir():
-        found = (sorted(path.glob(pattern)) for pattern in _FOLDER_PATTERNS)
-        files, folder = next(filter(None, found), []), path
-        require(files, f"{path} holds no model.safetensors or pytorch_model.bin; name the file.")
-    tensors = {name: array for file in files for name, array in _read_tensors(file).items()}
-    # The original code's snapshots share their folder with whatever else a project keeps there.
-    if path.suffix in (".pth", ".pt") and not path.is_dir():
-        return Checkpoint(tensors, {}, None)
+    if not folders.is_remote(source) and path.exists() and not path.is_dir():
+        files, folder = [path], path.parent
+        # The original code's snapshots share their folder with whatever else a project keeps there.
+        if path.suffix in (".pth", ".pt"):
+            return Checkpoint(read_tensors(files), {}, None)
+    else:
+        repository = Repository.named(source)
+        files, folder = repository.weight_files(), repository.folder
     config = folder / "config.json"
-    return Checkpoint(tensors, folders.read_json(config) if config.exists() else {}, folder)
+    settings = folders.read_json(config) if config.exists() else {}
+    return Checkpoint(read_tensors(files), settings, folder)
 
 
-def _download(name: str) -> epath.Path:
-    looks_like_path = name.endswith(_FILE_SUFFIXES) or name.startswith((".", "/", "~"))
-    require(not looks_like_path and name.count("/") < 2, f"{name} does not exist; check the path.")
-    try:
-        for pattern in _FOLDER_PATTERNS:
-            wanted = [pattern, "*config.json", "*token*.json", "vocab.*", "merges.txt"]
-            folder = epath.Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
-            if any(folder.glob(pattern)):
-                break
-    except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
-        raise UserError(
-            f"{name} is not a file or folder, and the Hugging Face Hub did not serve it "
-            f"({type(error).__name__}); check the name and your connection."
-        ) from error
-    return folder
+def read_tensors(files: list[epath.Path], wanted: Callable[[str], bool] = bool) -> Tensors:
+    return {name: array for file in files for name, array in _read_tensors(file, wanted).items()}
 
 
-def _read_tensors(path: epath.Path) -> Tensors:
+def _read_tensors(path: epath.Path, wanted: Callable[[str], bool]) -> Tensors:
     if path.suffix == ".safetensors":
         try:
-            arrays = safetensors.numpy.load_file(path)
+            with safetensors.safe_open(path, "numpy") as opened:
+                arrays = {name: opened.get_tensor(name) for name in filter(wanted, opened.keys())}
         except safetensors.SafetensorError as error:
             raise UserError(f"{path} is damaged ({error}); download it again.") from error
         return {name: array.astype(np.float32, copy=False) for name, array in arrays.items()}
@@ -95,7 +77,7 @@ def _read_tensors(path: epath.Path) -> Tensors:
     return {
         str(name): value.detach().float().numpy()
         for name, value in content.items()
-        if isinstance(value, torch.Tensor)
+        if isinstance(value, torch.Tensor) and wanted(str(name))
     }
 
 

@@ -1,5 +1,7 @@
 import json
 import shutil
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -10,10 +12,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from mixmatch_jax.data import pictures
-from mixmatch_jax.data.extraction import GridFeatures
+from mixmatch_jax.data.extraction import PictureFeatures
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
+from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError
 from tests import photos
 
@@ -26,7 +29,7 @@ def extracted(features, folder, names, cache):
 def check_against_transformers(theirs, source, folder, grid):
     for seed in range(5):
         photos.picture(seed=seed).save(folder / f"{seed}.png")
-    features = GridFeatures(str(source), grid)
+    features = PictureFeatures(str(source), grid)
     together = extracted(features, folder, "01234", "together")
     alone = extracted(features, folder, "2", "alone")
     assert_allclose(alone["2"].features, together["2"].features, atol=1e-5)
@@ -76,6 +79,33 @@ def test_every_form_of_one_picture_opens_alike(tmp_path):
         assert_allclose(shown(path), gray.convert("RGB"), atol=3 * lossy, err_msg=path.name)
 
 
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("suffix", ["png", "pgm", "tif"])
+def test_deep_grey_keeps_its_contrast(tmp_path, bits, suffix):
+    levels = np.arange(256, dtype=np.uint16).reshape(16, 16)
+    Image.fromarray(levels << (bits - 8)).save(tmp_path / f"scan.{suffix}")
+    assert_array_equal(shown(tmp_path / f"scan.{suffix}")[..., 0], levels)
+
+
+def test_the_shared_deep_scans_are_read_whole(shared):
+    for name in ("twelve_bits.png", "sixteen_bits.pgm"):
+        assert np.ptp(shown(shared / "faults" / name)) > 200
+
+
+def test_deep_colour_that_would_come_out_black_is_refused():
+    def chunk(kind, body):
+        return len(body).to_bytes(4) + kind + body + zlib.crc32(kind + body).to_bytes(4)
+
+    def png(level):
+        header = chunk(b"IHDR", struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0))
+        pixels = chunk(b"IDAT", zlib.compress(b"\0" + 3 * level.to_bytes(2)))
+        return b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b"")
+
+    assert pictures.open_picture(png(0x8000)).getpixel((0, 0)) == (128, 128, 128)
+    with pytest.raises(ValueError, match="lower 12 bits"):
+        pictures.open_picture(png(4095))
+
+
 def test_what_is_transparent_is_white(tmp_path):
     Image.new("RGBA", (2, 2), (9, 9, 9, 0)).save(tmp_path / "clear.png")
     assert_array_equal(shown(tmp_path / "clear.png"), 255)
@@ -107,19 +137,19 @@ def test_an_interrupted_prepare_resumes_and_no_picture_is_computed_twice(
 ):
     table = photos.color_table(tmp_path, count=11)
     shutil.copy(tmp_path / "0.png", tmp_path / "10.png")
-    options, computed, compute = Options(extractor=str(vit[1]), grid=2), [], GridFeatures._features
+    options, written, write = Options(extractor=str(vit[1]), grid=2), [], VectorCache.write
 
-    def counting(self, batch):
-        computed.append(len(batch))
-        if len(computed) == 2:
+    def counting(self, extractor, key, values):
+        written.append(key)
+        if len(written) == 5:
             raise KeyboardInterrupt
-        return compute(self, batch)
+        write(self, extractor, key, values)
 
-    monkeypatch.setattr(GridFeatures, "_features", counting)
+    monkeypatch.setattr(VectorCache, "write", counting)
     with pytest.raises(KeyboardInterrupt):
         prepare("table", table, tmp_path / "resumed", options)
     prepare("table", table, tmp_path / "resumed", options)
-    assert computed == [4, 4, 4, 2]
+    assert (len(written), len(set(written))) == (11, 10)
     assert not (tmp_path / "resumed/.extracted").exists()
     prepare("table", table, tmp_path / "unbroken", options)
     resumed, unbroken = (open_store(tmp_path / name) for name in ("resumed", "unbroken"))

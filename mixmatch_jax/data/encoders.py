@@ -1,0 +1,216 @@
+"""Raw pictures and sentences through a frozen tower, in batches of a few fixed shapes."""
+
+import abc
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+from tqdm.auto import tqdm
+
+from mixmatch_jax.data.pictures import Picture, content_digest, open_picture
+from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.models.extractor import POOLED, Extractor
+from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
+from mixmatch_jax.models.towers.base import Encoded, Tower
+from mixmatch_jax.models.towers.picture import Pixels, grid_boxes, grid_regions
+from mixmatch_jax.runtime.mesh import Layout
+from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.weights.towers import SavedTower, load_picture_tower, load_text_tower
+
+DEFAULT_VIT = "google/vit-base-patch16-224"
+DEFAULT_PICTURE_TOWER = "google/siglip-base-patch16-224"
+DEFAULT_TEXT_TOWERS = (DEFAULT_PICTURE_TOWER, "sentence-transformers/all-MiniLM-L6-v2")
+MAX_GRID = 16
+
+Item = TypeVar("Item")
+Features = Float[np.ndarray, "regions width"]
+
+
+class _Encoder(abc.ABC, Generic[Item]):
+    """Safe to call from several threads. It uses every device of this host."""
+
+    def __init__(
+        self,
+        saved: SavedTower,
+        family: type[Tower],
+        grid: int,
+        precision: str,
+        recorded: Extractor | None,
+    ) -> None:
+        config = saved.config
+        if precision == "auto" and recorded and recorded.precision == "float32":
+            precision = "float32"  # a model gets features as exact as those it was trained on
+        dtype = compute_dtype(precision, config.sizes.width)
+        fingerprints = saved.model.fingerprint(), saved.preprocessing()
+        self.extractor = Extractor(saved.name, grid, *fingerprints, saved.revision, dtype)
+        require(
+            not recorded or recorded.matches(self.extractor),
+            f"The model was trained on features from {recorded}, and that tower is now "
+            f"{self.extractor}; restore it, or train again.",
+        )
+        self.width = (not grid and config.projection_width) or config.sizes.width
+        self.shares_space = family.shares_space
+        self._layout = Layout(devices=jax.local_devices())
+        # A CPU is fastest on batches that stay in its caches.
+        self._tokens_per_device = 1024 if self._layout.on_cpu else 16_384
+        weights = saved.model.weights
+        for name in [name for name in weights if name.endswith("/kernel")]:
+            weights[name] = weights[name].astype(jax.numpy.dtype(dtype), copy=False)
+        self._tower: Any = family.blueprint(config, dtype).bind(self._layout.move(weights))
+
+    def encoded(
+        self, items: Mapping[str, Item], cache: VectorCache | None = None
+    ) -> Iterator[tuple[str, Features]]:
+        """Each item's features under its key, which is a hash of it, in no fixed order."""
+        new = {}
+        for key, item in items.items():
+            if cache and (values := cache.read(self.extractor, key)) is not None:
+                yield key, values.reshape(-1, self.width)
+            else:
+                new[key] = item
+        for key, features in self._computed(new):
+            require(
+                np.isfinite(features).all(),
+                f"{self.extractor.name} gave values that are not finite; check its weights.",
+            )
+            if cache:
+                cache.write(self.extractor, key, features)
+            yield key, features
+        if cache:
+            cache.trim()
+
+    def _computed(self, items: Mapping[str, Item]) -> Iterator[tuple[str, Features]]:
+        batches = list(self._batches(items))
+
+        def load(index: int) -> Any:
+            keys, size = batches[index]
+            arrays = self._inputs([items[key] for key in keys])
+            rows = np.minimum(np.arange(size), len(keys) - 1)
+            return jax.device_put([array[rows] for array in arrays], self._layout.by_row)
+
+        with contextlib.closing(prefetch(load, range(len(batches)))) as loaded:
+            for (keys, _), inputs in zip(batches, loaded, strict=True):
+                features = self._features(self._tower(*inputs))
+                yield from zip(keys, np.asarray(features), strict=False)
+
+    def _batches(self, items: Mapping[str, Item]) -> Iterator[tuple[list[str], int]]:
+        """Keys of one length, with the size to fill them up to: a full batch, or the smallest."""
+        lengths, smallest = self._lengths(items), self._layout.mesh.size
+        for length, group in itertools.groupby(sorted(items, key=lengths.__getitem__), lengths.get):
+            keys, full = list(group), smallest * max(1, self._tokens_per_device // (length or 1))
+            while keys:
+                size = full if 4 * len(keys) > full else smallest
+                yield keys[:size], size
+                del keys[:size]
+
+    @abc.abstractmethod
+    def _lengths(self, items: Mapping[str, Item]) -> dict[str, int]: ...
+
+    @abc.abstractmethod
+    def _inputs(self, items: Sequence[Item]) -> Sequence[Any]: ...
+
+    def _features(self, encoded: Encoded) -> Float[Array | np.ndarray, "batch regions width"]:
+        if self.extractor.grid:
+            return grid_regions(encoded.tokens, self.extractor.grid)
+        return np.asarray(encoded.pooled)[:, None]
+
+
+class PictureEncoder(_Encoder[Picture]):
+    """A picture's pooled vector, or a grid of regions.
+
+    Args:
+        source: a Hub id or a folder, or the record of a tower, which must not have changed.
+        grid: regions per side, or `POOLED`. Unset, 7 for a ViT and pooled for the others.
+    """
+
+    def __init__(
+        self, source: str | Extractor, grid: int | None = None, precision: str = "float32"
+    ) -> None:
+        recorded = source if isinstance(source, Extractor) else None
+        unrecorded = bool(recorded and recorded.preprocessing is None)
+        saved = load_picture_tower(*_place(source), as_first_released=unrecorded)
+        self.config, family = saved.config, PICTURE_TOWERS[saved.config.model_type]
+        grid = recorded.grid if recorded else grid
+        grid = family.default_grid if grid is None else grid
+        most = min(self.config.patches_per_side, MAX_GRID)
+        require(
+            POOLED <= grid <= most,
+            f"--grid is {grid}; use 1 to {most} with this tower, or 0 for its pooled vector.",
+        )
+        self.boxes = grid_boxes(grid or 1)
+        super().__init__(saved, family, grid, precision, recorded)
+
+    def __call__(self, pictures: Sequence[Picture]) -> Encoded:
+        """The pooled vectors and the tokens of one batch."""
+        return self._tower(*self._inputs(pictures))
+
+    def _lengths(self, items: Mapping[str, Picture]) -> dict[str, int]:
+        return dict.fromkeys(items, self.config.patches_per_side**2)
+
+    def _inputs(self, items: Sequence[Picture]) -> Sequence[Pixels]:
+        return [np.stack([self._pixels(picture) for picture in items])]
+
+    def _pixels(self, picture: Picture) -> Pixels:
+        try:
+            return self.config.pixels(open_picture(picture))
+        except ValueError as error:
+            name = "A picture" if isinstance(picture, bytes) else picture
+            raise UserError(f"{name} cannot be used: {error}.") from error
+
+
+class TextEncoder(_Encoder[str]):
+    """`source` is a Hub id or a folder, or the record of a tower, which must not have changed."""
+
+    def __init__(self, source: str | Extractor, precision: str = "float32") -> None:
+        saved = load_text_tower(*_place(source))
+        self.config, self.tokenizer = saved.config, saved.model.required_tokenizer()
+        recorded = source if isinstance(source, Extractor) else None
+        super().__init__(saved, TEXT_TOWERS[saved.config.model_type], POOLED, precision, recorded)
+
+    def __call__(self, sentences: Sequence[str]) -> Encoded:
+        """The pooled vectors and the tokens of one batch."""
+        return self._tower(*self._inputs(sentences))
+
+    def token_ids(self, sentence: str) -> list[int]:
+        """Cut to the tower's limit."""
+        return self.tokenizer.encode(sentence.lower() if self.config.lowercase else sentence).ids
+
+    def vectors(
+        self, sentences: Sequence[str], cache: VectorCache | None = None, *, progress: bool = True
+    ) -> Float[np.ndarray, "sentences width"]:
+        """An empty sentence gets zeros."""
+        keys = [sentence and content_digest(sentence.encode()) for sentence in sentences]
+        items = {key: sentence for key, sentence in zip(keys, sentences, strict=True) if key}
+        bar = functools.partial(tqdm, desc="sentences", total=len(items), unit="", delay=2)
+        encoded = self.encoded(items, cache)
+        return gathered(keys, bar(encoded) if progress else encoded, self.width)
+
+    def _lengths(self, items: Mapping[str, str]) -> dict[str, int]:
+        return {key: self.config.bucket(len(self.token_ids(text))) for key, text in items.items()}
+
+    def _inputs(self, items: Sequence[str]) -> Sequence[Any]:
+        return self.config.padded([self.token_ids(sentence) for sentence in items])
+
+
+def gathered(
+    keys: Sequence[str], encoded: Iterable[tuple[str, Features]], width: int
+) -> Float[np.ndarray, "keys width"]:
+    """The mean of each key's regions, in the order of `keys`. An empty key gets zeros."""
+    rows: dict[str, list[int]] = {}
+    for row, key in enumerate(keys):
+        rows.setdefault(key, []).append(row)
+    vectors = np.zeros((len(keys), width), np.float32)
+    for key, features in encoded:
+        vectors[rows[key]] = features.mean(0)
+    return vectors
+
+
+def _place(source: str | Extractor) -> tuple[str, str | None]:
+    return (source.name, source.revision) if isinstance(source, Extractor) else (source, None)

@@ -1,0 +1,21 @@
+"""Pre-trained encoders of pictures and of text, with one file for each family."""
+
+from mixmatch_jax.models.towers.bert import BertTower
+from mixmatch_jax.models.towers.clip import ClipPictureTower, ClipTextTower
+from mixmatch_jax.models.towers.dinov2 import Dinov2Tower
+from mixmatch_jax.models.towers.picture import PictureTower
+from mixmatch_jax.models.towers.siglip import SiglipPictureTower, SiglipTextTower
+from mixmatch_jax.models.towers.text import TextTower
+from mixmatch_jax.models.towers.vit import VitTower
+
+# By the `model_type` in a Hugging Face config.
+PICTURE_TOWERS: dict[str, type[PictureTower]] = {
+    name: tower
+    for tower in (SiglipPictureTower, ClipPictureTower, Dinov2Tower, VitTower)
+    for name in tower.model_types
+}
+TEXT_TOWERS: dict[str, type[TextTower]] = {
+    name: tower
+    for tower in (SiglipTextTower, ClipTextTower, BertTower)
+    for name in tower.model_types
+}

@@ -1,0 +1,122 @@
+"""What the towers of both modalities share."""
+
+import abc
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from mixmatch_jax.errors import require
+from mixmatch_jax.models.blueprint import Blueprint
+from mixmatch_jax.models.config import LayerSizes
+from mixmatch_jax.models.layers import PreNormLayer, gelu
+
+Settings = dict[str, Any]
+"""The content of a Hugging Face JSON file."""
+Tensors = dict[str, np.ndarray]
+
+
+def _quick_gelu(inputs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    return inputs * jax.nn.sigmoid(1.702 * inputs)
+
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": gelu,
+    "gelu_pytorch_tanh": jax.nn.gelu,
+    "quick_gelu": _quick_gelu,
+}
+
+
+class Encoded(NamedTuple):
+    """`tokens` is what transformers calls `last_hidden_state`."""
+
+    pooled: Float[Array, "batch vector"]
+    tokens: Float[Array, "batch tokens width"]
+
+
+class Tower(nnx.Module):
+    """A family of encoders: its layers, and how to read them from a Hugging Face checkpoint.
+
+    Its stages compile one by one, so a stack of equal layers costs one layer's compilation.
+    """
+
+    model_types: ClassVar[tuple[str, ...]]
+    prefixes: ClassVar[tuple[str, ...]]
+    """What may stand before the names in `key_map`."""
+    key_map: ClassVar[dict[str, str]]
+    """PyTorch's name for each of our modules. "#" stands for a layer's index."""
+    defaults: ClassVar[Settings] = {}
+    """What a config means by leaving a setting out, where that differs from `BASE_SIZES`."""
+    shares_space: ClassVar[bool] = False
+    """Whether the checkpoint's picture and text vectors were trained to be compared."""
+
+    @abc.abstractmethod
+    def __init__(self, config: Any, dtype: str) -> None: ...
+
+    @classmethod
+    def adapted(cls, tensors: Tensors, config: Any) -> Tensors:
+        """Rewrites the tensors that have no direct counterpart among our weights."""
+        return tensors
+
+    @classmethod
+    def blueprint(cls, config: Any, dtype: str = "float32") -> Blueprint[Self]:
+        return Blueprint(cls(config, dtype))
+
+
+BASE_SIZES: Settings = {
+    "hidden_size": 768,
+    "num_attention_heads": 12,
+    "intermediate_size": 3072,
+    "num_hidden_layers": 12,
+    "layer_norm_eps": 1e-12,
+    "hidden_act": "gelu",
+}
+
+
+def transformer_fields(settings: Settings) -> Settings:
+    """The fields that the configs of both modalities have."""
+    require_settings(settings, {"hidden_act": tuple(ACTIVATIONS)})
+    sizes = LayerSizes(
+        settings["hidden_size"], settings["num_attention_heads"], settings["intermediate_size"]
+    )
+    sizes.validate()
+    return {
+        "sizes": sizes,
+        "num_layers": settings["num_hidden_layers"],
+        "epsilon": settings["layer_norm_eps"],
+        "activation": settings["hidden_act"],
+        "model_type": settings["model_type"],
+    }
+
+
+def require_settings(settings: Mapping[str, Any], supported: Mapping[str, tuple]) -> None:
+    """Refuses a Hugging Face config that asks for arithmetic other than ours."""
+    for name, values in supported.items():
+        require(
+            settings.get(name, values[0]) in values,
+            f"The checkpoint's {name} is {settings.get(name)!r}; "
+            f"only {' or '.join(map(repr, values))} can be used here.",
+        )
+
+
+def pre_norm_layers(config: Any, dtype: str) -> nnx.List[PreNormLayer]:
+    return nnx.List(
+        PreNormLayer(config.sizes, config.epsilon, ACTIVATIONS[config.activation], dtype)
+        for _ in range(config.num_layers)
+    )
+
+
+def layer_key_map(layer: str, *modules: str) -> dict[str, str]:
+    """From PyTorch's names of a layer's eight modules, in the order below."""
+    ours = [f"attention/{part}" for part in ("norm", "query", "key", "value", "output")]
+    ours += [f"feed_forward/{part}" for part in ("norm", "expand", "output")]
+    return {f"layers/#/{a}": f"{layer}.#.{b}" for a, b in zip(ours, modules, strict=True)}
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def run_stage(tower: Tower, method: str, *arguments: Any) -> Any:
+    return getattr(tower, method)(*arguments)

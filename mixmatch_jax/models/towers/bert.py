@@ -1,0 +1,122 @@
+"""BERT, RoBERTa and XLM-R, with the pooling that sentence-transformers gives them.
+
+A checkpoint that names no pooling is pooled by the mean, as sentence-transformers does too.
+"""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array
+
+from mixmatch_jax.errors import require
+from mixmatch_jax.models.layers import (
+    Embedding,
+    LayerNorm,
+    States,
+    TransformerLayer,
+    mask_bias,
+    run_layer,
+)
+from mixmatch_jax.models.towers.base import Encoded, Settings, layer_key_map, require_settings
+from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig, TextTower
+from mixmatch_jax.ops import Dropout
+
+_POOLINGS = {"mean_tokens": "mean", "max_tokens": "max", "cls_token": "cls"}
+
+
+class BertTower(TextTower):
+    model_types = ("bert", "roberta", "xlm-roberta")
+    prefixes = ("bert.", "roberta.")
+    key_map: ClassVar[dict[str, str]] = {
+        "words": "embeddings.word_embeddings",
+        "positions": "embeddings.position_embeddings",
+        "segments": "embeddings.token_type_embeddings",
+        "norm": "embeddings.LayerNorm",
+        **layer_key_map(
+            "encoder.layer",
+            "attention.output.LayerNorm",
+            *(f"attention.self.{part}" for part in ("query", "key", "value")),
+            *("attention.output.dense", "output.LayerNorm", "intermediate.dense", "output.dense"),
+        ),
+    }
+    defaults: ClassVar[Settings] = {"max_position_embeddings": 512, "pad_token_id": 0}
+
+    def __init__(self, config: TextConfig, dtype: str) -> None:
+        width = config.sizes.width
+        self.dtype, self.pooling, self.normalize = dtype, config.pooling, config.normalize
+        self.first_position = _first_position(config)
+        self.words = Embedding(config.vocab_size, width, padded=False)
+        self.positions = Embedding(config.max_positions, width, padded=False)
+        self.segments = Embedding(config.num_segments, width, padded=False)
+        self.norm = LayerNorm(width, config.epsilon)
+        self.layers = nnx.List(
+            TransformerLayer(config.sizes, config.epsilon) for _ in range(config.num_layers)
+        )
+
+    def embed(self, ids: Ids, mask: Mask) -> tuple[States, Array]:
+        positions = self.positions(self.first_position + jnp.arange(ids.shape[1]))
+        states = self.words(jnp.asarray(ids)) + positions + self.segments(jnp.zeros(1, int))
+        return self.norm(states).astype(self.dtype), mask_bias(jnp.asarray(mask, jnp.float32))
+
+    def through(self, layer: Any, states: States, bias: Array) -> States:
+        return run_layer(layer, states, bias, Dropout(0, None))
+
+    def finish(self, states: States, ids: Ids, mask: Mask) -> Encoded:
+        tokens, real = states.astype(jnp.float32), mask[..., None]
+        if self.pooling == "cls":
+            pooled = tokens[:, 0]
+        elif self.pooling == "max":
+            pooled = tokens.max(1, where=real, initial=-jnp.inf)
+        else:
+            pooled = tokens.mean(1, where=real)
+        if self.normalize:
+            pooled /= jnp.maximum(jnp.linalg.norm(pooled, axis=-1, keepdims=True), 1e-12)
+        return Encoded(pooled, tokens)
+
+    @classmethod
+    def configured(cls, settings: Settings, read_json: ReadJson) -> TextConfig:
+        supported = {"hidden_act": ("gelu",), "position_embedding_type": ("absolute",)}
+        require_settings(settings, supported | {"is_decoder": (False,)})
+        config = super().configured(settings, read_json)
+        modules = {
+            module["type"].rpartition(".")[2]: module["path"]
+            for module in read_json("modules.json") or ()
+        }
+        others = modules.keys() - {"Transformer", "Pooling", "Normalize"}
+        require(
+            not others,
+            f"The checkpoint has a {' and a '.join(sorted(others))} module, and only its "
+            "transformer, pooling and normalisation can be used here; choose another model.",
+        )
+        pooling = read_json(f"{modules['Pooling']}/config.json") if "Pooling" in modules else None
+        sentences = read_json("sentence_bert_config.json") or {}
+        limits = [
+            config.max_positions - _first_position(config),
+            sentences.get("max_seq_length")
+            or (read_json("tokenizer_config.json") or {}).get("model_max_length"),
+        ]
+        return dataclasses.replace(
+            config,
+            max_tokens=int(min(filter(None, limits))),
+            num_segments=settings.get("type_vocab_size", 2),
+            pooling=_pooling(pooling) if "Pooling" in modules else "mean",
+            normalize="Normalize" in modules,
+            lowercase=sentences.get("do_lower_case", False),
+        )
+
+
+def _first_position(config: TextConfig) -> int:
+    """RoBERTa and XLM-R keep the first positions for padding."""
+    return 0 if config.model_type == "bert" else config.pad_id + 1
+
+
+def _pooling(settings: Settings | None) -> str:
+    """sentence-transformers has written its choice both as flags and as one name."""
+    if not settings or "pooling_mode" not in settings:
+        flags = [name for name, on in (settings or {}).items() if on is True and "_mode_" in name]
+        names = [name.removeprefix("pooling_mode_") for name in flags]
+        settings = {"pooling_mode": " and ".join(_POOLINGS.get(name, name) for name in names)}
+    require_settings(settings, {"pooling_mode": tuple(_POOLINGS.values())})
+    return settings["pooling_mode"]

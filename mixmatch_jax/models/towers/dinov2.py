@@ -1,0 +1,72 @@
+"""DINOv2 (Oquab et al. 2024): a ViT with scaled branches, and positions for any size."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+from jaxtyping import Float
+
+from mixmatch_jax.models.towers.base import (
+    BASE_SIZES,
+    Settings,
+    Tensors,
+    layer_key_map,
+    require_settings,
+)
+from mixmatch_jax.models.towers.picture import PictureConfig
+from mixmatch_jax.models.towers.vit import ATTENTION, VitTower
+
+_POSITIONS = "embeddings.position_embeddings.weight"
+_SCALED = {"layer_scale1.lambda1": "attention.output.dense", "layer_scale2.lambda1": "mlp.fc2"}
+
+
+class Dinov2Tower(VitTower):
+    model_types = ("dinov2",)
+    prefixes = ("dinov2.",)
+    key_map: ClassVar[dict[str, str]] = VitTower.key_map | layer_key_map(
+        "encoder.layer", "norm1", *ATTENTION, "norm2", "mlp.fc1", "mlp.fc2"
+    )
+    defaults: ClassVar[Settings] = {"patch_size": 14, "layer_norm_eps": 1e-6}
+    processor_defaults: ClassVar[Settings] = {
+        "size": 256,
+        "do_center_crop": True,
+        "crop_size": 224,
+        "resample": 3,
+        "image_mean": [0.485, 0.456, 0.406],
+        "image_std": [0.229, 0.224, 0.225],
+    }
+    default_grid = 0
+    takes_any_size = True
+
+    @classmethod
+    def configured(cls, settings: Settings, processor: Settings) -> PictureConfig:
+        require_settings(settings, {"use_swiglu_ffn": (False,)})
+        mlp_width = int((BASE_SIZES | settings)["hidden_size"] * settings.get("mlp_ratio", 4))
+        return super().configured(settings | {"intermediate_size": mlp_width}, processor)
+
+    @classmethod
+    def adapted(cls, tensors: Tensors, config: PictureConfig) -> Tensors:
+        """Folds each branch's scale into its last layer, and resizes the positions once."""
+        tensors = dict(tensors)
+        for layer in (f"encoder.layer.{index}" for index in range(config.num_layers)):
+            for scale_name, module in _SCALED.items():
+                scale = tensors[f"{layer}.{scale_name}"]
+                for name in (f"{layer}.{module}.weight", f"{layer}.{module}.bias"):
+                    tensors[name] = (tensors[name].T * scale).T
+        first, patches = np.split(tensors[_POSITIONS], [1])
+        side = math.isqrt(len(patches))
+        shares = _bicubic(side, config.patches_per_side)
+        resized = np.einsum(
+            "ry,cx,yxw->rcw", shares, shares, patches.reshape(side, side, -1), optimize=True
+        )
+        tensors[_POSITIONS] = np.vstack([first, *resized]).astype(np.float32)
+        return tensors
+
+
+def _bicubic(old: int, new: int) -> Float[np.ndarray, "new old"]:
+    """PyTorch's interpolation, whose cubic has a = −0.75 where JAX's has −0.5."""
+    centers = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    taps = np.floor(centers).astype(int) + np.arange(-1, 3)
+    x, a = np.abs(taps - centers), -0.75
+    weights = np.where(x <= 1, ((a + 2) * x - (a + 3)) * x * x + 1, a * (((x - 5) * x + 8) * x - 4))
+    return np.einsum("nt,nto->no", weights, np.eye(old)[taps.clip(0, old - 1)])

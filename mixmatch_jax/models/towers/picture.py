@@ -1,0 +1,183 @@
+"""Vision transformers in general: their preprocessing, their stack and their grid of regions."""
+
+import abc
+import dataclasses
+import functools
+import math
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+from PIL import Image
+
+from mixmatch_jax.batch import AnyArray
+from mixmatch_jax.errors import require
+from mixmatch_jax.models.config import LayerSizes
+from mixmatch_jax.models.layers import Dense, States, run_layer
+from mixmatch_jax.models.towers.base import (
+    BASE_SIZES,
+    Encoded,
+    Settings,
+    Tower,
+    pre_norm_layers,
+    require_settings,
+    run_stage,
+    transformer_fields,
+)
+from mixmatch_jax.ops import Dropout
+
+Pixels = UInt8[AnyArray, "*batch size size 3"]
+
+_MOST_ELONGATED = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class PictureConfig:
+    """A tower's sizes and preprocessing.
+
+    Attributes:
+        image_size: the side of the square that the tower sees.
+        mean: with `std`, normalises red, green and blue after `rescale` has multiplied them.
+        resample: Pillow's number for the filter.
+        resize: the side to scale to before the centre is cropped. Unset, `image_size`.
+        keeps_shape: whether `resize` is for the shorter side only.
+        projection_width: of the pooled vector, if it is not the layers' width.
+    """
+
+    family: ClassVar[str] = "a ViT"
+
+    sizes: LayerSizes
+    num_layers: int
+    image_size: int
+    patch_size: int
+    epsilon: float
+    mean: list[float]
+    std: list[float]
+    model_type: str = "vit"
+    activation: str = "gelu"
+    rescale: float = 1 / 255
+    resample: int = Image.Resampling.BILINEAR.value
+    resize: int | None = None
+    keeps_shape: bool = False
+    projection_width: int | None = None
+
+    @property
+    def patches_per_side(self) -> int:
+        return self.image_size // self.patch_size
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(LayerSizes(**fields.pop("sizes")), **fields)
+
+    def pixels(self, picture: Image.Image) -> Pixels:
+        """Resized and cropped as the checkpoint's image processor does."""
+        side = self.resize or self.image_size
+        size = side, side
+        if self.keeps_shape:
+            short = min(picture.size)
+            # Enlarging a thin strip whole would take gigabytes, for a centre that is the same.
+            picture = _center(picture, _MOST_ELONGATED * short)
+            size = int(side * picture.width / short), int(side * picture.height / short)
+        return np.asarray(_center(picture.resize(size, self.resample), self.image_size))
+
+
+def _center(picture: Image.Image, side: int) -> Image.Image:
+    width, height = (min(side, each) for each in picture.size)
+    left, top = (picture.width - width) // 2, (picture.height - height) // 2
+    return picture.crop((left, top, left + width, top + height))
+
+
+class PictureTower(Tower):
+    """A family adds its positions to the patches in `embed`, and pools in `finish`."""
+
+    processor_defaults: ClassVar[Settings]
+    default_grid: ClassVar[int] = 0
+    takes_any_size: ClassVar[bool] = False
+
+    def __init__(self, config: PictureConfig, dtype: str) -> None:
+        width = config.sizes.width
+        self.dtype, self.side, self.patch_size = dtype, config.patches_per_side, config.patch_size
+        self.rescale, self.mean, self.std = config.rescale, tuple(config.mean), tuple(config.std)
+        self.patches = Dense(3 * config.patch_size**2, width, width=width)
+        self.layers = pre_norm_layers(config, dtype)
+
+    def __call__(self, pixels: Pixels) -> Encoded:
+        states = run_stage(self, "embed", pixels)
+        for layer in self.layers:
+            states, _ = run_layer(layer, states, np.zeros((1, 1), np.float32), Dropout(0, None))
+        return run_stage(self, "finish", states)
+
+    @abc.abstractmethod
+    def embed(self, pixels: Pixels) -> States: ...
+
+    @abc.abstractmethod
+    def finish(self, states: States) -> Encoded: ...
+
+    def embedded_patches(self, pixels: Pixels) -> Float[Array, "batch patches width"]:
+        """A convolution whose stride is its size is a linear layer on each patch."""
+        batch, side, size = len(pixels), self.side, self.patch_size
+        whole = jnp.asarray(pixels)[:, : side * size, : side * size]
+        values = (whole * self.rescale - jnp.array(self.mean)) / jnp.array(self.std)
+        patches = values.reshape(batch, side, size, side, size, 3).transpose(0, 1, 3, 5, 2, 4)
+        embedded = self.patches(patches.reshape(batch, side**2, -1).astype(self.dtype))
+        return embedded.astype(jnp.float32)
+
+    @classmethod
+    def configured(cls, settings: Settings, processor: Settings) -> PictureConfig:
+        """From the contents of config.json and preprocessor_config.json."""
+        settings = BASE_SIZES | cls.defaults | settings.get("vision_config", settings)
+        processor = cls.processor_defaults | {k: v for k, v in processor.items() if v is not None}
+        require_settings(settings, {"num_channels": (3,)})
+        require_settings(processor, {"do_resize": (True,)})
+        size, crops = processor["size"], processor.get("do_center_crop", False)
+        keeps_shape = "shortest_edge" in size if isinstance(size, dict) else crops
+        resize = _side(size)
+        image_size = _side(processor["crop_size"]) if crops else resize
+        require(
+            image_size <= resize and (crops or not keeps_shape),
+            "The checkpoint's image processor pads pictures or leaves them oblong; give it a "
+            "square size, or a crop that is no larger than its size.",
+        )
+        require(
+            cls.takes_any_size or image_size == settings.get("image_size", 224),
+            f"The checkpoint's image processor gives pictures of size {image_size}, and its model "
+            f"takes {settings.get('image_size', 224)}; save the processor that belongs to it.",
+        )
+        normalizes = processor.get("do_normalize", True)
+        rescales = processor.get("do_rescale", True)
+        return PictureConfig(
+            **transformer_fields(settings | {"model_type": cls.model_types[0]}),
+            image_size=image_size,
+            patch_size=settings["patch_size"],
+            mean=np.broadcast_to(processor["image_mean"] if normalizes else 0.0, 3).tolist(),
+            std=np.broadcast_to(processor["image_std"] if normalizes else 1.0, 3).tolist(),
+            rescale=processor.get("rescale_factor", 1 / 255) if rescales else 1.0,
+            resample=processor["resample"],
+            resize=None if resize == image_size else resize,
+            keeps_shape=keeps_shape,
+        )
+
+
+def _side(size: int | dict[str, int | None]) -> int:
+    sides = {side for side in size.values() if side} if isinstance(size, dict) else {size}
+    require(len(sides) == 1, f"The checkpoint's image size is {size}; only squares can be used.")
+    return sides.pop()
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def grid_regions(
+    tokens: Float[Array, "batch tokens width"], grid: int
+) -> Float[Array, "batch regions width"]:
+    """Row by row, the mean state under each cell. A patch counts by its area in the cell."""
+    side = math.isqrt(tokens.shape[1])
+    patches = tokens[:, -(side**2) :].reshape(len(tokens), side, side, -1)
+    shares = np.eye(side).repeat(grid, axis=0).reshape(grid, side, -1).mean(1)
+    cells = jnp.einsum("ry,cx,byxw->brcw", shares, shares, patches, precision="highest")
+    return cells.reshape(len(tokens), grid**2, -1)
+
+
+def grid_boxes(grid: int) -> Float[np.ndarray, "regions 4"]:
+    corners = [(column, row, column + 1, row + 1) for row, column in np.ndindex(grid, grid)]
+    return np.array(corners, np.float32) / grid

@@ -1,0 +1,149 @@
+"""SigLIP (Zhai et al. 2023), whose picture and text vectors share a space."""
+
+import dataclasses
+import re
+import string
+from typing import ClassVar
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from sentencepiece import sentencepiece_model_pb2
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
+
+from mixmatch_jax.models.layers import Attention, Dense, Embedding, FeedForward, LayerNorm, States
+from mixmatch_jax.models.towers.base import (
+    ACTIVATIONS,
+    Encoded,
+    Settings,
+    Tensors,
+    pre_norm_layers,
+    require_settings,
+)
+from mixmatch_jax.models.towers.clip import LAYERS, TEXT_KEY_MAP
+from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower, Pixels
+from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig, TextTower
+from mixmatch_jax.ops import Dropout
+
+_DEFAULTS: Settings = {"layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
+_FUSED = ("query", "key", "value")
+_END = "</s>"
+
+
+class SiglipPictureTower(PictureTower):
+    """It has no class token. A learned probe attends to the patches instead."""
+
+    model_types = ("siglip", "siglip_vision_model")
+    prefixes = ("vision_model.",)
+    key_map: ClassVar[dict[str, str]] = LAYERS | {
+        "patches": "embeddings.patch_embedding",
+        "positions": "embeddings.position_embedding",
+        "attention/norm": "post_layernorm",
+        "probe": "head.probe",
+        **{f"attention/{part}": f"head.attention.{part}" for part in _FUSED},
+        "attention/output": "head.attention.out_proj",
+        "feed_forward/norm": "head.layernorm",
+        "feed_forward/expand": "head.mlp.fc1",
+        "feed_forward/output": "head.mlp.fc2",
+    }
+    defaults: ClassVar[Settings] = _DEFAULTS | {"patch_size": 16}
+    processor_defaults: ClassVar[Settings] = {
+        "size": 224,
+        "resample": 3,
+        "image_mean": 0.5,
+        "image_std": 0.5,
+    }
+    shares_space = True
+
+    def __init__(self, config: PictureConfig, dtype: str) -> None:
+        super().__init__(config, dtype)
+        self.activation = ACTIVATIONS[config.activation]
+        self.positions = Embedding(self.side**2, config.sizes.width, padded=False)
+        self.probe = Embedding(1, config.sizes.width, padded=False)
+        self.attention = Attention(config.sizes, config.epsilon)
+        self.feed_forward = FeedForward(config.sizes, config.epsilon)
+
+    def embed(self, pixels: Pixels) -> States:
+        return self.embedded_patches(pixels) + self.positions.table[...]
+
+    def finish(self, states: States) -> Encoded:
+        tokens, mlp = self.attention.norm(states), self.feed_forward
+        probe = self.probe(jnp.zeros((len(states), 1), int)).astype(self.dtype)
+        memory = self.attention.memory(tokens.astype(self.dtype))
+        seen = self.attention.attend(probe, memory, jnp.zeros((1, 1)), Dropout(0, None))
+        seen = seen[:, 0].astype(jnp.float32)
+        return Encoded(seen + mlp.output(self.activation(mlp.expand(mlp.norm(seen)))), tokens)
+
+    @classmethod
+    def configured(cls, settings: Settings, processor: Settings) -> PictureConfig:
+        require_settings(settings.get("vision_config", settings), {"vision_use_head": (True,)})
+        return super().configured(settings, processor)
+
+    @classmethod
+    def adapted(cls, tensors: Tensors, config: PictureConfig) -> Tensors:
+        return tensors | {
+            f"head.attention.{part}.{leaf}": third
+            for leaf in ("weight", "bias")
+            for part, third in zip(
+                _FUSED, np.array_split(tensors[f"head.attention.in_proj_{leaf}"], 3), strict=True
+            )
+        }
+
+
+class SiglipTextTower(TextTower):
+    """It was trained on rows of one length without a mask, and pools the last position."""
+
+    model_types = ("siglip", "siglip_text_model")
+    prefixes = ("text_model.",)
+    key_map: ClassVar[dict[str, str]] = TEXT_KEY_MAP | {"projection": "head"}
+    defaults: ClassVar[Settings] = _DEFAULTS | {
+        "vocab_size": 32_000,
+        "max_position_embeddings": 64,
+        "pad_token_id": 1,
+    }
+    shares_space = True
+
+    def __init__(self, config: TextConfig, dtype: str) -> None:
+        width = config.sizes.width
+        self.words = Embedding(config.vocab_size, width, padded=False)
+        self.positions = Embedding(config.max_positions, width, padded=False)
+        self.layers = pre_norm_layers(config, dtype)
+        self.norm = LayerNorm(width, config.epsilon)
+        self.projection = Dense(width, config.projection_width or width, width=width)
+
+    def embed(self, ids: Ids, mask: Mask) -> tuple[States, Array]:
+        return self.words(jnp.asarray(ids)) + self.positions.table[...], jnp.zeros((1, 1))
+
+    def finish(self, states: States, ids: Ids, mask: Mask) -> Encoded:
+        tokens = self.norm(states)
+        return Encoded(self.projection(tokens[:, -1]), tokens)
+
+    @classmethod
+    def configured(cls, settings: Settings, read_json: ReadJson) -> TextConfig:
+        return dataclasses.replace(
+            super().configured(settings, read_json),
+            fixed_length=True,
+            lowercase=(read_json("tokenizer_config.json") or {}).get("do_lower_case", True),
+            projection_width=cls.own_settings(settings).get("projection_size"),
+        )
+
+    @classmethod
+    def tokenizer_from(cls, sentencepiece_model: bytes) -> Tokenizer:
+        """The Hub's tokenizer.json keeps "/", "<" and ">", which SigLIP's training removed."""
+        proto = sentencepiece_model_pb2.ModelProto.FromString(sentencepiece_model)  # type: ignore[attr-defined]
+        pieces = [(each.piece, each.score) for each in proto.pieces]
+        tokenizer = Tokenizer(models.Unigram(pieces, proto.trainer_spec.unk_id))
+        charsmap = proto.normalizer_spec.precompiled_charsmap
+        tokenizer.normalizer = normalizers.Sequence(
+            [
+                normalizers.Replace(Regex(f"[{re.escape(string.punctuation)}]"), ""),
+                *([normalizers.Precompiled(charsmap)] if charsmap else []),
+                normalizers.Replace(Regex(r"\s+"), " "),
+                normalizers.Strip(),
+            ]
+        )
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+        tokenizer.post_processor = processors.TemplateProcessing(
+            f"$A {_END}", special_tokens=[(_END, tokenizer.token_to_id(_END))]
+        )
+        return tokenizer

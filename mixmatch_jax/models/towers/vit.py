@@ -1,0 +1,54 @@
+"""ViT (Dosovitskiy et al. 2021). Its pooled vector is the class token's last state."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+
+from mixmatch_jax.models.layers import Embedding, LayerNorm, States
+from mixmatch_jax.models.towers.base import Encoded, Settings, layer_key_map
+from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower, Pixels
+
+ATTENTION = (
+    *(f"attention.attention.{part}" for part in ("query", "key", "value")),
+    "attention.output.dense",
+)
+
+
+class VitTower(PictureTower):
+    model_types: ClassVar[tuple[str, ...]] = ("vit",)
+    prefixes = ("vit.",)
+    key_map: ClassVar[dict[str, str]] = {
+        "patches": "embeddings.patch_embeddings.projection",
+        "first": "embeddings.cls_token",
+        "positions": "embeddings.position_embeddings",
+        "norm": "layernorm",
+        **layer_key_map(
+            "encoder.layer",
+            *("layernorm_before", *ATTENTION),
+            *("layernorm_after", "intermediate.dense", "output.dense"),
+        ),
+    }
+    defaults: ClassVar[Settings] = {"patch_size": 16}
+    processor_defaults: ClassVar[Settings] = {
+        "size": 224,
+        "resample": 2,
+        "image_mean": 0.5,
+        "image_std": 0.5,
+    }
+    default_grid = 7
+
+    def __init__(self, config: PictureConfig, dtype: str) -> None:
+        super().__init__(config, dtype)
+        width = config.sizes.width
+        self.first = Embedding(1, width)
+        self.positions = Embedding(1 + self.side**2, width)
+        self.norm = LayerNorm(width, config.epsilon)
+
+    def embed(self, pixels: Pixels) -> States:
+        first = self.first(jnp.zeros((len(pixels), 1), int))
+        states = jnp.concatenate([first, self.embedded_patches(pixels)], axis=1)
+        return states + self.positions.table[...]
+
+    def finish(self, states: States) -> Encoded:
+        tokens = self.norm(states)
+        return Encoded(tokens[:, 0], tokens)

@@ -1,0 +1,161 @@
+"""Reading a picture or text tower from a Hugging Face checkpoint, without PyTorch."""
+
+import dataclasses
+import functools
+import json
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+from etils import epath
+from google.protobuf.message import DecodeError
+from tokenizers import Tokenizer
+
+from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
+from mixmatch_jax.models.towers.base import Settings, Tensors, Tower
+from mixmatch_jax.models.towers.picture import PictureConfig
+from mixmatch_jax.models.towers.text import TextConfig, TextTower
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.weights import hf_tokenizers
+from mixmatch_jax.weights.hub import Repository
+from mixmatch_jax.weights.mapping import mapped_weights, name_in
+from mixmatch_jax.weights.pytorch_files import Checkpoint, read_tensors
+from mixmatch_jax.weights.saved_model import (
+    SavedModel,
+    is_model_folder,
+    load_model,
+    read_tokenizer_file,
+)
+
+Config = TypeVar("Config", PictureConfig, TextConfig)
+Family = TypeVar("Family", bound=type[Tower])
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedTower(Generic[Config]):
+    """`name` is a Hub id or an absolute path, and `revision` the commit that the Hub served."""
+
+    model: SavedModel
+    config: Config
+    name: str
+    revision: str | None = None
+
+    def preprocessing(self) -> int:
+        """A checksum of everything but the weights that decides the tower's outputs."""
+        tokenizer = json.loads(self.model.tokenizer.to_str()) if self.model.tokenizer else {}
+        steps = [tokenizer.get(step) for step in ("normalizer", "pre_tokenizer", "post_processor")]
+        settings = [dataclasses.asdict(self.config), steps]
+        return zlib.crc32(json.dumps(settings, sort_keys=True).encode())
+
+
+def load_picture_tower(
+    source: str, revision: str | None = None, *, as_first_released: bool = False
+) -> SavedTower[PictureConfig]:
+    """From a Hub id, a Hugging Face folder or a converted ViT.
+
+    `as_first_released` ignores the image processor's size and scale, as release 0.1.0 did when it
+    made the features that its models were trained on.
+    """
+    if is_model_folder(folder := folders.as_path(source)):
+        model = load_model(folder, PictureConfig)
+        return SavedTower(model, model.config, str(folder))
+    repository = Repository.named(source, revision)
+    config = _picture_config(repository.folder, repository.name, as_first_released)
+    family = PICTURE_TOWERS[config.model_type]
+    weights = _weights(family, config, _own_tensors(family, repository), repository.name)
+    model = SavedModel(config, weights, tokenizer=None)
+    return SavedTower(model, config, repository.name, repository.revision)
+
+
+def load_text_tower(source: str, revision: str | None = None) -> SavedTower[TextConfig]:
+    """From a Hub id or a Hugging Face folder."""
+    repository = Repository.named(source, revision)
+    read_json = functools.partial(_json_or_none, repository.folder)
+    family, settings = _family(TEXT_TOWERS, "text", repository.folder, repository.name)
+    config = family.configured(settings, read_json)
+    tokenizer = _tokenizer(family, repository.folder)
+    require(
+        tokenizer.get_vocab_size() <= config.vocab_size,
+        f"The tokenizer of {source} has more tokens than the model; save the one it was made with.",
+    )
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(config.max_tokens)
+    weights = _weights(family, config, _own_tensors(family, repository), repository.name)
+    model = SavedModel(config, weights, tokenizer)  # type: ignore[type-var]
+    return SavedTower(model, config, repository.name, repository.revision)
+
+
+def tower_from(checkpoint: Checkpoint) -> SavedModel[PictureConfig]:
+    """A picture tower whose tensors have been read already."""
+    _, folder = checkpoint.described()
+    config = _picture_config(folder, folder)
+    weights = _weights(PICTURE_TOWERS[config.model_type], config, checkpoint.tensors, folder)
+    return SavedModel(config, weights, tokenizer=None)
+
+
+def _family(
+    families: Mapping[str, Family], modality: str, folder: epath.Path, name: object
+) -> tuple[Family, Settings]:
+    settings = _json_or_none(folder, "config.json")
+    require(isinstance(settings, dict), f"{name} has no config.json; name a Hugging Face model.")
+    kind = settings.get("model_type")
+    usable = ", ".join(each for each in families if not each.endswith("_model"))
+    require(
+        kind in families,
+        f"{name} is a {kind!r} model, which is no {modality} tower of ours; use one of {usable}.",
+    )
+    return families[kind], settings
+
+
+def _picture_config(
+    folder: epath.Path, name: object, as_first_released: bool = False
+) -> PictureConfig:
+    family, settings = _family(PICTURE_TOWERS, "picture", folder, name)
+    # A whole processor is saved with its image processor inside.
+    processor = (_json_or_none(folder, "processor_config.json") or {}).get("image_processor")
+    processor = processor or _json_or_none(folder, "preprocessor_config.json")
+    require(processor, f"{name} has no preprocessor_config.json; save its image processor there.")
+    if as_first_released:
+        processor |= {"size": settings.get("image_size"), "rescale_factor": None}
+    return family.configured(settings, processor)
+
+
+def _json_or_none(folder: epath.Path, name: str) -> Any:
+    return folders.read_json(folder / name) if (folder / name).exists() else None
+
+
+def _tokenizer(family: type[TextTower], folder: epath.Path) -> Tokenizer:
+    if (pieces := folder / "spiece.model").exists():
+        try:
+            if tokenizer := family.tokenizer_from(pieces.read_bytes()):
+                return tokenizer
+        except DecodeError as error:
+            raise UserError(f"{pieces} is damaged; download it again.") from error
+    if (folder / "tokenizer.json").exists():
+        return read_tokenizer_file(folder / "tokenizer.json")
+    return hf_tokenizers.read_tokenizer(folder)
+
+
+def _own_tensors(family: type[Tower], repository: Repository) -> Tensors:
+    """Leaves the other modality's half of a checkpoint on the disk."""
+    others = tuple({"text_model.", "vision_model."} - set(family.prefixes))
+    return read_tensors(repository.weight_files(), lambda name: not name.startswith(others))
+
+
+def _weights(family: type[Tower], config: Any, tensors: Tensors, source: object) -> dict[str, Any]:
+    prefix = re.compile(f"^({'|'.join(map(re.escape, family.prefixes))})")
+    plain = {}
+    for name, array in tensors.items():
+        name = prefix.sub("", name).replace(".gamma", ".weight").replace(".beta", ".bias")
+        if array.ndim == 3:  # a bare parameter with a batch axis, which we keep as an embedding
+            plain[f"{name}.weight"] = array[0]
+        else:
+            plain[name] = array.reshape(len(array), -1) if array.ndim == 4 else array
+    try:
+        plain = family.adapted(plain, config)
+    except KeyError as error:
+        raise UserError(f"{source} lacks the tensor {error}; use a whole copy.") from error
+    name_of = functools.partial(name_in, family.key_map)
+    return mapped_weights(plain, family.blueprint(config).shapes, name_of, source, quiet=True)
