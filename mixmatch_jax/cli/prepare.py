@@ -5,7 +5,6 @@ from absl import flags
 from mixmatch_jax.cli import table_flags
 from mixmatch_jax.data.extraction import DEFAULT_GRID
 from mixmatch_jax.data.prepare import READERS, prepare
-from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.training.compilation import cache_compilations
 from mixmatch_jax.weights.vit import DEFAULT_VIT
 
@@ -31,7 +30,7 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
     flags.DEFINE_bool(
         "drop_missing",
         False,
-        "Leave out examples with missing images or unreadable pictures.",
+        "Leave out examples that lack a sentence, a readable picture or its features.",
         values,
     )
     table_flags.define_flags(values, "sentence", "id", "label", "group", "split")
@@ -39,13 +38,4 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
 
 def run(values: flags.FlagValues) -> None:
     cache_compilations()
-    options = Options(
-        features=values.features,
-        images=values.images,
-        extractor=values.extractor,
-        grid=values.grid,
-        cache=values.cache,
-        drop_missing=values.drop_missing,
-        columns=table_flags.columns(values),
-    )
-    prepare(values.format, values.source, values.output, options)
+    prepare(values.format, values.source, values.output, table_flags.options(values))

@@ -1,7 +1,10 @@
 """A corpus as everything after the readers sees it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +16,10 @@ from mixmatch_jax.tasks.task import Task
 
 NO_IMAGE = ""
 """The id in the place of a picture that a row lacks."""
+BLANK_ROW = -1
+"""The row of `NO_IMAGE` in a store's images. All of its regions are masked."""
+
+_IMAGES_AT_ONCE = 256
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -41,6 +48,13 @@ class Image(NamedTuple):
     features: Float[np.ndarray, "regions feature"]
     boxes: Float[np.ndarray, "regions 4"]
 
+    def digest(self) -> str:
+        """Of the features and boxes, as a store keeps them."""
+        content = hashlib.sha256()
+        for array in (self.features, self.boxes):
+            content.update(np.ascontiguousarray(array, "<f4").data)
+        return content.hexdigest()[:16]
+
 
 class Regions(NamedTuple):
     """Images padded to one number of regions."""
@@ -59,7 +73,14 @@ class ImageSource(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """`image_rows` says where in `images` each image id is, and `pictures` which file it was."""
+    """Examples by split, with the features of their images.
+
+    Attributes:
+        image_rows: where in `images` each image id is.
+        pictures: the file of each image that had one.
+        columns: the names of a table's columns, as the fields of `Columns`.
+        image_digests: gives each image's `Image.digest`, where that is quicker than reading it.
+    """
 
     name: str
     task: Task
@@ -71,6 +92,7 @@ class Dataset:
     pictures: Mapping[str, str] = dataclasses.field(default_factory=dict)
     generated: bool = False
     columns: dict[str, Any] | None = None
+    image_digests: Callable[[], Mapping[str, str]] | None = None
 
     def split(self, name: str) -> Sequence[Example]:
         require(
@@ -78,3 +100,90 @@ class Dataset:
             f"{self.name} has no split {name!r}; it has {', '.join(self.splits)}.",
         )
         return self.splits[name]
+
+    def fingerprint(self) -> dict[str, Any]:
+        """Equal for equal data, wherever its files are. `changes` puts a difference into words."""
+        images, classes = self._image_identities(), self.task.classes
+        return {
+            "classes": _digest(classes),
+            "images_per_row": _digest([self.task.num_images, self.task.ordered]),
+            "origin": _origin(self.extractor),
+            "splits": {
+                name: {
+                    "size": len(split),
+                    "rows": _digest([(e.id, e.sentence) for e in split]),
+                    "groups": _digest([(e.group, e.statement) for e in split]),
+                    "labels": _digest([e.label is not None and classes[e.label] for e in split]),
+                    "pictures": _digest([[images.get(id) for id in e.images] for e in split]),
+                }
+                for name, split in self.splits.items()
+            },
+        }
+
+    def _image_identities(self) -> Mapping[str, str]:
+        if self.extractor and self.extractor.is_tower:
+            # An id is the hash of a picture's file. With the tower, that decides the features,
+            # whose own last bits differ between machines.
+            return {id: id for id in self.image_rows}
+        if self.image_digests:
+            return self.image_digests()
+        return read_digests(self.images, self.image_rows)
+
+
+def read_digests(images: ImageSource, image_rows: Mapping[str, int]) -> dict[str, str]:
+    ids = [id for id in image_rows if id != NO_IMAGE]
+    digests = {}
+    for start in range(0, len(ids), _IMAGES_AT_ONCE):
+        some = ids[start : start + _IMAGES_AT_ONCE]
+        regions = images.read(np.array([image_rows[id] for id in some]))
+        for id, features, boxes, mask in zip(some, *regions, strict=True):
+            digests[id] = Image(id, features[mask], boxes[mask]).digest()
+    return digests
+
+
+def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """What differs between two fingerprints, such as "the labels of dev changed"."""
+    found = []
+    if old["classes"] != new["classes"]:
+        found.append("the classes changed")
+    if old["images_per_row"] != new["images_per_row"]:
+        found.append("the number of images per row changed")
+    if old["origin"] != new["origin"]:
+        found.append(f"the features' extractor changed from {old['origin']} to {new['origin']}")
+    for name in {**old["splits"], **new["splits"]}:
+        found += _split_changes(name, old["splits"].get(name), new["splits"].get(name))
+    return found
+
+
+def _split_changes(
+    name: str, old: Mapping[str, Any] | None, new: Mapping[str, Any] | None
+) -> Iterator[str]:
+    if not old or not new:
+        yield f"the split {name} {'is new' if new else 'is gone'}"
+    elif old["size"] != new["size"]:
+        yield f"the rows of {name} changed in number from {old['size']:,} to {new['size']:,}"
+    else:
+        parts = {
+            "rows": "rows (ids, sentences or order)",
+            "groups": "groups",
+            "labels": "labels",
+            "pictures": "pictures or features",
+        }
+        for part, words in parts.items():
+            if old[part] != new[part]:
+                yield f"the {words} of {name} changed"
+
+
+def _origin(extractor: Extractor | None) -> str:
+    """Without the name of a tower or a folder, since either may move."""
+    if extractor is None:
+        return "none"
+    if extractor.is_tower:
+        described = str(dataclasses.replace(extractor, name="")).removeprefix("''")
+        return f"a tower in {extractor.precision}{described}"
+    is_folder = os.path.isabs(extractor.name) or "://" in extractor.name
+    return "a folder of .npz files" if is_folder else str(extractor)
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]

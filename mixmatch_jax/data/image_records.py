@@ -7,7 +7,7 @@ import itertools
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from etils import epath
 from jaxtyping import Int
 from tensorflow_datasets.proto import tf_example_pb2
 
-from mixmatch_jax.data.dataset import Image, Regions
+from mixmatch_jax.data.dataset import BLANK_ROW, Image, Regions
 from mixmatch_jax.errors import UserError
 
 # TFDS holds a whole shard in memory while it writes it: 150 MB of obj36 features.
@@ -80,46 +80,64 @@ def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> l
             download_dir=downloads,
             download_config=tfds.download.DownloadConfig(try_download_gcs=False),
         )
-    shards = sorted(builder.data_path.glob("*.array_record-*"), key=os.fspath)
+    shards = sorted(path for path in builder.data_path.iterdir() if ".array_record-" in path.name)
     return [os.fspath(shard.relative_to(folder)) for shard in shards]
 
 
 class ImageRecords:
     """Reads images by row. Safe to call from several threads."""
 
-    def __init__(self, shards: list[epath.Path], num_regions: int, feature_size: int) -> None:
-        self._shards = shards
+    def __init__(
+        self,
+        shards: list[epath.Path],
+        num_regions: int,
+        feature_size: int,
+        digests: Sequence[str] | None = None,
+    ) -> None:
+        self._shards, self._digests = shards, digests
         self._shape = num_regions, feature_size
         self._reader = functools.cache(self._open)
+        self._verified: set[int] = set()
 
     def read(self, rows: Int[np.ndarray, "*images"]) -> Regions:
-        num_regions, feature_size = self._shape
         regions = Regions(
-            features=np.empty((*rows.shape, num_regions, feature_size), np.float32),
-            boxes=np.zeros((*rows.shape, num_regions, 4), np.float32),
-            mask=np.zeros((*rows.shape, num_regions), bool),
+            features=np.empty((*rows.shape, *self._shape), np.float32),
+            boxes=np.zeros((*rows.shape, self._shape[0], 4), np.float32),
+            mask=np.zeros((*rows.shape, self._shape[0]), bool),
         )
         for place, row in np.ndenumerate(rows):
-            fields = tf_example_pb2.Example.FromString(self._record(row)).features.feature
+            count = 0
+            if row != BLANK_ROW:
+                _, features, boxes = self._image(int(row))
+                count = len(boxes)
+                regions.features[place][:count] = features
+                regions.boxes[place][:count] = boxes
+                regions.mask[place][:count] = True
+            regions.features[place][count:] = 0
+        return regions
+
+    def _image(self, row: int) -> Image:
+        shard, index = divmod(row, IMAGES_PER_SHARD)
+        try:
+            record = self._reader(shard).read([index])[0]
+            fields = tf_example_pb2.Example.FromString(record).features.feature
             features, boxes = (
                 np.frombuffer(fields[name].bytes_list.value[0], "<f4")
                 for name in ("features", "boxes")
             )
-            count = len(boxes) // 4
-            regions.features[place][:count] = features.reshape(count, feature_size)
-            regions.features[place][count:] = 0
-            regions.boxes[place][:count] = boxes.reshape(count, 4)
-            regions.mask[place][:count] = True
-        return regions
-
-    def _record(self, row: int) -> bytes:
-        shard, index = divmod(int(row), IMAGES_PER_SHARD)
-        try:
-            return self._reader(shard).read([index])[0]
+            image = Image(
+                "", features.reshape(len(boxes) // 4, self._shape[1]), boxes.reshape(-1, 4)
+            )
+            # ArrayRecord finds flipped bits by itself, but not a shard from another store.
+            if self._digests and shard not in self._verified:
+                if image.digest() != self._digests[row]:
+                    raise ValueError("the features are not those that were written")
+                self._verified.add(shard)
         except (RuntimeError, IndexError, ValueError) as error:
             raise UserError(
                 f"{self._shards[shard]} is missing or damaged; run `prepare` again."
             ) from error
+        return image
 
     def _open(self, shard: int) -> ArrayRecordReader:
         return ArrayRecordReader(

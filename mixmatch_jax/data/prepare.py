@@ -4,10 +4,12 @@ import logging
 
 from etils import epath
 
-from mixmatch_jax.data.readers.corpus import Columns, Options
+from mixmatch_jax.data.dataset import NO_IMAGE
+from mixmatch_jax.data.readers.corpus import Columns, Options, Splits
 from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2
-from mixmatch_jax.data.readers.table import read_table_corpus
+from mixmatch_jax.data.readers.spreadsheet import Source, path_of
+from mixmatch_jax.data.readers.table_corpus import read_table_corpus
 from mixmatch_jax.data.store import write_store
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders
@@ -19,25 +21,47 @@ logger = logging.getLogger(__name__)
 
 
 def prepare(
-    format: str, source: epath.PathLike, output: epath.PathLike, options: Options | None = None
+    format: str, source: Source, output: epath.PathLike, options: Options | None = None
 ) -> None:
     """Writes a store that `train` and `evaluate` read.
 
     Args:
         format: a key of `READERS`.
-        source: a table, an annotation file, or a folder of annotation files.
+        source: a table's file or a DataFrame, an annotation file, or a folder of annotation files.
         output: a new or empty folder.
         options: where the regions come from, and the names of a table's columns.
     """
     options = options or Options()
     require(format in READERS, f"There is no format {format!r}; choose from {', '.join(READERS)}.")
-    require(format == "table" or options.columns == Columns(), "Only a table has columns to name.")
-    with folders.new_folder(output) as folder:
-        corpus = READERS[format](folders.as_path(source), options, folder / _CACHE)
-        splits = write_store(corpus, folder, drop_missing=options.drop_missing)
+    path, folder = path_of(source), folders.as_path(output)
+    if format != "table":
+        require(path, "Only a table can be a DataFrame.")
+        require(options.columns == Columns(), "Only a table has columns to name.")
+        require(
+            not (options.missing_labels or options.literal_labels),
+            "--missing_labels and --literal_labels are for tables.",
+        )
+    inputs = {"source": path, "images": options.images, "features": options.features}
+    for flag, given in (inputs | {"cache": options.cache}).items():
+        require(
+            not (given and folders.is_inside(given, folder)),
+            f"--{flag} is inside --output, which holds only the store; keep the two apart.",
+        )
+    with folders.new_folder(folder) as draft:
+        corpus = READERS[format](source if path is None else path, options, folder / _CACHE)
+        splits = write_store(corpus, draft, drop_missing=options.drop_missing)
     (folder / _CACHE).rmtree(missing_ok=True)
-    sizes = ", ".join(
-        f"{name} {len(split):,} ({sum(each.label is not None for each in split):,} labelled)"
-        for name, split in splits.items()
-    )
-    logger.info(f"Wrote {folder}: {corpus.task}. Examples: {sizes}.")
+    logger.info(f"Wrote {folder}: {corpus.task}. Examples: {_sizes(splits)}.")
+
+
+def _sizes(splits: Splits) -> str:
+    has_text = any(each.sentence for split in splits.values() for each in split)
+    sizes = []
+    for name, split in splits.items():
+        counts = [f"{sum(each.label is not None for each in split):,} labelled"]
+        if has_text and (count := sum(not each.sentence for each in split)):
+            counts.append(f"{count:,} without a sentence")
+        if count := sum(NO_IMAGE in each.images for each in split):
+            counts.append(f"{count:,} without a picture")
+        sizes.append(f"{name} {len(split):,} ({', '.join(counts)})")
+    return ", ".join(sizes)

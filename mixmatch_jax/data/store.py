@@ -1,17 +1,29 @@
 """Prepared data: each image once, the examples by split, and a manifest that is written last."""
 
+import contextlib
 import dataclasses
+import functools
 import logging
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from etils import epath
 from tqdm.auto import tqdm
 
-from mixmatch_jax.data.dataset import Dataset, Example, Image, ImageSource
+from mixmatch_jax.data.dataset import (
+    BLANK_ROW,
+    NO_IMAGE,
+    Dataset,
+    Example,
+    Image,
+    ImageSource,
+    read_digests,
+)
 from mixmatch_jax.data.image_records import ImageRecords, write_images
 from mixmatch_jax.data.readers.corpus import Corpus, Splits, image_ids
-from mixmatch_jax.errors import require, some_of
+from mixmatch_jax.errors import UserError, require, some_of
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.tasks.task import Task
@@ -19,6 +31,7 @@ from mixmatch_jax.tasks.task import Task
 FORMAT_VERSION = 1
 _MANIFEST = "store.json"
 _CONTENTS = "examples.json"
+_DIGESTS = "digests.json"
 _IN_MEMORY_BYTES = 128 * 2**20
 
 logger = logging.getLogger(__name__)
@@ -29,6 +42,7 @@ class _Inventory:
     """What has passed on its way to disk."""
 
     ids: list[str] = dataclasses.field(default_factory=list)
+    digests: list[str] = dataclasses.field(default_factory=list)
     num_regions: int = 0
     feature_size: int = 0
 
@@ -41,30 +55,43 @@ class _Inventory:
                 f"{self.feature_size}; use whole files from one extractor.",
             )
             self.ids.append(image.id)
+            self.digests.append(image.digest())
             self.num_regions, self.feature_size = max(self.num_regions, num_regions), feature_size
             yield image
 
 
 def write_store(corpus: Corpus, folder: epath.Path, *, drop_missing: bool = False) -> Splits:
     """Fills an empty folder, and returns the examples that it now holds."""
-    needed = len(image_ids(corpus.splits))
-    inventory = _Inventory()
-    with tqdm(corpus.images, "features", needed, unit=" images", delay=2) as images:
-        shards = write_images(folder, inventory.noting(images), at_most=needed)
-    splits = _with_images(corpus.splits, set(inventory.ids), drop_missing)
-    rows = {name: list(map(dataclasses.asdict, split)) for name, split in splits.items()}
-    contents = {"images": inventory.ids, "splits": rows, "pictures": corpus.pictures}
+    inventory, shards = _Inventory(), []
+    if needed := len(image_ids(corpus.splits)):
+        with tqdm(corpus.images, "features", needed, unit=" images", delay=2) as images:
+            shards = write_images(folder, inventory.noting(images), at_most=needed)
+    splits = _with_images(corpus.splits, {NO_IMAGE, *inventory.ids}, drop_missing)
+    contents = {
+        "images": inventory.ids,
+        "digests": inventory.digests,
+        "splits": {name: list(map(dataclasses.asdict, split)) for name, split in splits.items()},
+        "pictures": corpus.pictures,
+    }
     folders.write_json(folder / _CONTENTS, contents, indent=None)
     manifest = {
         "format_version": FORMAT_VERSION,
         "task": dataclasses.asdict(corpus.task),
-        "extractor": dataclasses.asdict(corpus.extractor),
+        "extractor": corpus.extractor and dataclasses.asdict(corpus.extractor),
+        "columns": corpus.columns and dataclasses.asdict(corpus.columns),
         "num_regions": inventory.num_regions,
         "feature_size": inventory.feature_size,
         "shards": shards,
     }
+    manifest["checksum"] = _checksum(manifest, folder)
     folders.write_json(folder / _MANIFEST, manifest)
     return splits
+
+
+def _checksum(manifest: Mapping[str, Any], folder: epath.Path) -> int:
+    """Of the examples, and of the classes that their labels count in."""
+    classes = "\n".join(manifest["task"]["classes"]).encode()
+    return zlib.crc32((folder / _CONTENTS).read_bytes(), zlib.crc32(classes))
 
 
 def _with_images(splits: Splits, stored: set[str], drop_missing: bool) -> Splits:
@@ -92,23 +119,62 @@ def open_store(path: epath.PathLike) -> Dataset:
         (folder / _MANIFEST).exists(), f"{folder} is not prepared data; make it with `prepare`."
     )
     manifest = folders.read_manifest(folder / _MANIFEST, FORMAT_VERSION)
-    contents = folders.read_json(folder / _CONTENTS)
-    num_images, num_regions = len(contents["images"]), manifest["num_regions"]
-    feature_size = manifest["feature_size"]
+    damaged = f"{folder} is damaged, or was edited; restore it, or run `prepare` again."
+    try:
+        if "checksum" in manifest:  # release 0.1.0 wrote none
+            require(manifest["checksum"] == _checksum(manifest, folder), damaged)
+        return _dataset(folder, manifest, folders.read_json(folder / _CONTENTS))
+    except (FileNotFoundError, KeyError, TypeError) as error:
+        raise UserError(damaged) from error
+
+
+def _dataset(folder: epath.Path, manifest: dict[str, Any], contents: dict[str, Any]) -> Dataset:
+    ids, num_regions = contents["images"], manifest["num_regions"]
+    feature_size, digests = manifest["feature_size"], contents.get("digests")
+    splits = {
+        name: [Example(**row | {"images": tuple(row["images"])}) for row in rows]
+        for name, rows in contents["splits"].items()
+    }
+    image_rows = {image: row for row, image in enumerate(ids)}
+    if any(NO_IMAGE in each.images for split in splits.values() for each in split):
+        image_rows[NO_IMAGE] = BLANK_ROW
     shards = [folder / name for name in manifest["shards"]]
-    images: ImageSource = ImageRecords(shards, num_regions, feature_size)
-    if 4 * num_images * num_regions * feature_size <= _IN_MEMORY_BYTES:
-        images = images.read(np.arange(num_images))  # tiny records cost more to find than to keep
+    images: ImageSource = ImageRecords(shards, num_regions, feature_size, digests)
+    in_memory = 4 * len(ids) * num_regions * feature_size <= _IN_MEMORY_BYTES
+    if in_memory:  # tiny records cost more to find than to keep
+        images = images.read(np.array(list(image_rows.values()), int))
+
+    @functools.cache
+    def image_digests() -> Mapping[str, str]:
+        if digests is not None:
+            return dict(zip(ids, digests, strict=True))
+        if in_memory:
+            return read_digests(images, image_rows)
+        return _digests_beside(folder, images, image_rows)
+
     return Dataset(
         name=str(folder),
         task=Task.from_json(manifest["task"]),
-        splits={
-            name: [Example(**row | {"images": tuple(row["images"])}) for row in rows]
-            for name, rows in contents["splits"].items()
-        },
+        splits=splits,
         images=images,
-        image_rows={image: row for row, image in enumerate(contents["images"])},
+        image_rows=image_rows,
         feature_size=feature_size,
         extractor=Extractor.from_json(manifest.get("extractor")),
         pictures=contents.get("pictures", {}),
+        columns=manifest.get("columns"),
+        image_digests=image_digests,
     )
+
+
+def _digests_beside(
+    folder: epath.Path, images: ImageSource, image_rows: Mapping[str, int]
+) -> Mapping[str, str]:
+    """A store of release 0.1.0 lists no digests, so a large one is read once and gains a file."""
+    path = folder / _DIGESTS
+    if path.exists():
+        return folders.read_json(path)
+    logger.info(f"Reading all of {folder} once, to be able to tell when it changes.")
+    digests = read_digests(images, image_rows)
+    with contextlib.suppress(OSError):  # the store may be read-only
+        folders.write_json(path, digests, indent=None)
+    return digests

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,11 +12,18 @@ import fsspec.config
 from etils import epath
 from filelock import FileLock, Timeout
 
-from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.errors import UserError, require, some_of
 from mixmatch_jax.runtime.lease import Held, lease
 
 _LOCK = ".lock"
 _UNFINISHED = ".unfinished"
+_DRAFT = ".unfinished-files"
+# Release 0.1.0 wrote straight into the folder, and kept no list of what it had written.
+_LEFT_BY_FIRST_RELEASE = re.compile(
+    r"region_features(/(incomplete\.\w+_)?1\.0\.0"
+    r"(/(region_features-images\.array_record-[^/]+|dataset_info\.json|features\.json))?)?"
+    r"|weights(/0(\.orbax-checkpoint-tmp[^/]*)?(/.+)?)?"
+)
 
 # gcsfs would keep a folder's listing for ever, and so miss what other hosts write there.
 fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
@@ -32,6 +40,21 @@ def as_path(path: epath.PathLike) -> epath.Path:
 
 def is_remote(path: epath.PathLike) -> bool:
     return "://" in os.fspath(path)
+
+
+def size(path: epath.Path) -> int:
+    """In bytes. epath's `stat` fails on a file whose owner has no name, as is usual in Docker."""
+    return path.stat().length if is_remote(path) else os.path.getsize(path)
+
+
+def resolved(path: epath.PathLike) -> epath.Path:
+    """With symbolic links followed."""
+    return as_path(path if is_remote(path) else os.path.realpath(as_path(path)))
+
+
+def is_inside(path: epath.PathLike, folder: epath.PathLike) -> bool:
+    """A folder counts as inside itself."""
+    return resolved(path).is_relative_to(resolved(folder))
 
 
 @contextlib.contextmanager
@@ -62,7 +85,7 @@ def output_file(path: epath.PathLike, others: Iterable[epath.PathLike | None] = 
 
 def write_text(path: epath.Path, text: str) -> None:
     with replacing(path) as draft:
-        draft.write_text(text)
+        draft.write_bytes(text.encode())
 
 
 def write_json(path: epath.Path, content: Any, indent: int | None = 2) -> None:
@@ -94,7 +117,14 @@ def contents(folder: epath.Path) -> list[epath.Path]:
     if not folder.exists():
         return []
     require(folder.is_dir(), f"{folder} is a file; name a folder.")
-    return [path for path in folder.iterdir() if not path.name.startswith(".")]
+    return [path for path in _entries(folder) if not path.name.startswith(".")]
+
+
+def _entries(folder: epath.Path) -> list[epath.Path]:
+    """On a disk, epath would leave out the names that end in a tilde."""
+    if is_remote(folder):
+        return list(folder.iterdir())
+    return [folder / name for name in os.listdir(folder)]
 
 
 @contextlib.contextmanager
@@ -112,29 +142,60 @@ def exclusive(folder: epath.Path) -> Iterator[None]:
         yield
 
 
+def require_free(path: epath.PathLike) -> list[str]:
+    """Refuses a folder that holds anything but an unfinished attempt's files, and names those."""
+    folder, marker = as_path(path), as_path(path) / _UNFINISHED
+    present = contents(folder)
+    require(
+        not present or marker.exists(),
+        f"{folder} is not empty; delete it or choose another --output.",
+    )
+    listed = marker.read_text().splitlines() if present else []
+    found = _leaves(present, folder)
+    foreign = [
+        name
+        for name in found
+        if not (name in listed if listed else _LEFT_BY_FIRST_RELEASE.fullmatch(name))
+    ]
+    require(
+        not foreign,
+        f"{folder} is not empty: it holds {some_of(foreign)}, which this command may not have "
+        "written; move them, or choose another --output.",
+    )
+    return found
+
+
 @contextlib.contextmanager
 def new_folder(path: epath.PathLike) -> Iterator[epath.Path]:
-    """An empty folder to fill. Only what an unfinished attempt left there is ever deleted."""
+    """Yields a hidden folder to fill, whose files move into `path` once all are written.
+
+    That keeps them apart from whatever a user puts into `path` meanwhile, which is never deleted.
+    """
     folder = as_path(path)
-    marker = folder / _UNFINISHED
-
-    def require_free() -> None:
-        require(
-            not contents(folder) or marker.exists(),
-            f"{folder} is not empty; delete it or choose another --output.",
-        )
-
-    require_free()
+    marker, draft = folder / _UNFINISHED, folder / _DRAFT
+    require_free(folder)
     with exclusive(folder):
-        require_free()  # another process may have filled it in between
-        _empty(folder)
-        marker.write_text("")
+        _remove_leaves(require_free(folder), folder)  # another process may have come in between
+        draft.rmtree(missing_ok=True)
+        marker.write_text(_DRAFT)
+        draft.mkdir()
         try:
-            yield folder
+            yield draft
+            taken = {each.name for each in _entries(folder)} & {e.name for e in _entries(draft)}
+            require(
+                not taken,
+                f"Something else has put {some_of(taken)} into {folder}; choose another --output.",
+            )
         except BaseException:
-            _empty(folder)
+            draft.rmtree(missing_ok=True)
             marker.unlink()
             raise
+        names = _leaves(_entries(draft), draft)
+        write_text(marker, "\n".join(names))  # for the next attempt, if the move is interrupted
+        for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).rename(folder / name)
+        draft.rmtree(missing_ok=True)
         marker.unlink()
 
 
@@ -146,12 +207,28 @@ def require_finished(folder: epath.Path, command: str) -> None:
 
 
 def remove(path: epath.Path) -> None:
-    if path.is_dir():
+    if _is_real_folder(path):
         path.rmtree()
     else:
         path.unlink()
 
 
-def _empty(folder: epath.Path) -> None:
-    for path in contents(folder):
-        remove(path)
+def _is_real_folder(path: epath.Path) -> bool:
+    return path.is_dir() and not os.path.islink(path)
+
+
+def _leaves(paths: Iterable[epath.Path], root: epath.Path) -> list[str]:
+    """The files, links and empty folders at or under these paths, named from `root`."""
+    names = []
+    for path in sorted(paths):
+        inner = _entries(path) if _is_real_folder(path) else []
+        names += _leaves(inner, root) or ["/".join(path.parts[len(root.parts) :])]
+    return names
+
+
+def _remove_leaves(names: Iterable[str], root: epath.Path) -> None:
+    """With the folders that this leaves empty."""
+    for name in names:
+        remove(path := root / name)
+        while (path := path.parent) != root and path.exists() and not _entries(path):
+            path.rmtree()

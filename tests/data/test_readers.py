@@ -16,7 +16,7 @@ from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.image_supply import ready_made
 from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
-from mixmatch_jax.errors import Problems, UserError
+from mixmatch_jax.errors import UserError
 from tests import tiny
 
 OFFICIAL = {"identifier": "dev-85-2-1", "sentence": "Un café.", "label": "True"}
@@ -47,7 +47,7 @@ def read_features(folder, content, wanted=("a",)):
 
 def images_in(path, wanted=("a",)):
     places = {name: ["x"] for name in wanted}
-    return list(ready_made(places, Options(path), Problems(), source=path).images)
+    return list(ready_made(places, Options(path), source=path).start()[0])
 
 
 @pytest.mark.parametrize(

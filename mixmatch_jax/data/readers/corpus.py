@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from etils import epath
 
-from mixmatch_jax.data.dataset import Example, Image
+from mixmatch_jax.data.dataset import NO_IMAGE, Example, Image
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.tasks.task import Task
 
@@ -15,7 +15,11 @@ Splits = dict[str, list[Example]]
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
-    """A table's own names for its columns. Unset, each has its usual name."""
+    """A table's own names for its columns.
+
+    In `Options`, one that is unset has its usual name, and "" says that the table has none.
+    Once a table has been read, those that it lacks are unset.
+    """
 
     sentence: str | None = None
     images: tuple[str, ...] = ()
@@ -31,11 +35,14 @@ class Options:
 
     Attributes:
         features: ready-made ones: a TSV file, its zip, or a folder of those or of .npz files.
-        images: a folder of pictures for a ViT. Unset, a table's paths start at the table.
-        extractor: the ViT's Hub id or folder or, with `features`, a name for what made them.
-        grid: the ViT's regions along each side of an image.
-        cache: a folder that keeps the ViT's features, for the next time that they are needed.
-        drop_missing: leaves out examples whose pictures are unreadable, or have no features.
+        images: a folder of pictures for a tower. Unset, a table's paths start at the table.
+        extractor: the tower's Hub id or folder or, with `features`, a name for what made them.
+        grid: the regions along each side of a picture, or 0 for one pooled vector.
+        cache: a folder that keeps the tower's features, for the next time that they are needed.
+        drop_missing: leaves out examples that lack a sentence, a readable picture or features.
+        missing_labels: labels such as -1 or NA that mean "no label".
+        literal_labels: takes every other label as a class, even one that looks like a mark for
+            no label, a measurement or a list.
     """
 
     features: epath.PathLike | None = None
@@ -45,6 +52,8 @@ class Options:
     cache: epath.PathLike | None = None
     drop_missing: bool = False
     columns: Columns = dataclasses.field(default_factory=Columns)
+    missing_labels: tuple[str, ...] = ()
+    literal_labels: bool = False
 
 
 class Corpus(NamedTuple):
@@ -56,9 +65,11 @@ class Corpus(NamedTuple):
     task: Task
     splits: Splits
     images: Iterable[Image]
-    extractor: Extractor
+    extractor: Extractor | None
     pictures: Mapping[str, str] = {}
+    columns: Columns | None = None
 
 
 def image_ids(splits: Splits) -> set[str]:
-    return {image for split in splits.values() for example in split for image in example.images}
+    ids = {image for split in splits.values() for example in split for image in example.images}
+    return ids - {NO_IMAGE}

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -27,18 +27,26 @@ Places = Mapping[str, list[str]]
 
 
 class Supply(NamedTuple):
-    """`ids` gives the id of each name. Names of one and the same image share theirs."""
+    """Images that have been found, but not yet read or encoded.
+
+    Attributes:
+        ids: the id of each name. Names of one and the same image share theirs.
+        start: loads the tower, if there is one, and returns the images with their extractor.
+        pictures: the file of each id that has one.
+    """
 
     ids: Mapping[str, str]
-    images: Iterable[Image]
-    extractor: Extractor
+    start: Callable[[], tuple[Iterable[Image], Extractor | None]]
     pictures: Mapping[str, str] = {}
 
     def ids_of(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(self.ids.get(name, name) for name in names)
 
     def corpus(self, task: Task, splits: Splits) -> Corpus:
-        return Corpus(task, splits, self.images, self.extractor, self.pictures)
+        return Corpus(task, splits, *self.start(), self.pictures)
+
+
+NO_IMAGES = Supply({}, lambda: ((), None))
 
 
 def corpus_by_name(task: Task, splits: Splits, options: Options, cache: epath.Path) -> Corpus:
@@ -49,7 +57,7 @@ def corpus_by_name(task: Task, splits: Splits, options: Options, cache: epath.Pa
             for name in example.images:
                 places[name].append(example.id)
     if options.images is None:
-        supply = ready_made(places, options, Problems(), source=options.features)
+        supply = ready_made(places, options, source=options.features)
     else:
         folder = folders.as_path(options.images)
         require(folder.is_dir(), f"{folder} is not a folder; check --images.")
@@ -70,8 +78,9 @@ def corpus_by_name(task: Task, splits: Splits, options: Options, cache: epath.Pa
 def located(folder: epath.Path, name: str) -> epath.Path:
     """As Windows writes a path too, and as macOS, which stores an accent apart from its letter."""
     spelled = os.path.expanduser(name.replace("\\", "/"))
-    paths = [folder / unicodedata.normalize(form, spelled) for form in ("NFC", "NFD")]
-    return next(filter(os.path.exists, [folder / spelled, *paths]), paths[0])
+    forms = [spelled, *(unicodedata.normalize(form, spelled) for form in ("NFC", "NFD"))]
+    paths = [folder / os.fsdecode(form.encode()) for form in forms]  # UTF-8 in any locale
+    return next(filter(os.path.exists, paths), paths[1])
 
 
 def from_pictures(
@@ -90,28 +99,29 @@ def from_pictures(
         by_path[path] += places[name]
     digests = picture_digests(by_path, Problems() if options.drop_missing else problems)
     problems.require_none(source)
+    require(digests, f"{source}: none of the pictures can be read; check the paths and --images.")
     files = {digest: path for path, digest in digests.items()}
-    grid = DEFAULT_GRID if options.grid is None else options.grid
-    vit = GridFeatures(options.extractor or DEFAULT_VIT, grid)
-    return Supply(
-        ids={name: digests[path] for name, path in paths.items() if path in digests},
-        images=vit.images(files, folders.as_path(options.cache or cache)),
-        extractor=vit.extractor,
-        pictures={digest: str(path) for digest, path in files.items()},
-    )
+
+    def start() -> tuple[Iterable[Image], Extractor]:
+        grid = DEFAULT_GRID if options.grid is None else options.grid
+        tower = GridFeatures(options.extractor or DEFAULT_VIT, grid)
+        return tower.images(files, folders.as_path(options.cache or cache)), tower.extractor
+
+    ids = {name: digests[path] for name, path in paths.items() if path in digests}
+    return Supply(ids, start, {digest: str(path) for digest, path in files.items()})
 
 
-def ready_made(places: Places, options: Options, problems: Problems, *, source: object) -> Supply:
-    """Once all the images have been read, reports the bad ones with the other `problems`."""
-    require(options.features, "The images need --features, or --images for a ViT to make them.")
+def ready_made(places: Places, options: Options, *, source: object) -> Supply:
+    """Reports the bad images together, once all have been read."""
+    require(options.features, "The images need --features, or --images for a tower to make them.")
     require(options.grid is None, "--grid is for pictures; ready-made features bring their boxes.")
     path = folders.as_path(options.features or "")
     named = Extractor(options.extractor) if options.extractor else None
-    ids = _feature_ids(places)
+    ids, problems = _feature_ids(places), Problems()
     rows: dict[str, list[str]] = collections.defaultdict(list)
     for name, image_id in ids.items():
         rows[image_id] += places[name]
-    if path.is_dir() and any(path.glob("*.npz")):
+    if path.is_dir() and _npz_files(path):
         # Nothing says what made them, so unless they are named they match only their own folder.
         images, unnamed = _npz_images(path, rows, problems), Extractor(str(path))
     else:
@@ -122,7 +132,7 @@ def ready_made(places: Places, options: Options, problems: Problems, *, source: 
         yield from images
         problems.require_none(source)
 
-    return Supply(ids, checked(), named or unnamed)
+    return Supply(ids, lambda: (checked(), named or unnamed))
 
 
 def _feature_ids(names: Iterable[str]) -> dict[str, str]:
@@ -138,9 +148,13 @@ def _feature_ids(names: Iterable[str]) -> dict[str, str]:
     return ids
 
 
+def _npz_files(folder: epath.Path) -> list[epath.Path]:
+    return [path for path in folders.contents(folder) if path.suffix == ".npz"]
+
+
 def _npz_images(folder: epath.Path, rows: Places, problems: Problems) -> Iterator[Image]:
     files: dict[str, epath.Path] = {}
-    for path in folder.glob("*.npz"):
+    for path in _npz_files(folder):
         first = files.setdefault(region_tsv.plain_id(path.stem), path)
         require(first == path, f"{first} and {path} are features of one image; remove one.")
     for image_id, places in rows.items():

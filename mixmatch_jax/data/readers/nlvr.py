@@ -33,7 +33,7 @@ def read_nlvr(source: epath.Path, options: Options, cache: epath.Path) -> Corpus
     require(options.features is None, "NLVR's features come from its scenes or from --images.")
     if options.images:
         return _from_pictures(source, options, cache)
-    require(not (options.extractor or options.grid), "--extractor and --grid need --images.")
+    require(not options.extractor and options.grid is None, "--extractor and --grid need --images.")
     ids: dict[Box, str] = {}
 
     def example(row: annotations.Row) -> Example:

@@ -10,14 +10,13 @@ from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.readers.regions import checked_image
 
 MAX_BYTES = 16 * 2**20
-_LARGEST_SHARE = 2  # no set of boxes in pixels is this small
 
 # The second names are those that bottom-up-attention.pytorch writes.
 _NAMES = {"x": "features", "bbox": "boxes", "image_w": "width", "image_h": "height"}
 
 
 def read_npz(image_id: str, path: epath.Path) -> Image:
-    """Boxes are in pixels, or in shares of the sides. Raises ValueError with the cause."""
+    """Raises ValueError with the cause."""
     arrays = _arrays(path)
     if not {"features", "boxes"} <= arrays.keys():
         raise ValueError("it lacks the array `features` or `boxes`")
@@ -27,11 +26,9 @@ def read_npz(image_id: str, path: epath.Path) -> Image:
             f"its features have shape {features.shape} and its boxes {boxes.shape}; "
             "expected (regions, features) and (regions, 4)"
         )
-    if not (boxes > _LARGEST_SHARE).any():
-        return checked_image(image_id, features, 200 * boxes, 200, 200)  # clips up to 1% over
-    if not {"width", "height"} <= arrays.keys():
-        raise ValueError("its boxes are in pixels; add its `width` and `height`")
-    return checked_image(image_id, features, boxes, arrays["width"].item(), arrays["height"].item())
+    has_size = {"width", "height"} <= arrays.keys()
+    size = (arrays["width"].item(), arrays["height"].item()) if has_size else None
+    return checked_image(image_id, features, boxes, size)
 
 
 def _arrays(path: epath.Path) -> dict[str, np.ndarray]:

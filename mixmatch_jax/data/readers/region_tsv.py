@@ -81,7 +81,7 @@ def _image(image_id: str, other_cells: list[bytes]) -> Image:
         )
     regions = len(boxes) // 4
     return checked_image(
-        image_id, features.reshape(regions, -1), boxes.reshape(-1, 4), width, height
+        image_id, features.reshape(regions, -1), boxes.reshape(-1, 4), (width, height)
     )
 
 

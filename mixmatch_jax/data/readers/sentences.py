@@ -3,14 +3,15 @@
 from etils import epath
 
 from mixmatch_jax.data.readers.annotations import sentence_text
-from mixmatch_jax.data.readers.spreadsheet import Row, read_table
-from mixmatch_jax.data.readers.text_files import JSON_SUFFIXES, read_text
+from mixmatch_jax.data.readers.cells import Row
+from mixmatch_jax.data.readers.spreadsheet import TABLE_SUFFIXES, read_table
+from mixmatch_jax.data.readers.text_files import read_text
 from mixmatch_jax.errors import Problems, require
 
 
 def read_sentences(path: epath.Path) -> list[str]:
     """The distinct sentences of annotations or a table, or the distinct lines of any other file."""
-    if path.suffix.lower() in (*JSON_SUFFIXES, ".csv", ".tsv"):
+    if path.suffix.lower() in TABLE_SUFFIXES:
         table = read_table(path, "sentence")
         column = "sent" if "sent" in table.columns else "sentence"
         sentences = [sentence for (sentence,) in _columns(path, table.rows, column)]
@@ -22,7 +23,7 @@ def read_sentences(path: epath.Path) -> list[str]:
 
 def read_pairs(path: epath.Path) -> list[tuple[str, str]]:
     """From a table with the columns `start` and `end`."""
-    rows = read_table(path, "start").rows
+    rows = read_table(path, "start", "end").rows
     return [(start, end) for start, end in _columns(path, rows, "start", "end")]
 
 
@@ -32,6 +33,6 @@ def _columns(path: epath.Path, rows: list[Row], *names: str) -> list[list[str]]:
     sentences, problems = [], Problems()
     for row in rows:
         with problems.noting(row.place):
-            sentences.append([sentence_text(row.cells.get(name)) for name in names])
+            sentences.append([sentence_text(row.text(name)) for name in names])
     problems.require_none(path)
     return sentences

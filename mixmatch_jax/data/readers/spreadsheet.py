@@ -1,136 +1,99 @@
-"""Tables as people save them: CSV, TSV or JSON Lines, with named columns."""
+"""Tables as people have them: CSV, TSV, JSON Lines, Parquet, .xlsx or a DataFrame."""
 
-import collections
-import csv
 import io
-import itertools
-import json
-import math
-import re
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import os
+from collections.abc import Collection
+from typing import TYPE_CHECKING, TypeAlias
 
 from etils import epath
 
-from mixmatch_jax.data.readers.text_files import JSON_SUFFIXES, json_rows, read_text
-from mixmatch_jax.errors import Problems, UserError, require, some_of
+from mixmatch_jax.data.readers.cells import Table, column_name, table_of
+from mixmatch_jax.data.readers.delimited import delimited_table
+from mixmatch_jax.data.readers.text_files import JSON_SUFFIXES, json_rows, require_file
+from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.runtime import folders
 
-MAX_ROW_CHARACTERS = 100_000
-_HEADER_WITHIN_LINES = 50
-_DELIMITERS = ",\t;|"
+if TYPE_CHECKING:
+    import pandas
 
+Source: TypeAlias = "epath.PathLike | pandas.DataFrame"
 
-class Row(NamedTuple):
-    """`cells` is by `column_name`, and leaves out the empty ones."""
-
-    place: str
-    cells: dict[str, str]
-
-
-class Table(NamedTuple):
-    columns: list[str]
-    rows: list[Row]
+_PARQUET_SUFFIXES = (".parquet", ".pq")
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+_UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
+TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES, *_PARQUET_SUFFIXES, *_WORKBOOK_SUFFIXES)
 
 
-def column_name(heading: str) -> str:
-    return heading.replace("\ufeff", "").strip().casefold()
+def path_of(source: Source) -> epath.Path | None:
+    """None for a DataFrame."""
+    return folders.as_path(source) if isinstance(source, str | os.PathLike) else None
 
 
-def read_table(path: epath.Path, known_column: str) -> Table:
-    """The header is the first line with `known_column`, preferably beside another column."""
-    if path.suffix.lower() in JSON_SUFFIXES:
-        table = _json_table(path)
-    else:
-        table = _delimited_table(path, known_column)
-    require(table.rows, f"{path} has no rows; add some.")
+def name_of(source: Source) -> str:
+    return str(path_of(source) or "The DataFrame")
+
+
+def read_table(source: Source, *known_columns: str) -> Table:
+    """Where a title may stand above the header, `known_columns` tell which row the header is."""
+    path = path_of(source)
+    known = dict.fromkeys(map(column_name, known_columns))
+    table = _file_table(path, known) if path else _frame_table(source, name_of(source))
+    require(table.rows, f"{name_of(source)} has no rows; add some.")
     return table
+
+
+def _file_table(path: epath.Path, known_columns: Collection[str]) -> Table:
+    require_file(path)
+    suffix = path.suffix.lower()
+    require(
+        suffix not in _UNREAD_SUFFIXES, f"{path} cannot be read; save it as .xlsx or CSV UTF-8."
+    )
+    if suffix in JSON_SUFFIXES:
+        return _json_table(path)
+    if suffix in _PARQUET_SUFFIXES:
+        return _parquet_table(path)
+    if suffix in _WORKBOOK_SUFFIXES:
+        from mixmatch_jax.data.readers.workbook import workbook_table  # openpyxl is slow to import
+
+        return workbook_table(path, known_columns)
+    return delimited_table(path, known_columns)
 
 
 def _json_table(path: epath.Path) -> Table:
     columns: dict[str, None] = {}
     rows = []
     for place, row in json_rows(path):
-        cells = {column_name(name): _as_text(value) for name, value in row.items()}
-        require(len(cells) == len(row), f"{path}, {place}: two keys differ only in letter case.")
-        require(
-            sum(map(len, cells.values())) <= MAX_ROW_CHARACTERS,
-            f"{path}, {place} is longer than {MAX_ROW_CHARACTERS:,} characters; shorten it.",
-        )
-        columns |= dict.fromkeys(cells)
-        rows.append(Row(place, {name: cell for name, cell in cells.items() if cell}))
-    return Table(list(columns), [row for row in rows if row.cells])
+        names = dict.fromkeys(map(column_name, row))
+        require(len(names) == len(row), f"{path}, {place}: two keys differ only in letter case.")
+        columns |= names
+        rows += table_of(path, list(names), [(place, list(row.values()))]).rows
+    return Table([name for name in columns if name], rows)
 
 
-def _as_text(value: Any) -> str:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    return value.strip() if isinstance(value, str) else json.dumps(value)
+def _parquet_table(path: epath.Path) -> Table:
+    import pandas
+    import pyarrow
+
+    try:  # with NumPy's types, a gap would turn a column of integers into floats
+        frame = pandas.read_parquet(io.BytesIO(path.read_bytes()), dtype_backend="numpy_nullable")
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise UserError(f"{path} is damaged, or not a Parquet file; save it again.") from error
+    return _frame_table(frame, path)
 
 
-def _delimited_table(path: epath.Path, known_column: str) -> Table:
-    lines = read_text(path).split("\n")
-    for number, line in enumerate(lines, 1):
-        require(
-            len(line) <= MAX_ROW_CHARACTERS,
-            f"{path}, line {number} is longer than {MAX_ROW_CHARACTERS:,} characters; shorten it.",
-        )
-    skipped, delimiter = _find_header(path, lines, known_column)
-    records = _records(path, "\n".join(lines[skipped:]), delimiter, first_line=skipped + 1)
-    header = list(map(column_name, next(records)[1]))
-    repeated = [name for name, count in collections.Counter(header).items() if name and count > 1]
-    require(not repeated, f"{path} has the column {some_of(repeated)} twice; rename one.")
-    rows, problems = [], Problems()
-    for place, raw in records:
-        cells = [cell.strip() for cell in raw]
-        if any(cells[len(header) :]):
-            problems.add(place, f"more cells than the header; quote text that holds {delimiter!r}")
-        elif _swallows_a_row(raw, len(header), delimiter):
-            problems.add(place, "a quote seems to run on into the next row; close it on its line")
-        elif any(cells) and list(map(column_name, cells)) != header:  # joined files repeat it
-            named = zip(header, cells, strict=False)
-            rows.append(Row(place, {name: cell for name, cell in named if name and cell}))
-    problems.require_none(path)
-    return Table([name for name in header if name], rows)
+def _frame_table(frame: object, name: object) -> Table:
+    import pandas
 
-
-def _swallows_a_row(cells: list[str], columns: int, delimiter: str) -> bool:
-    """Whether a cell of several lines holds the rest of its row, and the start of a later one."""
-    for index, cell in enumerate(cells):
-        first, *others = (line.count(delimiter) for line in cell.split("\n"))
-        if others and first >= columns - 1 - index and others[-1] >= index:
-            return True
-    return False
-
-
-def _find_header(path: epath.Path, lines: list[str], known_column: str) -> tuple[int, str]:
-    """The index of its line, and the delimiter."""
-    candidates = itertools.product((2, 1), enumerate(lines[:_HEADER_WITHIN_LINES]), _DELIMITERS)
-    for fewest, (index, line), delimiter in candidates:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        names = {column_name(cell) for cell in cells} - {""}
-        if column_name(known_column) in names and len(names) >= fewest:
-            return index, delimiter
-    first = next((line for line in lines if line.strip()), "")
-    raise UserError(
-        f"{path} has no header with a column {known_column!r}; it begins "
-        f"{first[:100]!r}. Add a header, or correct the column's name."
-    )
-
-
-def _records(
-    path: epath.Path, text: str, delimiter: str, first_line: int
-) -> Iterator[tuple[str, list[str]]]:
-    # Strict parsing reports stray quotes, but would also refuse spaces after a quoted cell.
-    edge = rf"[^{re.escape(delimiter)}\n]"
-    text = re.sub(rf'(?<!{edge})( *"(?:[^"]|"")*+") *(?!{edge})', r"\1", text)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = first_line
-    try:
-        for cells in reader:
-            yield f"line {line}", cells
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise UserError(
-            f"{path}, line {line}: a quote is stray or never closed ({error}); put that cell "
-            "in quotes, and double the quotes inside it."
-        ) from error
+    if not isinstance(frame, pandas.DataFrame):
+        raise UserError(f"A table is a path or a pandas DataFrame, not {type(frame).__name__}.")
+    require(frame.columns.nlevels == 1, f"{name} has several rows of column names; keep one.")
+    # An index with a name, as `set_index("id")` makes, is a column too.
+    taken = {"", *map(column_name, frame.columns)}
+    levels = [level for level in frame.index.names if column_name(level) not in taken]
+    frame = frame.reset_index(levels) if levels else frame
+    columns = [
+        [None if gap else value for value, gap in zip(column.array, column.isna(), strict=True)]
+        for _, column in frame.items()
+    ]
+    rows = enumerate(zip(*columns, strict=True), 1)
+    return table_of(name, list(frame.columns), ((f"row {at}", row) for at, row in rows))

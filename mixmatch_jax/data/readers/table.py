@@ -1,32 +1,34 @@
-"""A user's own table of sentences, images and some labels."""
+"""A user's own table of sentences, pictures and some labels, as checked rows."""
 
 import collections
-import logging
+import dataclasses
 import re
 import unicodedata
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 from etils import epath
 
-from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.data.readers import image_supply
 from mixmatch_jax.data.readers.annotations import sentence_text
-from mixmatch_jax.data.readers.corpus import Columns, Corpus, Options, Splits
-from mixmatch_jax.data.readers.holdout import regrouped, with_dev
-from mixmatch_jax.data.readers.labels import class_list, class_name
-from mixmatch_jax.data.readers.spreadsheet import Row, Table, column_name, read_table
-from mixmatch_jax.errors import Problems, require, some_of
+from mixmatch_jax.data.readers.cells import Row
+from mixmatch_jax.data.readers.columns import find_columns, likely_names, recalled
+from mixmatch_jax.data.readers.corpus import Columns, Options
+from mixmatch_jax.data.readers.labels import ambiguous_labels, class_name
+from mixmatch_jax.data.readers.spreadsheet import Source, name_of, path_of, read_table
+from mixmatch_jax.errors import Problems, UserError
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.tasks.task import Task
 
 _SPLITS = {"train(ing)?|unlabell?ed": "train", "dev|val(id(ation)?)?": "dev", "testing": "test"}
-_NUMBERED_IMAGE = re.compile(r"image[ _-]?(\d+)")
-
-logger = logging.getLogger(__name__)
+# Our own CSV files put this before text that a spreadsheet would run as a formula.
+_APOSTROPHE = re.compile(r"(?:^|(?<=[;\t\n]))'(?=[ \"]*+[=+\-@＝＋－＠])")
+_EMPTY = "the row has no sentence and no picture; fill it, delete it, or give --drop_missing"
 
 
 class Entry(NamedTuple):
-    """A row whose cells have been checked. Its images are still names, and so is its label."""
+    """A row. Its images are still names, and so is its label. A missing sentence or image is "".
+
+    `problem` says why the row cannot be used. Its other fields hold what could be read.
+    """
 
     place: str
     id: str
@@ -35,141 +37,118 @@ class Entry(NamedTuple):
     label: str | None = None
     group: str | None = None
     split: str | None = None
+    problem: str | None = None
 
 
-def read_table_corpus(source: epath.Path, options: Options, cache: epath.Path) -> Corpus:
-    table = read_table(source, options.columns.sentence or "sentence")
-    columns = find_columns(table, options.columns, source)
-    if not columns.label:
-        logger.warning(f"{source} has no label column, so no row has a label; see --label_column.")
-    problems = Problems()
-    entries = parse_rows(table.rows, columns, problems)
-    supply = find_images(entries, source, options, cache, problems)
-    classes = class_list((entry.label for entry in entries if entry.label), source)
-    splits = _splits(entries, regrouped([as_example(entry, supply, classes) for entry in entries]))
-    if "train" in splits and "dev" not in splits:
-        # Rows that the store will drop must not count as what train keeps of a class.
-        stored = set(supply.ids.values())
-        whole = [each for each in splits["train"] if stored.issuperset(each.images)]
-        lacking = [each for each in splits["train"] if not stored.issuperset(each.images)]
-        splits |= with_dev(whole)
-        splits["train"] += lacking * bool(whole)
-    return supply.corpus(Task(classes, len(columns.images), ordered=True), splits)
+class Entries(NamedTuple):
+    """`name` is for messages, and `folder` is where the pictures' relative paths start."""
+
+    name: str
+    folder: epath.Path
+    columns: Columns
+    entries: list[Entry]
+
+    def problems(self) -> Problems:
+        problems = Problems()
+        for entry in self.entries:
+            if entry.problem:
+                problems.add(entry.place, entry.problem)
+        return problems
+
+    def lacks_input(self, entry: Entry) -> bool:
+        """Whether the row's cell is empty in a column of sentences or pictures."""
+        has_gap = not all(entry.images) or bool(self.columns.sentence and not entry.sentence)
+        return has_gap and entry.problem in (None, _EMPTY)
 
 
-def find_columns(table: Table, given: Columns, source: epath.Path) -> Columns:
-    """The table's name for each kind of column that it has."""
-    present = f"it has {some_of(table.columns, 30)}"
+def read_entries(
+    source: Source,
+    options: Options,
+    *,
+    labels: bool = True,
+    inputs: bool = True,
+    remembered: Mapping[str, Any] | None = None,
+    classes: Collection[str] = (),
+) -> Entries:
+    """Without an id column, rows are numbered from 1.
 
-    def found(kind: str, name: str | None, needed: bool = False) -> str | None:
-        wanted = column_name(name or kind)
-        require(
-            wanted in table.columns or not (name or needed),
-            f"{source} has no column {wanted!r}, {present}; choose one with --{kind}_column.",
-        )
-        return wanted if wanted in table.columns else None
+    Args:
+        source: a file or a DataFrame.
+        options: the names of the columns, and what ambiguous labels mean.
+        labels: whether to read the label, group and split columns.
+        inputs: whether to read the sentence and image columns.
+        remembered: the columns of the table that a model learned from, as `Dataset.columns`.
+        classes: a model's classes. These labels are not ambiguous.
+    """
+    name, path, given = name_of(source), path_of(source), options.columns
+    table = read_table(source, *likely_names(given, remembered))
+    if remembered:
+        given = recalled(given, remembered, table)
+    if not labels:
+        given = dataclasses.replace(given, label="", group="", split="")
+    if not inputs:
+        given = dataclasses.replace(given, sentence="", images=("",))
+    columns = find_columns(table, dataclasses.replace(options, columns=given), name)
+    if inputs and not (columns.sentence or columns.images):
+        raise UserError(f"{name} needs a column of sentences or of pictures; name one of them.")
+    missing = set(map(class_name, options.missing_labels))
+    entries = [_entry(row, columns, str(at), missing) for at, row in enumerate(table.rows, 1)]
+    names = {entry.label for entry in entries if entry.label}
+    doubts = {} if options.literal_labels else ambiguous_labels(names.union(classes))
+    ids = collections.Counter(entry.id for entry in entries)
 
-    matches = filter(None, map(_NUMBERED_IMAGE.fullmatch, table.columns))
-    numbered = [match[0] for match in sorted(matches, key=lambda match: int(match[1]))]
-    require(
-        given.images or not (numbered and "image" in table.columns),
-        f"{source} has both image and {some_of(numbered)}; choose with --image_column.",
-    )
-    return Columns(
-        sentence=found("sentence", given.sentence, needed=True),
-        images=tuple(str(found("image", name)) for name in given.images or numbered or ["image"]),
-        label=found("label", given.label),
-        id=found("id", given.id),
-        group=found("group", given.group),
-        split=found("split", given.split),
-    )
+    def problem(entry: Entry) -> str | None:
+        if ids[entry.id] > 1:
+            return f"the id {entry.id[:80]!r} is repeated"
+        if entry.label in doubts and entry.label not in classes:
+            return doubts[entry.label]
+        return _EMPTY if inputs and not (entry.sentence or any(entry.images)) else None
 
-
-def parse_rows(rows: list[Row], columns: Columns, problems: Problems) -> list[Entry]:
-    """Without an id column, rows are numbered from 1."""
-    entries = []
-    for number, row in enumerate(rows, 1):
-        with problems.noting(row.place):
-            entries.append(_entry(row, columns, str(number)))
-    places = collections.defaultdict(list)
-    for entry in entries:
-        places[entry.id].append(entry.place)
-    for name, repeats in places.items():
-        if len(repeats) > 1:
-            problems.add(some_of(repeats, 20), f"the id {name[:80]!r} is repeated")
-    return entries
+    folder = folders.as_path(options.images or (path.parent if path else "."))
+    checked = [entry._replace(problem=entry.problem or problem(entry)) for entry in entries]
+    return Entries(name, folder, columns, checked)
 
 
-def _entry(row: Row, columns: Columns, number: str) -> Entry:
-    def cell(column: str | None) -> str | None:
-        text = row.cells.get(column or "")
-        return text and unicodedata.normalize("NFC", text.encode().decode())
+def _entry(row: Row, columns: Columns, number: str, missing_labels: Collection[str]) -> Entry:
+    problems = []
 
-    for column in (*columns.images, columns.id):
-        if column and column not in row.cells:
-            raise ValueError(f"the cell {column!r} is empty")
-    label = cell(columns.label)
-    return Entry(
+    def cell(column: str | None, parse: Callable[[str], str] = str) -> str:
+        try:
+            text = row.text(column).encode().decode()  # JSON can spell half of a surrogate pair
+            return text and parse(text)
+        except ValueError as error:
+            problems.append(str(error))
+            return ""
+
+    label = cell(columns.label, lambda text: class_name(_name(text)))
+    entry = Entry(
         place=row.place,
-        id=cell(columns.id) or number,
-        sentence=sentence_text(cell(columns.sentence)),
-        images=tuple(row.cells[column] for column in columns.images),
-        label=label and class_name(label),
-        group=cell(columns.group),
-        split=_split_name((cell(columns.split) or "train").casefold()),
+        id=cell(columns.id, _name) if columns.id else number,
+        sentence=cell(columns.sentence, lambda text: sentence_text(_composed(text))),
+        images=tuple(map(cell, columns.images)),
+        label=label if label and label not in missing_labels else None,
+        group=cell(columns.group, _composed) or None,
+        split=cell(columns.split, _split_name) or None,
     )
+    if not entry.id:
+        problems.append(f"the cell {columns.id!r} is empty")
+    return entry._replace(problem=problems[0] if problems else None)
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
+
+def _name(text: str) -> str:
+    return _APOSTROPHE.sub("", _composed(text))
 
 
 def _split_name(cell: str) -> str:
     """A misspelt split would silently keep its rows from training."""
+    cell = _composed(cell).casefold()
     for pattern, name in _SPLITS.items():
         if re.fullmatch(pattern, cell):
             return name
     if not cell.startswith("test"):
         raise ValueError(f"the split {cell[:80]!r} is not train, dev, or a name that begins test")
     return cell
-
-
-def find_images(
-    entries: list[Entry],
-    source: epath.Path,
-    options: Options,
-    cache: epath.Path,
-    problems: Problems,
-) -> image_supply.Supply:
-    """`problems` are raised together with those of the images."""
-    places = collections.defaultdict(list)
-    for entry in entries:
-        for name in entry.images:
-            places[name].append(entry.place)
-    if not entries:
-        problems.require_none(source)
-    if options.features and not options.images:
-        return image_supply.ready_made(places, options, problems, source=source)
-    folder = folders.as_path(options.images) if options.images else source.parent
-    paths = {name: image_supply.located(folder, name) for name in places}
-    return image_supply.from_pictures(paths, places, options, cache, problems, source=source)
-
-
-def as_example(entry: Entry, supply: image_supply.Supply, classes: tuple[str, ...]) -> Example:
-    """Rows are one statement if they have the same sentence and are in the same given group."""
-    images = supply.ids_of(entry.images)
-    # Named after an image and not a row, so that inserting rows moves no others into dev.
-    group = f"group {entry.group}" if entry.group else f"image {images[0]}"
-    label = classes.index(entry.label) if entry.label else None
-    statement = f"{group}: {entry.sentence}" if entry.group else f"row {entry.id}"
-    return Example(entry.id, entry.sentence, images, label, group, statement)
-
-
-def _splits(entries: list[Entry], examples: list[Example]) -> Splits:
-    splits: Splits = {}
-    for entry, example in zip(entries, examples, strict=True):
-        splits.setdefault(entry.split or "train", []).append(example)
-    trained = {example.group for example in splits.get("train", [])}
-    for name, split in splits.items():
-        if name != "train" and (shared := [each.id for each in split if each.group in trained]):
-            logger.warning(
-                f"The rows {some_of(shared)} of {name} share an image or a group with train, "
-                "so their scores may flatter a model."
-            )
-    return splits

@@ -8,16 +8,21 @@ from typing import Any
 from etils import epath
 
 from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.runtime import folders
 
 MAX_BYTES = 512 * 2**20
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
-def read_text(path: epath.Path) -> str:
-    """With every line ending as a newline."""
+def require_file(path: epath.Path) -> None:
     require(path.exists(), f"{path} does not exist; check the path.")
     require(not path.is_dir(), f"{path} is a folder; name a file.")
-    require(path.stat().length <= MAX_BYTES, f"{path} is over {MAX_BYTES >> 20} MiB; divide it.")
+    require(folders.size(path) <= MAX_BYTES, f"{path} is over {MAX_BYTES >> 20} MiB; divide it.")
+
+
+def read_text(path: epath.Path) -> str:
+    """With every line ending as a newline."""
+    require_file(path)
     not_text = f"{path} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as CSV UTF-8)."
     try:
         text = path.read_bytes().decode("utf-8-sig")

@@ -1,0 +1,85 @@
+"""CSV and TSV files, with whichever delimiter their header has."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator
+
+from etils import epath
+
+from mixmatch_jax.data.readers.cells import (
+    HEADER_WITHIN_ROWS,
+    MAX_ROW_CHARACTERS,
+    Table,
+    header_score,
+    no_header,
+    table_of,
+)
+from mixmatch_jax.data.readers.text_files import read_text
+from mixmatch_jax.errors import Problems, UserError, require
+
+_DELIMITERS = ",\t;|"
+
+
+def delimited_table(path: epath.Path, known_columns: Collection[str]) -> Table:
+    lines = read_text(path).split("\n")
+    for number, line in enumerate(lines, 1):
+        require(
+            len(line) <= MAX_ROW_CHARACTERS,
+            f"{path}, line {number} is longer than {MAX_ROW_CHARACTERS:,} characters; shorten it.",
+        )
+    skipped, delimiter = _find_header(path, lines, known_columns)
+    (_, header), *records = _records(path, "\n".join(lines[skipped:]), delimiter, skipped + 1)
+    problems = Problems()
+    for place, cells in records:
+        if any(cell.strip() for cell in cells[len(header) :]):
+            problems.add(place, f"more cells than the header; quote text that holds {delimiter!r}")
+        elif _swallows_a_row(cells, len(header), delimiter):
+            problems.add(place, "a quote seems to run on into the next row; close it on its line")
+    problems.require_none(path)
+    return table_of(path, header, records)
+
+
+def _swallows_a_row(cells: list[str], columns: int, delimiter: str) -> bool:
+    """Whether a cell of several lines holds the rest of its row, and the start of a later one."""
+    for index, cell in enumerate(cells):
+        first, *others = (line.count(delimiter) for line in cell.split("\n"))
+        if others and first >= columns - 1 - index and others[-1] >= index:
+            return True
+    return False
+
+
+def _find_header(
+    path: epath.Path, lines: list[str], known_columns: Collection[str]
+) -> tuple[int, str]:
+    """The index of its line, and the delimiter."""
+    scores = {
+        (index, delimiter): header_score(
+            next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)), known_columns
+        )
+        for index, line in enumerate(lines[:HEADER_WITHIN_ROWS])
+        for delimiter in _DELIMITERS
+    }
+    best = max(scores, key=scores.__getitem__)
+    if not scores[best]:
+        raise no_header(path, next(filter(str.strip, lines), ""), known_columns)
+    return best
+
+
+def _records(
+    path: epath.Path, text: str, delimiter: str, first_line: int
+) -> Iterator[tuple[str, list[str]]]:
+    # Strict parsing reports stray quotes, but would also refuse spaces after a quoted cell.
+    edge = rf"[^{re.escape(delimiter)}\n]"
+    text = re.sub(rf'(?<!{edge})( *"(?:[^"]|"")*+") *(?!{edge})', r"\1", text)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = first_line
+    try:
+        for cells in reader:
+            yield f"line {line}", cells
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {line}: a quote is stray or never closed ({error}); put that cell "
+            "in quotes, and double the quotes inside it."
+        ) from error

@@ -1,0 +1,96 @@
+"""A look at a table's rows, before any long work on them."""
+
+import collections
+import logging
+from collections.abc import Iterable, Mapping
+
+from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.readers.labels import class_list, class_name, quoted
+from mixmatch_jax.data.readers.table import Entries, Entry
+from mixmatch_jax.errors import require, some_of
+
+_CLASSES_SHOWN = 40
+
+logger = logging.getLogger(__name__)
+
+
+def survey(
+    table: Entries, options: Options, separator: str | None = None
+) -> tuple[Entries, tuple[str, ...]]:
+    """Refuses bad rows and doubtful labels, and logs what the table holds.
+
+    Returns the rows to use, and their classes. With a `separator`, a cell may hold several labels.
+    """
+    table = without_gaps(table, options)
+    table.problems().require_none(table.name)
+    classes = classes_of(table, options, separator)
+    report(table, separator)
+    return table, classes
+
+
+def without_gaps(table: Entries, options: Options) -> Entries:
+    """Counts the rows that lack a sentence or a picture, and drops them under `drop_missing`."""
+    lacking = list(filter(table.lacks_input, table.entries))
+    if not lacking:
+        return table
+    gaps = {
+        "a sentence": [e.place for e in lacking if table.columns.sentence and not e.sentence],
+        "a picture": [e.place for e in lacking if not all(e.images)],
+    }
+    counts = " and ".join(
+        f"{len(places):,} without {what} ({some_of(places)})"
+        for what, places in gaps.items()
+        if places
+    )
+    summary = f"{len(lacking):,} of {len(table.entries):,} rows are incomplete: {counts}."
+    if not options.drop_missing:
+        logger.warning(f"{summary} They are kept; --drop_missing leaves them out.")
+        return table
+    kept = [entry for entry in table.entries if not table.lacks_input(entry)]
+    require(kept, f"{table.name}: {summary} Check the columns, or leave out --drop_missing.")
+    logger.warning(f"{summary} They are dropped.")
+    return table._replace(entries=kept)
+
+
+def classes_of(table: Entries, options: Options, separator: str | None = None) -> tuple[str, ...]:
+    usable = (entry for entry in table.entries if not entry.problem)
+    return class_list(_labels(usable, separator), table.name, literal=options.literal_labels)
+
+
+def report(table: Entries, separator: str | None = None) -> None:
+    """Logs the classes with their counts, and warns of those that nothing would teach."""
+    counts = collections.Counter(_labels(table.entries, separator))
+    if not table.columns.label:
+        logger.warning(
+            f"{table.name} has no label column, so no row has a label; see --label_column."
+        )
+    labeled = sum(entry.label is not None for entry in table.entries)
+    listed = [f"{name[:80]!r} {count:,}" for name, count in counts.most_common()]
+    logger.info(
+        f"{table.name}: {len(table.entries):,} rows, {labeled:,} labelled, in "
+        f"{len(counts):,} classes{': ' * bool(counts)}{some_of(listed, _CLASSES_SHOWN)}."
+    )
+    splits = collections.defaultdict(list)
+    for entry in table.entries:
+        splits[entry.split or "train"] += _labels([entry], separator)
+    warn_of_untrained_classes(splits)
+
+
+def warn_of_untrained_classes(labels: Mapping[str, Iterable[str]]) -> None:
+    """From the labels of each split. A table without train rows is only meant for scoring."""
+    if "train" not in labels:
+        return
+    trained = set(labels["train"])
+    for split, names in labels.items():
+        if untrained := sorted(set(names) - trained):
+            logger.warning(
+                f"{split} has classes that train has no label of: {quoted(untrained, 20)}. A model "
+                "cannot learn them, so their rows will count as wrong; label some in train."
+            )
+
+
+def _labels(entries: Iterable[Entry], separator: str | None) -> list[str]:
+    cells = [entry.label for entry in entries if entry.label]
+    if not separator:
+        return cells
+    return [class_name(part) for cell in cells for part in cell.split(separator) if part.strip()]

@@ -1,0 +1,116 @@
+"""From a table's rows to examples in splits."""
+
+import collections
+import dataclasses
+import logging
+from collections.abc import Mapping
+
+from etils import epath
+
+from mixmatch_jax.data.dataset import NO_IMAGE, Example
+from mixmatch_jax.data.readers import image_supply, survey
+from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
+from mixmatch_jax.data.readers.holdout import regrouped, with_dev
+from mixmatch_jax.data.readers.spreadsheet import Source
+from mixmatch_jax.data.readers.table import Entries, Entry, read_entries
+from mixmatch_jax.errors import require, some_of
+from mixmatch_jax.tasks.task import Task
+
+logger = logging.getLogger(__name__)
+
+
+def read_table_corpus(source: Source, options: Options, cache: epath.Path) -> Corpus:
+    table = _without_empty_columns(read_entries(source, options))
+    table = survey.without_gaps(table, options)
+    classes = survey.classes_of(table, options)
+    supply = _find_images(table, options, cache)
+    survey.report(table)
+    examples = regrouped([_example(entry, supply.ids, classes) for entry in table.entries])
+    splits = _given_splits(table.entries, examples)
+    if "train" in splits and "dev" not in splits:
+        splits |= _held_out(splits["train"], classes)
+    task = Task(classes, len(table.columns.images), ordered=True)
+    return supply.corpus(task, splits)._replace(columns=table.columns)
+
+
+def _without_empty_columns(table: Entries) -> Entries:
+    """A column of sentences or pictures that is empty throughout counts as none."""
+    has_text = any(entry.sentence for entry in table.entries)
+    has_pictures = any(any(entry.images) for entry in table.entries)
+    if table.columns.sentence and has_pictures and not has_text:
+        logger.warning(f"The column {table.columns.sentence!r} is empty, so no text is used.")
+        return table._replace(columns=dataclasses.replace(table.columns, sentence=None))
+    if table.columns.images and has_text and not has_pictures:
+        logger.warning(f"The column {table.columns.images[0]!r} is empty, so no picture is used.")
+        return table._replace(
+            columns=dataclasses.replace(table.columns, images=()),
+            entries=[entry._replace(images=()) for entry in table.entries],
+        )
+    return table
+
+
+def _find_images(table: Entries, options: Options, cache: epath.Path) -> image_supply.Supply:
+    """Refuses the table's bad rows, in one list with its unreadable pictures."""
+    places, problems = collections.defaultdict(list), table.problems()
+    for entry in table.entries:
+        for name in filter(None, entry.images):
+            places[name].append(entry.place)
+    if places and (options.images or not options.features):
+        paths = {name: image_supply.located(table.folder, name) for name in places}
+        return image_supply.from_pictures(
+            paths, places, options, cache, problems, source=table.name
+        )
+    problems.require_none(table.name)
+    if places:
+        return image_supply.ready_made(places, options, source=table.name)
+    require(
+        not (options.features or options.images or options.extractor) and options.grid is None,
+        f"{table.name} has no pictures, so --features, --images, --extractor and --grid do not "
+        "apply; leave them out, or check --image_column.",
+    )
+    return image_supply.NO_IMAGES
+
+
+def _example(entry: Entry, ids: Mapping[str, str], classes: tuple[str, ...]) -> Example:
+    """Rows are one statement if they have the same sentence and are in the same given group."""
+    images = tuple(ids.get(name, name or NO_IMAGE) for name in entry.images)
+    label = classes.index(entry.label) if entry.label else None
+    if entry.group:
+        group, statement = f"group {entry.group}", f"group {entry.group}: {entry.sentence}"
+    else:
+        # Named after the row's content and not its number, which inserting rows would change.
+        first = next((image for image in images if image != NO_IMAGE), None)
+        group = (
+            f"image {first}" if first else f"sentence {' '.join(entry.sentence.casefold().split())}"
+        )
+        statement = f"row {entry.id}"
+    return Example(entry.id, entry.sentence, images, label, group, statement)
+
+
+def _given_splits(entries: list[Entry], examples: list[Example]) -> Splits:
+    splits: Splits = {}
+    for entry, example in zip(entries, examples, strict=True):
+        splits.setdefault(entry.split or "train", []).append(example)
+    trained = {example.group for example in splits.get("train", [])}
+    for name, split in splits.items():
+        if name != "train" and (shared := [each.id for each in split if each.group in trained]):
+            logger.warning(
+                f"The rows {some_of(shared)} of {name} share an image, a group or all their "
+                "content with train, so their scores may flatter a model."
+            )
+    return splits
+
+
+def _held_out(examples: list[Example], classes: tuple[str, ...]) -> Splits:
+    splits = {"train": [], **with_dev(examples)}
+    labels = {
+        name: [classes[each.label] for each in split if each.label is not None]
+        for name, split in splits.items()
+    }
+    survey.warn_of_untrained_classes(labels)
+    if labels["train"] and not labels.get("dev"):
+        logger.warning(
+            "No labelled row is held out as dev, so training cannot choose its best weights; "
+            "label more rows, or mark some as dev in a column named split."
+        )
+    return splits

@@ -1,0 +1,129 @@
+"""The files that output flags name. Only an earlier output of the same kind is ever replaced."""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, NamedTuple
+
+from etils import epath
+
+from mixmatch_jax.errors import require
+from mixmatch_jax.runtime import folders
+
+_STREAM = re.compile(r"/dev/(std(in|out|err)|fd/\d+)|/proc/.*")
+
+# A folder with one of these files is a model, a run, a study or a store.
+_MANIFESTS = ("model.json", "config.json", "study.json", "store.json", ".unfinished")
+# What such a folder holds, or will hold later. Any other name in it is free for the user.
+_RESERVED = re.compile(
+    r"(model|tokenizer|config|start|text|label_split|guesses|result|study|store|examples|digests"
+    r"|data)\.json|results\.(json|md|png)|metrics\.jsonl|events\.out\..*|\..*"
+    r"|weights|checkpoints|first_round|region_features"
+)
+
+
+class Kind(NamedTuple):
+    """A kind of output, such as "predictions".
+
+    `recognizes` tells by a file's content whether it is one. It may raise ValueError for no.
+    """
+
+    name: str
+    recognizes: Callable[[epath.Path], bool]
+
+
+def beginning(path: epath.Path, size: int = 65536) -> str:
+    """The start of any file as text, for `Kind.recognizes`."""
+    with path.open("rb") as file:
+        return file.read(size).decode("utf-8-sig", errors="replace")
+
+
+def output_file(
+    path: epath.PathLike, kind: Kind, inputs: Iterable[epath.PathLike | None] = ()
+) -> epath.Path:
+    """Checks a file to write before the work is done, and creates nothing.
+
+    `inputs` are the other files that the command reads or writes.
+    """
+    named, target = folders.as_path(path), folders.resolved(path)
+    require(not target.is_dir(), f"{named} is a folder; name a file to write.")
+    if not folders.is_remote(target):
+        _require_writable(named, target)
+    require(
+        not any(_same_file(target, folders.resolved(each)) for each in inputs if each),
+        f"{named} is also given for another purpose; name another file to write.",
+    )
+    for part in (named, *named.parents, target, *target.parents):
+        require(
+            not _is_reserved(part),
+            f"{named} belongs to the model, run or store in {part.parent}; name another file.",
+        )
+    require(
+        not target.exists() or not folders.size(target) or _is_earlier_output(target, kind),
+        f"{named} exists, and is not an earlier file of {kind.name}; "
+        "name another file, or delete it yourself.",
+    )
+    return named
+
+
+@contextlib.contextmanager
+def writing(path: epath.PathLike, kind: Kind) -> Iterator[IO[bytes]]:
+    """The file changes whole or not at all, and a link to it stays a link."""
+    target = folders.resolved(output_file(path, kind))
+    # Nameless until the work is over, so that not even a killed process leaves a draft behind.
+    folder = None if folders.is_remote(target) else _nearest_existing(target.parent)
+    with tempfile.TemporaryFile(dir=folder) as content:
+        yield content
+        output_file(path, kind)  # the user may have put a file there meanwhile
+        content.seek(0)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with folders.replacing(target) as draft, draft.open("wb") as file:
+            if os.path.exists(target):
+                shutil.copymode(target, draft)
+            shutil.copyfileobj(content, file)
+
+
+def _require_writable(named: epath.Path, target: epath.Path) -> None:
+    is_special = os.path.lexists(target) and not os.path.isfile(target)
+    require(
+        not is_special and not _STREAM.fullmatch(str(named)),
+        f"{named} is not an ordinary file; name one, or leave the flag out.",
+    )
+    folder = _nearest_existing(target.parent)
+    require(folder.is_dir(), f"{folder} is a file, so {named} cannot be written; check the path.")
+    require(
+        all(os.access(each, os.W_OK) for each in (folder, _nearest_existing(target))),
+        f"There is no permission to write {named}; name another file.",
+    )
+
+
+def _nearest_existing(path: epath.Path) -> epath.Path:
+    return next(each for each in (path, *path.parents) if each.exists())
+
+
+def _same_file(first: epath.Path, second: epath.Path) -> bool:
+    on_disk = os.path.exists(first) and os.path.exists(second)
+    return os.path.samefile(first, second) if on_disk else first == second
+
+
+def _is_reserved(path: epath.Path) -> bool:
+    return bool(_RESERVED.fullmatch(path.name)) and _is_ours(path.parent)
+
+
+def _is_ours(folder: epath.Path) -> bool:
+    """Other programs have a config.json too, but no format version in it or lock beside it."""
+    manifests = [folder / name for name in _MANIFESTS if (folder / name).exists()]
+    return bool(manifests) and (
+        (folder / ".lock").exists()
+        or any(each.is_file() and '"format_version"' in beginning(each) for each in manifests)
+    )
+
+
+def _is_earlier_output(path: epath.Path, kind: Kind) -> bool:
+    try:
+        return kind.recognizes(path)
+    except ValueError:
+        return False
