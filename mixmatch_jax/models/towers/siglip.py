@@ -132,7 +132,8 @@ class SiglipTextTower(TextTower):
         """The Hub's tokenizer.json keeps "/", "<" and ">", which SigLIP's training removed."""
         proto = sentencepiece_model_pb2.ModelProto.FromString(sentencepiece_model)  # type: ignore[attr-defined]
         pieces = [(each.piece, each.score) for each in proto.pieces]
-        tokenizer = Tokenizer(models.Unigram(pieces, proto.trainer_spec.unk_id))
+        spec = proto.trainer_spec
+        tokenizer = Tokenizer(models.Unigram(pieces, spec.unk_id, spec.byte_fallback))
         charsmap = proto.normalizer_spec.precompiled_charsmap
         tokenizer.normalizer = normalizers.Sequence(
             [
