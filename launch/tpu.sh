@@ -99,17 +99,32 @@ pack() {
     done | tar -C "$here/.." --null -T - -czf "$1"
 }
 
+sha256() {
+  if command -v sha256sum >/dev/null; then sha256sum; else shasum -a 256; fi | cut -d ' ' -f 1
+}
+
+# gcloud's scp and ssh can exit 0 having done nothing, so the workers must answer with the ticket.
+confirmed() {
+  local answer
+  if $dry_run; then on_workers all "$1@$ticket" "${@:2}" && return; fi
+  answer=$(on_workers all "$1@$ticket" "${@:2}") || return
+  [[ $answer == *"done $ticket"* ]] && return
+  echo "No worker confirmed the $1. Check that gcloud can reach them, and that ssh-agent has" \
+    "its key: ssh-add ~/.ssh/google_compute_engine" >&2
+  return 1
+}
+
 start() {
   slices scp "$archive" "$here/tpu_worker.sh" "$name:" --worker=all &&
-    on_workers all install &&
-    on_workers all start "$@" --distributed
+    confirmed install &&
+    confirmed start "$@" --distributed
 }
 
 # Prints the command's exit status on worker 0, or "lost" once the slice is gone.
 await() {
   local status
   while sleep "$poll"; do
-    if status=$(on_workers 0 status); then
+    if status=$(on_workers 0 "status@$ticket") && [[ $status ]]; then
       [[ $status == running ]] || { echo "$status" && return; }
     elif status=$(state) && [[ $status != ACTIVE ]]; then
       echo lost && return
@@ -126,6 +141,7 @@ run() {
   trap 'rm -rf "$scratch"' EXIT
   archive=$scratch/mixmatch_jax.tar.gz
   pack "$archive" # once, so that a resumed run has the same code
+  ticket=$(sha256 <"$archive").$$-$RANDOM
   for ((attempt = 1; attempt <= attempts; attempt++)); do
     make_ready
     if $dry_run; then start "$@" && return; fi

@@ -6,10 +6,10 @@ from absl import flags
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.classifier import BACKBONES
-from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime import folders, outputs
 from mixmatch_jax.weights.from_pytorch import AroundBert, from_pytorch
 from mixmatch_jax.weights.saved_model import is_model_folder, load_model, save_model
-from mixmatch_jax.weights.to_pytorch import to_pytorch
+from mixmatch_jax.weights.to_pytorch import checked_output, to_pytorch
 
 logger = logging.getLogger(__name__)
 
@@ -62,12 +62,14 @@ def run(values: flags.FlagValues) -> None:
             {"source", "output", "to"}.issuperset(stray),
             "With --to=pytorch, give only --source and --output.",
         )
+        checked_output(values.output)
         to_pytorch(load_model(values.source), values.output)
     else:
         require(
             not is_model_folder(folders.as_path(values.source)),
             f"{values.source} is already a mixmatch_jax model; did you mean --to=pytorch?",
         )
+        outputs.output_folder(values.output)
         around_bert = AroundBert(
             layers=_layers(values.layers) if values.layers else None,
             feature_size=values.feature_size,

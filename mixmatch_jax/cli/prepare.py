@@ -3,16 +3,20 @@
 from absl import flags
 
 from mixmatch_jax.cli import table_flags
-from mixmatch_jax.data.extraction import DEFAULT_GRID
+from mixmatch_jax.data.encoders import DEFAULT_VIT
 from mixmatch_jax.data.prepare import READERS, prepare
 from mixmatch_jax.training.compilation import cache_compilations
-from mixmatch_jax.weights.vit import DEFAULT_VIT
 
 
 def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
-    flags.DEFINE_enum("format", None, list(READERS), "The corpus.", values, required=True)
+    flags.DEFINE_enum("format", None, list(READERS), "The kind of source.", values, required=True)
     flags.DEFINE_string(
-        "source", None, "A table, an annotation file, or a folder of those.", values, required=True
+        "source",
+        None,
+        "A table (CSV, TSV, JSON Lines, Parquet or .xlsx), an annotation file, or a folder of "
+        "annotation files.",
+        values,
+        required=True,
     )
     flags.DEFINE_string("output", None, "A new folder for the store.", values, required=True)
     flags.DEFINE_string(
@@ -21,11 +25,17 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
     flags.DEFINE_string(
         "extractor",
         None,
-        f"A ViT's Hub id or folder; unset, {DEFAULT_VIT}. With --features, a name for their maker.",
+        "The picture tower: the Hub id or folder of a SigLIP, CLIP, DINOv2 or ViT. Unset, "
+        f"{DEFAULT_VIT}. With --features, a name for what made them.",
         values,
     )
     flags.DEFINE_integer(
-        "grid", None, f"The ViT's regions per side. Unset, {DEFAULT_GRID}.", 1, flag_values=values
+        "grid",
+        None,
+        "Regions along each side of a picture, or 0 for one pooled vector. "
+        "Unset, 7 for a ViT and 0 for the other towers.",
+        0,
+        flag_values=values,
     )
     flags.DEFINE_bool(
         "drop_missing",

@@ -51,7 +51,7 @@ def columns(values: flags.FlagValues) -> Columns:
 
 def options(values: flags.FlagValues, **overrides: Any) -> Options:
     """From those of the flags that the command has."""
-    given = {name: values[name].value for name in _OPTIONS if name in values}
+    given: dict[str, Any] = {name: values[name].value for name in _OPTIONS if name in values}
     if "missing_labels" in values:
         given["missing_labels"] = tuple(values.missing_labels)
     return Options(columns=columns(values), **given | overrides)

@@ -16,10 +16,9 @@ class PictureFeatures:
         self._encoder = PictureEncoder(source, grid)
         self.extractor = self._encoder.extractor
 
-    def images(self, pictures: Mapping[str, epath.Path], cache: epath.Path) -> Iterator[Image]:
+    def images(
+        self, pictures: Mapping[str, epath.Path], cache: epath.Path | None
+    ) -> Iterator[Image]:
         """`pictures` is by a hash of the file. A second attempt resumes from `cache`."""
         for digest, features in self._encoder.encoded(pictures, VectorCache(cache)):
             yield Image(digest, features, self._encoder.boxes)
-
-
-GridFeatures, DEFAULT_GRID = PictureFeatures, None

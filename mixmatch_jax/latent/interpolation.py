@@ -13,10 +13,10 @@ from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.errors import Problems, require
 from mixmatch_jax.latent import measure
 from mixmatch_jax.latent.language import LanguageModel, Surprisal, framed_ids, perplexity
-from mixmatch_jax.latent.latent_file import Latent, LatentFile
+from mixmatch_jax.latent.latent_file import LATENTS, Latent, LatentFile
 from mixmatch_jax.latent.recovery import compiled_descent, fit_latents, projection
 from mixmatch_jax.latent.settings import Settings
-from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime import outputs
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 
@@ -48,7 +48,7 @@ def interpolate(
     settings = settings or Settings()
     settings.validate()
     pairs = _cleaned(pairs)
-    path = folders.output_file(latents) if latents else None
+    path = outputs.output_file(latents, LATENTS) if latents else None
     saved = load_gpt2(model)
     dtype = compute_dtype(settings.precision, saved.config.sizes.width)
     file = path and LatentFile(

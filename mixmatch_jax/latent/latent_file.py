@@ -1,6 +1,7 @@
 """Fitted latents, kept so that no sentence is fitted twice."""
 
 import dataclasses
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +9,10 @@ from etils import epath
 from jaxtyping import Float
 
 from mixmatch_jax.errors import UserError, require
-from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime import folders, outputs
 
 FORMAT_VERSION = 1
+LATENTS = outputs.json_kind("latents", "format_version", "latents")
 
 
 class Latent(NamedTuple):
@@ -29,7 +31,7 @@ class LatentFile:
     space: dict[str, Any]
 
     def read(self) -> dict[str, Latent]:
-        if not self.path.exists():
+        if not self.path.exists() or not folders.size(self.path):
             return {}
         content = folders.read_manifest(self.path, FORMAT_VERSION)
         try:
@@ -54,4 +56,5 @@ class LatentFile:
             if latent.reached
         }
         content = {"format_version": FORMAT_VERSION, **self.space, "latents": entries}
-        folders.write_json(self.path, content, indent=None)
+        with outputs.writing(self.path, LATENTS) as file:
+            file.write(json.dumps(content).encode())

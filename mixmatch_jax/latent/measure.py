@@ -1,6 +1,6 @@
 """Whether a mixture of two sentences shares their words, or also what they say.
 
-Words are sorted by the lists below, which suit English sentences like NLVR2's. An object is any
+Words are sorted by the lists below, which suit plain English captions. An object is any
 word that no list holds and that does not end like a verb or an adverb.
 """
 

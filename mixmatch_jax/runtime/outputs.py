@@ -1,6 +1,7 @@
-"""The files that output flags name. Only an earlier output of the same kind is ever replaced."""
+"""What output flags name. Only an earlier output of the same kind is ever replaced."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -20,8 +21,8 @@ _MANIFESTS = ("model.json", "config.json", "study.json", "store.json", ".unfinis
 # What such a folder holds, or will hold later. Any other name in it is free for the user.
 _RESERVED = re.compile(
     r"(model|tokenizer|config|start|text|label_split|guesses|result|study|store|examples|digests"
-    r"|data)\.json|results\.(json|md|png)|metrics\.jsonl|events\.out\..*|\..*"
-    r"|weights|checkpoints|first_round|region_features"
+    r"|data|predictions_\w+)\.json|results\.(json|md|png)|metrics\.jsonl|\..*"
+    r"|weights|checkpoints|tensorboard|first_round|region_features"
 )
 
 
@@ -41,6 +42,15 @@ def beginning(path: epath.Path, size: int = 65536) -> str:
         return file.read(size).decode("utf-8-sig", errors="replace")
 
 
+def json_kind(name: str, *keys: str) -> Kind:
+    """A JSON object that has all of these keys."""
+
+    def recognizes(path: epath.Path) -> bool:
+        return beginning(path, 1) == "{" and json.loads(path.read_bytes()).keys() >= set(keys)
+
+    return Kind(name, recognizes)
+
+
 def output_file(
     path: epath.PathLike, kind: Kind, inputs: Iterable[epath.PathLike | None] = ()
 ) -> epath.Path:
@@ -56,17 +66,21 @@ def output_file(
         not any(_same_file(target, folders.resolved(each)) for each in inputs if each),
         f"{named} is also given for another purpose; name another file to write.",
     )
-    for part in (named, *named.parents, target, *target.parents):
-        require(
-            not _is_reserved(part),
-            f"{named} belongs to the model, run or store in {part.parent}; name another file.",
-        )
+    _require_unreserved(named)
     require(
         not target.exists() or not folders.size(target) or _is_earlier_output(target, kind),
         f"{named} exists, and is not an earlier file of {kind.name}; "
         "name another file, or delete it yourself.",
     )
     return named
+
+
+def output_folder(path: epath.PathLike) -> epath.Path:
+    """Checks a folder for `folders.new_folder` before the work is done, and creates nothing."""
+    folder = folders.as_path(path)
+    _require_unreserved(folder)
+    folders.require_free(folder)
+    return folder
 
 
 @contextlib.contextmanager
@@ -109,8 +123,13 @@ def _same_file(first: epath.Path, second: epath.Path) -> bool:
     return os.path.samefile(first, second) if on_disk else first == second
 
 
-def _is_reserved(path: epath.Path) -> bool:
-    return bool(_RESERVED.fullmatch(path.name)) and _is_ours(path.parent)
+def _require_unreserved(named: epath.Path) -> None:
+    target = folders.resolved(named)
+    for part in (named, *named.parents, target, *target.parents):
+        require(
+            not (_RESERVED.fullmatch(part.name) and _is_ours(part.parent)),
+            f"{named} belongs to the model, run or store in {part.parent}; choose another name.",
+        )
 
 
 def _is_ours(folder: epath.Path) -> bool:

@@ -12,18 +12,25 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.models.towers import PICTURE_TOWERS
 from mixmatch_jax.weights import hf_tokenizers
 from mixmatch_jax.weights.gpt2 import gpt2_from
 from mixmatch_jax.weights.key_map import bare_name, pytorch_name
 from mixmatch_jax.weights.mapping import mapped_weights, report
+from mixmatch_jax.weights.model_types import require_model_type
 from mixmatch_jax.weights.pytorch_files import Checkpoint, read_checkpoint
 from mixmatch_jax.weights.saved_model import SavedModel
-from mixmatch_jax.weights.sizes import infer_config, is_bert
-from mixmatch_jax.weights.vit import vit_from
+from mixmatch_jax.weights.sizes import BACKBONE_TYPES, infer_config, is_bert
+from mixmatch_jax.weights.towers import tower_from
 
 logger = logging.getLogger(__name__)
 
-_ONE_MODALITY: dict[str, Callable[[Checkpoint], SavedModel]] = {"gpt2": gpt2_from, "vit": vit_from}
+_ONE_MODALITY: dict[str, Callable[[Checkpoint], SavedModel]] = {
+    "gpt2": gpt2_from,
+    **dict.fromkeys(PICTURE_TOWERS, tower_from),
+}
+ORIGINAL_MAX_TOKENS = 20
+"""Where the original LXMERT code cuts a sentence, counting [CLS] and [SEP]."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,12 +86,13 @@ def from_pytorch(
     """Reads a checkpoint, and logs what is newly initialised and what is left out.
 
     Args:
-        source: LXMERT, VisualBERT, BERT, GPT-2 or ViT, as a file, a folder or a Hub id.
+        source: LXMERT, VisualBERT, BERT, GPT-2 or a picture tower, as a file, folder or Hub id.
         num_heads: where there is no config to say it, and it is not width / 64.
         tokenizer: a folder or Hub id, for a checkpoint that has none of its own.
         extractor: the name of the features that it was trained on, if not the usual ones.
         around_bert: for BERT only. Unset, LXMERT as the original starts it.
     """
+    require_model_type(source, [*BACKBONE_TYPES, *_ONE_MODALITY])
     checkpoint = read_checkpoint(source)
     if convert := _ONE_MODALITY.get(checkpoint.config.get("model_type", "")):
         require(
@@ -116,7 +124,15 @@ def from_pytorch(
     report("Newly initialised", blueprint.shapes.keys() - weights.keys())
     weights = blueprint.initial_weights(seed=0, given=weights)
     logger.info(f"{sum(a.size for a in weights.values()):,} parameters: {config.architecture}.")
-    return SavedModel(config, weights, _tokenizer(checkpoint, config.vocab_size, tokenizer))
+    max_tokens = ORIGINAL_MAX_TOKENS if config.task else None  # only that code saves such a head
+    if max_tokens:
+        logger.info(
+            f"The original code cuts sentences at {max_tokens} tokens, so this model does too. "
+            "To read more of them, give --max_tokens to `evaluate` or `predict`."
+        )
+    return SavedModel(
+        config, weights, _tokenizer(checkpoint, config.vocab_size, tokenizer), max_tokens
+    )
 
 
 def _tokenizer(

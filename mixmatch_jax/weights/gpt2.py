@@ -10,8 +10,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.gpt2 import EPSILON, Gpt2, Gpt2Config
+from mixmatch_jax.models.towers.base import require_settings
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.weights.mapping import mapped_weights, name_in, require_settings
+from mixmatch_jax.weights.mapping import mapped_weights, name_in
+from mixmatch_jax.weights.model_types import require_model_type
 from mixmatch_jax.weights.pytorch_files import Checkpoint, Tensors, read_checkpoint
 from mixmatch_jax.weights.saved_model import (
     SavedModel,
@@ -48,6 +50,7 @@ def load_gpt2(source: epath.PathLike) -> SavedModel[Gpt2Config]:
     """From a model folder of ours, a Hugging Face folder or a Hub id."""
     if is_model_folder(folders.as_path(source)):
         return load_model(source, Gpt2Config)
+    require_model_type(source, ["gpt2"])
     return gpt2_from(read_checkpoint(source))
 
 

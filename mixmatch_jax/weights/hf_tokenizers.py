@@ -1,12 +1,14 @@
 """Tokenizers in Hugging Face's folder layout."""
 
-import os
 import tempfile
 
 from etils import epath
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models, normalizers
 
 from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.weights.hub import Repository
+from mixmatch_jax.weights.saved_model import read_tokenizer_file
 
 BERT_UNCASED = "google-bert/bert-base-uncased"
 BERT_VOCAB_SIZE = 30_522
@@ -17,35 +19,67 @@ def has_tokenizer(folder: epath.Path) -> bool:
 
 
 def read_tokenizer(source: epath.PathLike) -> Tokenizer:
-    """A WordPiece tokenizer from a folder or a Hub id, with no padding or cutting of its own."""
-    from transformers import BertTokenizer  # slow to import, and only conversion needs it
-
-    try:
-        tokenizer = BertTokenizer.from_pretrained(os.path.expanduser(source)).backend_tokenizer
-    except (OSError, ValueError) as error:
-        raise UserError(
-            f"No tokenizer could be read from {source} ({type(error).__name__}); "
-            "give --tokenizer a folder with a vocab.txt or tokenizer.json."
-        ) from error
-    # transformers makes up a vocabulary of special tokens where it finds no files.
-    require(
-        tokenizer.get_vocab_size() > len(tokenizer.get_added_tokens_decoder()),
-        f"{source} holds no vocabulary; give --tokenizer a folder with a vocab.txt.",
-    )
+    """From a folder or a Hub id, with no padding or cutting of its own."""
+    folder = Repository.named(source).folder
+    file = folder / "tokenizer.json"
+    tokenizer = read_tokenizer_file(file) if file.exists() else _from_vocabulary(folder, source)
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
 
 
-def write_tokenizer(tokenizer: Tokenizer, folder: epath.Path) -> None:
-    from transformers import BertTokenizer
+def _from_vocabulary(folder: epath.Path, source: epath.PathLike) -> Tokenizer:
+    import transformers  # slow to import, and only older folders need it
 
-    wrapped = BertTokenizer(
-        vocab=tokenizer.get_vocab(),
-        do_lower_case=tokenizer.normalizer.lowercase,
-        strip_accents=tokenizer.normalizer.strip_accents,
-        tokenize_chinese_chars=tokenizer.normalizer.handle_chinese_chars,
+    try:
+        if (folder / "vocab.txt").exists() or not (folder / "config.json").exists():
+            loaded = transformers.BertTokenizer.from_pretrained(
+                str(folder), do_lower_case=_lowercases(folder)
+            )
+        else:
+            loaded = transformers.AutoTokenizer.from_pretrained(
+                str(folder), trust_remote_code=False
+            )
+        tokenizer = loaded.backend_tokenizer
+    except (OSError, ValueError, ImportError, AttributeError) as error:
+        raise UserError(
+            f"No tokenizer could be read from {source} ({type(error).__name__}); "
+            "name a folder with a tokenizer.json or a vocab.txt."
+        ) from error
+    # transformers makes up a vocabulary of special tokens where it finds no files.
+    require(
+        tokenizer.get_vocab_size() > len(tokenizer.get_added_tokens_decoder()),
+        f"{source} holds no vocabulary; name a folder with a tokenizer.json or a vocab.txt.",
     )
+    return tokenizer
+
+
+def _lowercases(folder: epath.Path) -> bool:
+    """Where nothing says, transformers would lowercase text even for a vocabulary with capitals."""
+    config = folder / "tokenizer_config.json"
+    if config.exists() and "do_lower_case" in (settings := folders.read_json(config)):
+        return settings["do_lower_case"]
+    words = (folder / "vocab.txt").read_text().split()
+    return not any(word.isascii() and word.isalpha() and word.istitle() for word in words)
+
+
+def write_tokenizer(tokenizer: Tokenizer, folder: epath.Path) -> None:
+    import transformers
+
+    normalizer = tokenizer.normalizer
+    is_berts = isinstance(normalizer, normalizers.BertNormalizer)
+    if is_berts and isinstance(tokenizer.model, models.WordPiece):
+        wrapped: transformers.PreTrainedTokenizerBase = transformers.BertTokenizer(
+            vocab=tokenizer.get_vocab(),
+            do_lower_case=normalizer.lowercase,
+            strip_accents=normalizer.strip_accents,
+            tokenize_chinese_chars=normalizer.handle_chinese_chars,
+        )
+    else:
+        padding = next(filter(tokenizer.get_vocab().__contains__, ("[PAD]", "<pad>")), None)
+        wrapped = transformers.PreTrainedTokenizerFast(
+            tokenizer_object=tokenizer, pad_token=padding
+        )
     with tempfile.TemporaryDirectory() as scratch:
         wrapped.save_pretrained(scratch)
         for file in epath.Path(scratch).iterdir():

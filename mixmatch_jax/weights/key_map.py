@@ -75,7 +75,7 @@ _WRAPPERS = re.compile(r"^(?:(?:module|_orig_mod|lxrt_encoder|model|bert|lxmert|
 
 
 def pytorch_name(architecture: Architecture, ours: str) -> str:
-    """The name within a bare `LxmertModel`, `VisualBertModel` or `BertModel`, or NLVR2's head."""
+    """The name within a bare `LxmertModel`, `VisualBertModel` or `BertModel`, or the head."""
     if architecture.backbone == "lxmert":
         return name_in(_MODULES, ours)
     # PyTorch has one stack, in which our cross layers follow the language layers.

@@ -9,7 +9,6 @@ import numpy as np
 from mixmatch_jax.batch import AnyArray
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.models.towers.base import require_settings  # noqa: F401
 from mixmatch_jax.weights.pytorch_files import Tensors
 
 logger = logging.getLogger(__name__)

@@ -8,16 +8,17 @@ from typing import Any
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.models.extractor import FASTER_RCNN, UNTRAINED, Extractor
+from mixmatch_jax.models.towers.base import require_settings
 from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.key_map import HEAD_PREFIX
-from mixmatch_jax.weights.mapping import require_settings
 from mixmatch_jax.weights.pytorch_files import Tensors
 
 FASTER_RCNN_FEATURES = 2048
 _VISUAL_BERT_PROJECTION = "embeddings.visual_projection.weight"
+BACKBONE_TYPES = ("bert", "lxmert", "visual_bert")
 _HEAD_WIDTH = 64
 _REQUIRED_SETTINGS = {
-    "model_type": ("bert", "lxmert", "visual_bert"),
+    "model_type": BACKBONE_TYPES,
     "hidden_act": ("gelu",),
     "layer_norm_eps": (1e-12,),
     "position_embedding_type": ("absolute",),
@@ -77,7 +78,7 @@ def infer_config(tensors: Tensors, settings: dict[str, Any], num_heads: int | No
 
 
 def _task(tensors: Tensors, width: int) -> Task | None:
-    """NLVR2's head takes two pooled vectors. That of VQA and GQA, of the same name, takes one."""
+    """BEST.pth's head takes two pooled vectors. That of VQA and GQA, named alike, takes one."""
     first = tensors.get(f"{HEAD_PREFIX}0.weight")
     last = tensors.get(f"{HEAD_PREFIX}3.weight")
     answers_questions = (

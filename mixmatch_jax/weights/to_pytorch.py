@@ -7,7 +7,7 @@ from etils import epath
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.config import Architecture, ModelConfig
-from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime import folders, outputs
 from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.hf_tokenizers import write_tokenizer
 from mixmatch_jax.weights.key_map import pytorch_name
@@ -15,23 +15,34 @@ from mixmatch_jax.weights.mapping import report, swap_layout
 from mixmatch_jax.weights.pytorch_files import Tensors, write_pickle, write_safetensors
 from mixmatch_jax.weights.saved_model import SavedModel
 
-_NLVR2 = Task(TRUTH_VALUES, num_images=2, ordered=True)
+_BEST_PTH_TASK = Task(TRUTH_VALUES, num_images=2, ordered=True)
+
+# Ours cannot be told from those that the original code trained, so none is ever replaced.
+_PICKLE = outputs.Kind("weights", recognizes=lambda path: False)
 
 
-def to_pytorch(model: SavedModel[ModelConfig], output: epath.PathLike) -> None:
-    """A path ending in .pth gives the original code's file, any other a Hugging Face folder."""
-    path, sizes = folders.as_path(output), model.config.architecture
-    _require_counterpart(sizes)
+def checked_output(output: epath.PathLike) -> epath.Path:
+    """Refuses an output that is taken, before the model is loaded."""
+    path = folders.as_path(output)
     if path.suffix == ".pth":
-        require(sizes.backbone == "lxmert", "A .pth file is for LXMERT; name a folder as --output.")
         require(not path.exists(), f"{path} exists; delete it or choose another --output.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_pickle(_original_tensors(model), path)
-        return
+        return folders.resolved(outputs.output_file(path, _PICKLE))
     require(
         path.suffix not in (".pt", ".bin", ".safetensors"),
         f"--output is {path.name}; name a .pth file for the original code, or a folder.",
     )
+    return outputs.output_folder(path)
+
+
+def to_pytorch(model: SavedModel[ModelConfig], output: epath.PathLike) -> None:
+    """A path ending in .pth gives the original code's file, any other a Hugging Face folder."""
+    path, sizes = checked_output(output), model.config.architecture
+    _require_counterpart(sizes)
+    if folders.as_path(output).suffix == ".pth":
+        require(sizes.backbone == "lxmert", "A .pth file is for LXMERT; name a folder as --output.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_pickle(_original_tensors(model), path)
+        return
     with folders.new_folder(path) as folder:
         write_safetensors(_tensors(model, {"encoder": ""}), folder / "model.safetensors")
         if model.tokenizer:
@@ -50,8 +61,8 @@ def _require_counterpart(sizes: Architecture) -> None:
 
 
 def _original_tensors(model: SavedModel[ModelConfig]) -> Tensors:
-    """As `BEST.pth` if the model has NLVR2's head, and otherwise as `model_LXRT.pth`."""
-    if model.config.task == _NLVR2:
+    """As `BEST.pth` if the model has that file's head, and otherwise as `model_LXRT.pth`."""
+    if model.config.task == _BEST_PTH_TASK:
         return _tensors(model, {"encoder": "lxrt_encoder.model.bert.", "head": ""})
     # The original's --loadLXMERT silently skips every name that lacks "module.".
     return _tensors(model, {"encoder": "module.bert."})

@@ -72,7 +72,7 @@ def as_cell(value: Any) -> Cell:
     )
 
 
-def _float_cell(value: float | np.floating) -> Cell:
+def _float_cell(value: Any) -> Cell:
     """pandas turns a column of integers into floats as soon as it has a gap."""
     if math.isnan(value):
         return ""

@@ -64,7 +64,7 @@ def find_columns(table: Table, options: Options, source: str) -> Columns:
         given.images or not (numbered and "image" in table.columns),
         f"{source} has both image and {some_of(numbered)}; choose with --image_column.",
     )
-    images = [found("image", name) for name in given.images or numbered or [None]]
+    images = [found("image", name) for name in given.images or numbered] or [found("image", None)]
     columns = Columns(
         sentence=found("sentence", given.sentence),
         images=tuple(filter(None, images)),

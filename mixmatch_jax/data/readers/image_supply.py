@@ -11,16 +11,16 @@ from typing import NamedTuple
 from etils import epath
 
 from mixmatch_jax.data.dataset import Image
-from mixmatch_jax.data.extraction import DEFAULT_GRID, GridFeatures
+from mixmatch_jax.data.encoders import DEFAULT_VIT
+from mixmatch_jax.data.extraction import PictureFeatures
 from mixmatch_jax.data.pictures import picture_digests
 from mixmatch_jax.data.readers import region_tsv
 from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
 from mixmatch_jax.data.readers.region_npz import read_npz
 from mixmatch_jax.errors import Problems, require, some_of
-from mixmatch_jax.models.extractor import FASTER_RCNN, Extractor
+from mixmatch_jax.models.extractor import FASTER_RCNN, POOLED, Extractor
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.tasks.task import Task
-from mixmatch_jax.weights.vit import DEFAULT_VIT
 
 Places = Mapping[str, list[str]]
 """For each image's name, the rows that use it."""
@@ -103,9 +103,11 @@ def from_pictures(
     files = {digest: path for path, digest in digests.items()}
 
     def start() -> tuple[Iterable[Image], Extractor]:
-        grid = DEFAULT_GRID if options.grid is None else options.grid
-        tower = GridFeatures(options.extractor or DEFAULT_VIT, grid)
-        return tower.images(files, folders.as_path(options.cache or cache)), tower.extractor
+        tower = PictureFeatures(options.extractor or DEFAULT_VIT, options.grid)
+        # Pooled vectors are small enough for the user's cache, which `fit` shares.
+        usual = None if tower.extractor.grid == POOLED else cache
+        folder = folders.as_path(options.cache) if options.cache else usual
+        return tower.images(files, folder), tower.extractor
 
     ids = {name: digests[path] for name, path in paths.items() if path in digests}
     return Supply(ids, start, {digest: str(path) for digest, path in files.items()})

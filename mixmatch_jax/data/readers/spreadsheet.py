@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Collection
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from etils import epath
 
@@ -81,7 +81,7 @@ def _parquet_table(path: epath.Path) -> Table:
     return _frame_table(frame, path)
 
 
-def _frame_table(frame: object, name: object) -> Table:
+def _frame_table(frame: Any, name: object) -> Table:
     import pandas
 
     if not isinstance(frame, pandas.DataFrame):

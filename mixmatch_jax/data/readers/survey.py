@@ -70,7 +70,7 @@ def report(table: Entries, separator: str | None = None) -> None:
         f"{table.name}: {len(table.entries):,} rows, {labeled:,} labelled, in "
         f"{len(counts):,} classes{': ' * bool(counts)}{some_of(listed, _CLASSES_SHOWN)}."
     )
-    splits = collections.defaultdict(list)
+    splits: dict[str, list[str]] = collections.defaultdict(list)
     for entry in table.entries:
         splits[entry.split or "train"] += _labels([entry], separator)
     warn_of_untrained_classes(splits)

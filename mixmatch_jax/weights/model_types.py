@@ -1,0 +1,21 @@
+"""Refusing a Hugging Face model of the wrong kind before its weights are downloaded."""
+
+from collections.abc import Collection
+
+from etils import epath
+
+from mixmatch_jax.errors import require
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.weights.hub import Repository
+
+
+def require_model_type(source: epath.PathLike, usable: Collection[str]) -> None:
+    """What is on the disk already is left to the checks of its tensors."""
+    if folders.is_remote(source) or folders.as_path(source).exists():
+        return
+    config = Repository.named(source).folder / "config.json"
+    found = folders.read_json(config).get("model_type") if config.exists() else None
+    require(
+        found is None or found in usable,
+        f"{source} is a {found!r} model; name one of the kinds {', '.join(usable)}.",
+    )
