@@ -7,15 +7,35 @@ Slots turn a misspelt setting in a config file into an error.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import optax
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.methods import Methods
-from mixmatch_jax.models.config import Architecture
+from mixmatch_jax.methods import Method, Methods, name_of
+from mixmatch_jax.models.classifier import require_backbone
+from mixmatch_jax.models.config import BUILT_IN_BACKBONES, Architecture
+from mixmatch_jax.models.two_towers import TWO_TOWERS
 
 DEFAULT_STEPS = 1000
 PRECISIONS = ("auto", "float32", "bfloat16")
+BERT_SIZES = ("width", "num_heads", "mlp_width", "max_positions")
+TWO_TOWER_SIZES = ("backbone", "cross_layers", "mlp_width")
+ASK_FOR_AN_OBJECTIVE = (
+    "Say what to pre-train on: --config.objective=masked or contrastive trains on the pairs in "
+    "data.path, and counting trains on generated shapes and takes only its words from there."
+)
 _SCALARS = [each for kind in (bool, int, float, str) for each in (kind, kind | None)]
+
+Settings = dict[str, Any]
+"""Values by the dotted names that flags use, such as {"methods.mixmatch.alpha": 0.5}."""
+Reasons = dict[str, str]
+"""For each setting that has no effect, why it has none."""
+
+if TYPE_CHECKING:
+    MethodChoice = str | Method
+else:
+    MethodChoice = str  # a flag can only give a name
 
 
 def small_architecture() -> Architecture:
@@ -33,6 +53,7 @@ class DataConfig:
         labeled_fraction: the share of labels to keep. Unset, all (a tenth of generated data).
         labeled_count: a number of labels to keep, in place of the fraction.
         split_seed: draws the labelled groups. Unset, the run's seed does.
+        every_class: draws a group of each class first, so that no class goes without a label.
         max_tokens: cuts longer sentences, counting [CLS] and [SEP]. Unset, nothing is cut.
     """
 
@@ -41,6 +62,7 @@ class DataConfig:
     labeled_count: int | None = None
     split_seed: int | None = None
     max_tokens: int | None = None
+    every_class: bool = True
 
     def validate(self) -> None:
         require(
@@ -54,25 +76,30 @@ class DataConfig:
 
 @dataclass(slots=True)
 class OptimizerConfig:
-    """LXMERT's BertAdam.
+    """LXMERT's BertAdam, or an optimizer of your own.
 
     Attributes:
-        learning_rate: the peak rate. Unset, the paper's 5e-5 times 768 / width.
+        learning_rate: the peak rate. Unset, the paper's 5e-5 times 768 / width, and for two
+            towers 1e-3.
         warmup: the share of the run over which the rate rises from 0. It then falls to 0.
         weight_decay: decoupled, on every weight.
         clip_norm: the limit on the gradient's global norm.
         average_decay: above 0, a moving average of the weights is kept, evaluated and saved.
+            Unset, only a method that asks for an average keeps one.
         layer_decay: multiplies the rate once for each layer that lies above a weight.
         microbatches: accumulates the gradient over this many parts of each batch.
+        transformation: replaces BertAdam. It is an Optax transformation, or a function such as
+            `optax.lion` that makes one from the run's schedule of learning rates.
     """
 
     learning_rate: float | None = None
     warmup: float = 0.1
     weight_decay: float = 0.01
     clip_norm: float = 5.0
-    average_decay: float = 0.0
+    average_decay: float | None = None
     layer_decay: float = 1.0
     microbatches: int = 1
+    transformation: Any = None
 
     def validate(self) -> None:
         _at_least(0, self, "learning_rate", "weight_decay", prefix="optimizer.")
@@ -80,6 +107,22 @@ class OptimizerConfig:
         _below_one(self, "warmup", "average_decay", prefix="optimizer.")
         require(0 < self.layer_decay <= 1, "optimizer.layer_decay must be above 0 and at most 1.")
         require(self.clip_norm > 0, "optimizer.clip_norm must be above 0.")
+        require(
+            self.transformation is None or self.has_own_rate or callable(self.transformation),
+            f"optimizer.transformation is {self.transformation!r}; use an Optax transformation, "
+            "or a function from a schedule to one.",
+        )
+
+    @property
+    def has_own_rate(self) -> bool:
+        return isinstance(self.transformation, optax.GradientTransformation)
+
+    def unused(self) -> Reasons:
+        if self.transformation is None:
+            return {}
+        names = ["weight_decay", "clip_norm", "layer_decay"]
+        names += ["learning_rate", "warmup"] * self.has_own_rate
+        return {f"optimizer.{name}": "optimizer.transformation replaces it" for name in names}
 
 
 @dataclass(slots=True)
@@ -90,11 +133,15 @@ class RunConfig:
         steps: the length of the run.
         batch_size: labelled examples per step, over all devices.
         init_from: a converted model or a run's folder. It brings its sizes and tokenizer.
-        precision: of the arithmetic: float32, bfloat16, or the faster of them on this device.
+        precision: the number type to compute in: float32, bfloat16, or the faster on this device.
         rematerialize: recomputes each layer in the backward pass, to save memory.
         shard_state: spreads weights and optimizer state over the devices.
         eval_every: steps between scores on dev. Unset, a tenth of the run, and at least 100.
+        overridden: the names of the settings that flags or a study's arm have set.
     """
+
+    presets: ClassVar[tuple[str, ...]] = ()
+    """Settings that a config may hold ready for another choice, such as another method."""
 
     seed: int = 0
     steps: int | None = None
@@ -108,8 +155,10 @@ class RunConfig:
     log_every: int = 50
     eval_every: int | None = None
     checkpoint_every: int = 1000
+    overridden: frozenset[str] = field(default=frozenset(), kw_only=True, repr=False, compare=False)
 
     def validate(self) -> None:
+        """Raises `UserError` for a setting that is out of range, or that a run would ignore."""
         _check_types(self)
         require(0 <= self.seed < 2**32, f"seed is {self.seed}; use 0 to {2**32 - 1}.")
         _at_least(1, self, "steps", "batch_size", "log_every", "eval_every", "checkpoint_every")
@@ -119,6 +168,35 @@ class RunConfig:
             f"precision is {self.precision!r}; choose from {', '.join(PRECISIONS)}.",
         )
         self.optimizer.validate()
+        self.require_effect(self.unused())
+
+    def unused(self) -> Reasons:
+        return self.optimizer.unused()
+
+    def require_effect(self, unused: Reasons) -> None:
+        settings, defaults = flat_settings(self), flat_settings(type(self)())
+        published = flat_settings(Architecture(), "model.")
+        for name, reason in unused.items():
+            value = None if settings[name] == "" else settings[name]
+            default = defaults.get(name)
+            unset = name.startswith(self.presets) or value in (
+                default,
+                published.get(name, default),
+            )
+            require(
+                unset and name not in self.overridden,
+                f"{name} is {value!r}, which has no effect, as {reason}; leave it unset.",
+            )
+
+    def in_effect(self) -> Settings:
+        """The settings as a run records them. Those that it does not use are left out."""
+        unused = self.unused()
+        settings = {name: each for name, each in flat_settings(self).items() if name not in unused}
+        return settings | {"optimizer.average_decay": self.average_decay}
+
+    @property
+    def average_decay(self) -> float:
+        return self.optimizer.average_decay or 0.0
 
 
 @dataclass(slots=True)
@@ -127,7 +205,7 @@ class PairedConfig(RunConfig):
 
     Attributes:
         model: the sizes of a model that starts from scratch.
-        from_bert: a Hub id or folder of BERT, to start from if `init_from` is unset. It brings
+        from_bert: a Hub id or folder of BERT, to start from in place of `init_from`. It brings
             its widths and tokenizer, and `model` says which layers to build around it.
         new_projection: draws the visual projection anew, for features of another extractor.
     """
@@ -139,8 +217,36 @@ class PairedConfig(RunConfig):
 
     def validate(self) -> None:
         RunConfig.validate(self)
+        require_backbone(self.model.backbone)
         self.model.validate()
         self.data.validate()
+
+    def unused(self) -> Reasons:
+        reasons = RunConfig.unused(self)
+        if self.data.labeled_count is not None:
+            reasons["data.labeled_fraction"] = "data.labeled_count is set"
+        if self.init_from:
+            reasons["from_bert"] = "the run starts from init_from"
+        elif not self.from_bert:
+            reasons["new_projection"] = "the model starts from scratch"
+        return reasons | self.unused_by(self.model.backbone)
+
+    def unused_by(self, backbone: str) -> Reasons:
+        names = []
+        if backbone == TWO_TOWERS:
+            sizes = [each.name for each in fields(Architecture) if each.name not in TWO_TOWER_SIZES]
+            names = ["data.max_tokens", *(f"model.{size}" for size in sizes)]
+        if backbone == TWO_TOWERS or backbone not in BUILT_IN_BACKBONES:
+            names += ["from_bert", "new_projection", "rematerialize"]
+        return dict.fromkeys(names, f"the backbone is {backbone}")
+
+    def in_effect(self) -> Settings:
+        """Without the sizes that the starting model brings, which `model.json` has."""
+        brought = {f"model.{size}" for size in BERT_SIZES if self.from_bert}
+        if self.init_from and self.model.backbone != TWO_TOWERS:
+            brought = set(flat_settings(self.model, "model."))
+        settings = RunConfig.in_effect(self)
+        return {name: value for name, value in settings.items() if name not in brought}
 
 
 @dataclass(slots=True)
@@ -148,31 +254,83 @@ class TrainConfig(PairedConfig):
     """Fine-tuning on labelled and unlabelled examples.
 
     Attributes:
-        epochs: passes over the labelled examples, unless `steps` is set. Else 1,000 steps.
+        epochs: passes over the labelled examples, in place of `steps`. With neither, 1,000 steps.
         unlabeled_batch_size: unlabelled examples per step. Unset, as many as labelled ones.
         replay_batch_size: generated statements that join each labelled batch, against forgetting.
         replay_grammar: the grammar that the model was pre-trained on.
-        method: which of `methods` to train with.
+        method: which of `methods` to train with, or a `Method`, which then joins them.
+        text_towers: for two towers, Hub ids or folders with commas between them. Unset, those of
+            `init_from`, or else SigLIP's and MiniLM.
     """
+
+    presets: ClassVar[tuple[str, ...]] = ("methods.", "unlabeled_batch_size")
 
     epochs: float | None = None
     unlabeled_batch_size: int | None = None
     replay_batch_size: int = 0
     replay_grammar: str = "nlvr"
-    method: str = "mixmatch"
+    method: MethodChoice = "mixmatch"
     methods: Methods = field(default_factory=Methods)
+    text_towers: str | None = None
+
+    def register_method(self) -> None:
+        """Moves a `Method` from `method` into `methods`, and leaves its name there."""
+        if isinstance(self.method, Method):
+            self.methods, self.method = self.methods.including(self.method), name_of(self.method)
+
+    @property
+    def chosen_method(self) -> Method:
+        return self.method if isinstance(self.method, Method) else self.methods[self.method]
+
+    @property
+    def average_decay(self) -> float:
+        decay = self.optimizer.average_decay
+        return self.chosen_method.average_decay if decay is None else decay
 
     def validate(self) -> None:
+        self.register_method()
         PairedConfig.validate(self)
         require(self.epochs is None or self.epochs > 0, "epochs must be above 0.")
         _at_least(1, self, "unlabeled_batch_size")
         _at_least(0, self, "replay_batch_size")
-        method = self.methods[self.method]
+        method = self.chosen_method
         method.validate()
+        require(
+            self.average_decay or not getattr(method, "averaged_guesses", False),
+            f"{self.method} guesses with averaged weights; set optimizer.average_decay above 0.",
+        )
         require(
             not method.uses_groups or self.optimizer.microbatches == 1,
             f"Microbatches would divide the groups that {self.method} needs; use rematerialize.",
         )
+
+    def unused(self) -> Reasons:
+        reasons = PairedConfig.unused(self)
+        method = self.chosen_method
+        names = [
+            name
+            for name in flat_settings(self.methods, "methods.")
+            if not name.startswith(f"methods.{self.method}.")
+        ]
+        names += ["unlabeled_batch_size"] * (not method.uses_unlabeled)
+        reasons |= dict.fromkeys(names, f"the method is {self.method}")
+        if self.steps is not None:
+            reasons["epochs"] = "steps is set"
+        if not self.replay_batch_size:
+            reasons["replay_grammar"] = "replay_batch_size is 0"
+        if self.init_from:  # which may be two towers, whatever `model` says
+            reasons.pop("text_towers", None)
+        return reasons
+
+    def unused_by(self, backbone: str) -> Reasons:
+        name = "replay_batch_size" if backbone == TWO_TOWERS else "text_towers"
+        return PairedConfig.unused_by(self, backbone) | {name: f"the backbone is {backbone}"}
+
+    def in_effect(self) -> Settings:
+        settings, kind = PairedConfig.in_effect(self), type(self.chosen_method)
+        if kind is not type(getattr(Methods(), str(self.method), None)):
+            settings[f"methods.{self.method}.class"] = kind.__name__
+        return settings
 
 
 @dataclass(slots=True)
@@ -182,20 +340,27 @@ class PretrainConfig(PairedConfig):
     Attributes:
         objective: "counting" trains on generated statements, and takes only its vocabulary from
             the data. "masked" (LXMERT's objectives) and "contrastive" train on the data's pairs.
-        grammar: "simple" speaks of single images, "nlvr" of three boxes as NLVR does.
+            Unset, it is "counting", which data that the grammar does not speak of then refuses.
+        grammar: which statements "counting" generates.
         contrastive_weight: above 0, adds the contrastive loss on the data's pairs to the objective.
         temperature: divides the cosines in the contrastive loss.
     """
 
+    presets: ClassVar[tuple[str, ...]] = ("data.path",)
+
     batch_size: int = 64
     dropout: float = 0.0  # no generated example comes twice
-    objective: str = "counting"
+    objective: str | None = None
     grammar: str = "simple"
     contrastive_weight: float = 0.0
     temperature: float = 0.1
 
     def validate(self) -> None:
         PairedConfig.validate(self)
+        require(
+            self.objective or not self.data.path or self.grammar != PretrainConfig().grammar,
+            ASK_FOR_AN_OBJECTIVE,
+        )
         _at_least(0, self, "contrastive_weight")
         require(self.temperature >= 0.001, "temperature must be 0.001 or more.")
         if self.contrastive_weight or self.objective == "contrastive":
@@ -205,18 +370,41 @@ class PretrainConfig(PairedConfig):
                 "and use rematerialize in place of microbatches.",
             )
 
+    @property
+    def chosen_objective(self) -> str:
+        return self.objective or "counting"
 
-def flat_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """Nested settings under the dotted names that flags use."""
+    def unused(self) -> Reasons:
+        reasons, objective = PairedConfig.unused(self), self.chosen_objective
+        for name in ("labeled_fraction", "labeled_count", "split_seed", "every_class"):
+            reasons[f"data.{name}"] = "pre-training reads no labels"
+        if objective != "counting":
+            reasons["grammar"] = f"the objective is {objective}"
+        if objective == "contrastive":
+            reasons["contrastive_weight"] = "the objective is that loss alone"
+        elif not self.contrastive_weight:
+            reasons["temperature"] = "there is no contrastive loss"
+            if objective == "counting" and (self.init_from or self.from_bert):
+                reasons["data.path"] = "counting reads only its words, and the start has its own"
+        return reasons
 
-    def leaves(prefix: str, branch: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        for name, value in branch.items():
-            if isinstance(value, dict):
-                yield from leaves(f"{prefix}{name}.", value)
-            else:
-                yield prefix + name, value
+    def in_effect(self) -> Settings:
+        return PairedConfig.in_effect(self) | {"objective": self.chosen_objective}
 
-    return dict(leaves("", settings))
+
+def flat_settings(config: Any, prefix: str = "") -> Settings:
+    """A config's values, or those of nested dictionaries, under the dotted names that flags use."""
+
+    def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if is_dataclass(value):
+            value = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
+        if not isinstance(value, dict):
+            yield name.removesuffix("."), value
+            return
+        for key, branch in value.items():
+            yield from leaves(f"{name}{key}.", branch)
+
+    return dict(leaves(prefix, config))
 
 
 def _check_types(config: Any, prefix: str = "") -> None:
@@ -244,4 +432,4 @@ def _at_least(least: int, config: object, *names: str, prefix: str = "") -> None
 def _below_one(config: object, *names: str, prefix: str = "") -> None:
     for name in names:
         value = getattr(config, name)
-        require(0 <= value < 1, f"{prefix}{name} is {value}; use 0 or more, and below 1.")
+        require(0 <= (value or 0) < 1, f"{prefix}{name} is {value}; use 0 or more, and below 1.")

@@ -1,10 +1,11 @@
 """The `--config` flag and its `--config.NAME=VALUE` overrides."""
 
-import dataclasses
-import difflib
+import contextlib
 import os
 import re
 import runpy
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 from absl import flags
@@ -12,66 +13,72 @@ from ml_collections import config_flags
 
 from mixmatch_jax.config import TrainConfig, flat_settings
 from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.training.overrides import overridden, require_known
 
 _OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")
+_ONLY_IN_FILES = ("arms", "optimizer.transformation")
 
 
 def define_config(values: flags.FlagValues, argv: list[str], kind: type) -> list[str]:
     """Loads the file first, so that overrides may stand anywhere. Returns the other arguments."""
     file, others = _take_config_file(argv)
     config = kind() if file is None else load_config(file, kind)
-    settings = flat_settings(dataclasses.asdict(config))
+    settings = flat_settings(config)
     for match in filter(None, map(_OVERRIDE.match, others)):
-        close = difflib.get_close_matches(match[1], settings, n=1, cutoff=0.5)
-        hint = f"did you mean --config.{close[0]}?" if close else "--help lists them."
-        require(match[1] in settings, f"There is no setting --config.{match[1]}; {hint}")
+        require(match[1] not in _ONLY_IN_FILES, f"{match[1]} can be set only in a config file.")
+        require_known(match[1], settings, "--config.")
     help_text = (
         "A Python file whose get_config() returns the settings. --config.NAME=VALUE overrides "
         "one. The names, and their values without a file:\n"
-    ) + "\n".join(f"{name}={value}" for name, value in settings.items() if name != "arms")
+    ) + "\n".join(
+        f"{name}={value}" for name, value in settings.items() if name not in _ONLY_IN_FILES
+    )
     config_flags.DEFINE_config_dataclass(
         "config", config, help_text, flag_values=values, sys_argv=others
     )
     values["config"].default_as_str = None
+    values["config"].from_file = config  # type: ignore[attr-defined]
     return others
 
 
-def settle_overrides(values: flags.FlagValues) -> None:
-    """Makes each flag count: it beats a rival setting from the file, or else is refused."""
-    config = values.config
-    given = {name.removeprefix("config.") for name in values if name.startswith("config.")}
-    for weaker, stronger in (("epochs", "steps"), ("data.labeled_fraction", "data.labeled_count")):
-        require(
-            not {weaker, stronger} <= given,
-            f"Give --config.{weaker} or --config.{stronger}, not both.",
-        )
-    if "epochs" in given:
-        config.steps = None
-    if "data.labeled_fraction" in given:
-        config.data.labeled_count = None
-    if type(config) is TrainConfig:
-        for name in given:
-            require(
-                not name.startswith("methods.") or name.startswith(f"methods.{config.method}."),
-                f"--config.{name} has no effect, as the method is {config.method}; "
-                "set --config.method too.",
-            )
+def given_config(values: flags.FlagValues) -> Any:
+    """The file's config, with the flags applied by the same rules as a study's arm."""
+    parsed = flat_settings(values.config)
+    names = [name.removeprefix("config.") for name in values if name.startswith("config.")]
+    from_file = values["config"].from_file  # type: ignore[attr-defined]
+    return overridden(from_file, {name: parsed[name] for name in names})
+
+
+def run_file(path: str, flag: str) -> dict[str, Any]:
+    """Runs a user's Python file, which may import those beside it. Gives its names."""
+    require(os.path.isfile(path), f"The file {path!r} does not exist; check {flag}.")
+    sys.path.append(os.path.dirname(os.path.abspath(path)))
+    with _blaming(path):
+        return runpy.run_path(path)
+
+
+@contextlib.contextmanager
+def _blaming(code: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # it is the user's own code
+        raise UserError(f"{code} failed with {error!r}; fix that file.") from error
 
 
 def load_config(name: str, kind: type) -> Any:
     """Calls a file's `get_config`, with whatever follows a colon in `name` as its argument."""
     path, colon, argument = name.partition(":")
-    require(os.path.isfile(path), f"The config file {path!r} does not exist; check --config.")
-    try:
-        config = runpy.run_path(path)["get_config"](*[argument] * bool(colon))
-    except UserError:
-        raise
-    except Exception as error:  # the file is the user's own code
-        raise UserError(f"get_config() of {path} failed with {error!r}; fix that file.") from error
+    names = run_file(path, "--config")
+    with _blaming(f"get_config() of {path}"):
+        config = names["get_config"](*[argument] * bool(colon))
     require(
         type(config) is kind,
         f"{path} gives a {type(config).__name__}, and this command takes a {kind.__name__}.",
     )
+    if isinstance(config, TrainConfig):
+        config.register_method()  # so that flags can reach its hyperparameters
     return config
 
 

@@ -1,16 +1,29 @@
 """Flags and set-up for the commands that compile models."""
 
 import logging
+import os
 from typing import Any
 
 from absl import flags
 
-from mixmatch_jax.cli.config_flag import define_config, settle_overrides
+from mixmatch_jax.cli.config_flag import define_config, run_file
 from mixmatch_jax.runtime import hosts
 from mixmatch_jax.training.compilation import cache_compilations, release_memory_after_compiling
 
 
+def define_code_flag(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "code", None, "A Python file of yours to run first, which registers a backbone.", values
+    )
+
+
+def run_code(values: flags.FlagValues) -> None:
+    if values.code:
+        run_file(os.path.expanduser(values.code), "--code")
+
+
 def define_flags(values: flags.FlagValues) -> None:
+    define_code_flag(values)
     flags.DEFINE_bool(
         "distributed", False, "Join the other hosts of a TPU slice or Slurm job.", values
     )
@@ -22,8 +35,6 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def start(values: flags.FlagValues) -> None:
-    if "config" in values:
-        settle_overrides(values)
     cache_compilations()
     release_memory_after_compiling()
     cluster = values.coordinator, values.num_processes, values.process_id
@@ -31,6 +42,7 @@ def start(values: flags.FlagValues) -> None:
         hosts.join_cluster(*cluster)
         if not hosts.is_primary():
             logging.getLogger("mixmatch_jax").setLevel(logging.ERROR)
+    run_code(values)
 
 
 def define_run_flags(values: flags.FlagValues, argv: list[str], kind: type) -> list[str]:

@@ -3,6 +3,7 @@
 from absl import flags
 
 from mixmatch_jax.cli import runtime
+from mixmatch_jax.cli.config_flag import given_config
 from mixmatch_jax.study.config import StudyConfig
 from mixmatch_jax.study.report import as_table
 from mixmatch_jax.study.run import study
@@ -14,6 +15,6 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> list[str]:
 
 def run(values: flags.FlagValues) -> None:
     runtime.start(values)
-    results = study(values.config, values.workdir)
+    results = study(given_config(values), values.workdir)
     if results and runtime.on_primary(results):
         print(as_table(results["rows"]))

@@ -3,19 +3,22 @@
 import dataclasses
 import functools
 from collections.abc import Sequence, Sized
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from tokenizers import Tokenizer
 
 from mixmatch_jax.batch import NO_GROUP, Batch, Inputs
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.tokenization import tokenize
 from mixmatch_jax.errors import require, some_of
+from mixmatch_jax.models.two_towers import picture_blocks
 
 Rows = Int[np.ndarray, " batch"]
 Sampled = TypeVar("Sampled", bound=Sized)
+
+_ROWS_PER_READ = 64
 
 
 class Pool:
@@ -41,10 +44,8 @@ class Pool:
             f"The model reads at most {max_positions} tokens, which the sentences of "
             f"{some_of(too_long)} exceed; shorten them, or train with data.max_tokens set.",
         )
-        self._images = dataset.images
-        self._image_rows = np.array(
-            [[dataset.image_rows[image] for image in example.images] for example in examples]
-        )
+        self.lengths, self.longest = self.tokens.lengths, int(self.tokens.lengths.max())
+        self._images, self._image_rows = dataset.images, _image_rows(examples, dataset)
 
     def __len__(self) -> int:
         return len(self._image_rows)
@@ -53,10 +54,47 @@ class Pool:
         return Inputs(*self.tokens.padded(rows, length), *self._images.read(self._image_rows[rows]))
 
 
-def bucket_length(*selections: tuple[Pool, Rows], step: int = 8) -> int:
+class VectorPool:
+    """The same for two towers, whose vectors are all computed here, once."""
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        dataset: Dataset,
+        sentence_vectors: Sequence[Float[np.ndarray, "examples width"]],
+    ) -> None:
+        blocks = list(sentence_vectors)
+        if dataset.task.num_images:
+            rows = _image_rows(examples, dataset)
+            parts = np.split(rows, range(_ROWS_PER_READ, len(rows), _ROWS_PER_READ))
+            pictures = [
+                picture_blocks(regions.features, regions.mask, dataset.task.ordered)
+                for regions in map(dataset.images.read, parts)
+            ]
+            blocks.insert(0, np.concatenate(pictures))
+        self.vectors = np.concatenate(blocks, axis=1)
+        self.lengths, self.longest = np.ones(len(examples), int), 1  # one shape for all batches
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def inputs(self, rows: Rows, length: int) -> Any:
+        return self.vectors[rows]
+
+
+AnyPool = Pool | VectorPool
+
+
+def _image_rows(
+    examples: Sequence[Example], dataset: Dataset
+) -> Int[np.ndarray, "examples images"]:
+    return np.array([[dataset.image_rows[name] for name in each.images] for each in examples], int)
+
+
+def bucket_length(*selections: tuple[AnyPool, Rows], step: int = 8) -> int:
     """The length to pad these rows to. Each distinct length costs one compilation."""
-    needed = max(pool.tokens.lengths[rows].max() for pool, rows in selections)
-    longest = max(pool.tokens.ids.shape[1] for pool, _ in selections)
+    needed = max(pool.lengths[rows].max() for pool, rows in selections)
+    longest = max(pool.longest for pool, _ in selections)
     return int(min(longest, -(-needed // step) * step))
 
 
@@ -75,7 +113,8 @@ class Sampler(Generic[Sampled]):
     ) -> None:
         self.pool, self.batch_size, self._seed = pool, batch_size, seed
         self.grouped = groups is not None
-        names = np.arange(len(pool)) if groups is None else np.array(groups)
+        # As objects, since an array of strings gives each the width of the longest.
+        names = np.arange(len(pool)) if groups is None else np.array(groups, object)
         _, self._groups, self._sizes = np.unique(names, return_inverse=True, return_counts=True)
         self._order = functools.lru_cache(maxsize=4)(self._shuffled)
 
@@ -100,9 +139,9 @@ class Sampler(Generic[Sampled]):
 
 @dataclasses.dataclass(frozen=True)
 class TrainingBatches:
-    labeled: Sampler[Pool]
+    labeled: Sampler[AnyPool]
     labels: Int[np.ndarray, " labeled"]
-    unlabeled: Sampler[Pool] | None = None
+    unlabeled: Sampler[AnyPool] | None = None
 
     def __call__(self, step: int, host: int = 0, num_hosts: int = 1) -> Batch:
         """One host's rows of the step's global batch. Only their images are read."""

@@ -1,9 +1,8 @@
 """Choosing which training examples keep their labels."""
 
-import collections
 import dataclasses
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mixmatch_jax.data.dataset import Example
@@ -16,26 +15,40 @@ class LabelSplit(NamedTuple):
 
 
 def split_labels(
-    examples: Sequence[Example], *, seed: int, fraction: float = 1.0, count: int | None = None
+    examples: Sequence[Example],
+    *,
+    seed: int,
+    fraction: float = 1.0,
+    count: int | None = None,
+    every_class: bool = True,
 ) -> LabelSplit:
     """Keeps the labels of whole groups, until there are `count` or `fraction` of them all.
 
-    The groups' order depends only on the seed and their names, so a smaller share is part of
-    every larger one. Every other example comes back with its label removed.
+    The groups are ordered by the seed and their names, so a smaller share is part of every larger
+    one. With `every_class`, the first group of each class moves to the front. Every other example
+    comes back with its label removed.
     """
-    sizes = collections.Counter(example.group for example in examples if example.label is not None)
-    require(sizes, "No training example has a label; label some, and prepare the data again.")
-    wanted = max(1, round(fraction * sizes.total())) if count is None else count
+    labels: dict[str, list[int]] = {}
+    for example in examples:
+        if example.label is not None:
+            labels.setdefault(example.group, []).append(example.label)
+    require(labels, "No training example has a label; label some, and prepare the data again.")
+    total = sum(map(len, labels.values()))
+    wanted = wanted_labels(total, fraction, count)
     require(
-        wanted <= sizes.total(),
-        f"data.labeled_count is {wanted:,}, but only {sizes.total():,} examples have labels.",
+        wanted <= total,
+        f"data.labeled_count is {wanted:,}, but only {total:,} examples have labels.",
     )
+    order = sorted(labels, key=lambda name: hashlib.sha256(f"{seed}/{name}".encode()).digest())
+    first = _one_group_per_class(order, labels) if every_class else []
+    if sum(len(labels[group]) for group in first[:-1]) >= wanted:  # too large to all be drawn
+        first = _one_group_per_class(sorted(order, key=lambda name: len(labels[name])), labels)
     chosen = set()
-    for group in sorted(sizes, key=lambda name: hashlib.sha256(f"{seed}/{name}".encode()).digest()):
+    for group in dict.fromkeys([*first, *order]):
         if wanted <= 0:
             break
         chosen.add(group)
-        wanted -= sizes[group]
+        wanted -= len(labels[group])
 
     split = LabelSplit([], [])
     for example in examples:
@@ -44,3 +57,15 @@ def split_labels(
         else:
             split.unlabeled.append(dataclasses.replace(example, label=None))
     return split
+
+
+def wanted_labels(total: int, fraction: float, count: int | None) -> int:
+    return max(1, round(fraction * total)) if count is None else count
+
+
+def _one_group_per_class(order: Sequence[str], labels: Mapping[str, list[int]]) -> list[str]:
+    first: dict[int, str] = {}
+    for group in order:
+        for label in labels[group]:
+            first.setdefault(label, group)
+    return list(dict.fromkeys(first.values()))

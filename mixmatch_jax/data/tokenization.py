@@ -1,6 +1,9 @@
 """Sentences to token ids."""
 
 import collections
+import itertools
+import json
+import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -9,22 +12,30 @@ from jaxtyping import Bool, Int
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+_SAMPLED_SENTENCES = 5000
 
 
 class Tokens(NamedTuple):
-    """Rows of ids padded with 0, and how many sentences were cut to fit."""
+    """Sentences' ids end to end, so that one long sentence does not widen all the others."""
 
-    ids: Int[np.ndarray, "sentences tokens"]
+    joined: Int[np.ndarray, " tokens"]
+    starts: Int[np.ndarray, " sentences"]
     lengths: Int[np.ndarray, " sentences"]
     num_cut: int
+
+    @property
+    def ids(self) -> Int[np.ndarray, "sentences tokens"]:
+        """Every row, padded to the longest."""
+        return self.padded(slice(None), self.lengths.max())[0]
 
     def padded(
         self, rows: Int[np.ndarray, " batch"] | slice, length: int
     ) -> tuple[Int[np.ndarray, "batch length"], Bool[np.ndarray, "batch length"]]:
-        """The ids and the mask of these rows, at a length that none of them exceeds."""
-        ids = self.ids[rows, :length]
-        ids = np.pad(ids, [(0, 0), (0, length - ids.shape[1])])
-        return ids, np.arange(length) < self.lengths[rows, None]
+        """These rows' ids padded with 0, and their mask, at a length that none of them exceeds."""
+        mask = np.arange(length) < self.lengths[rows, None]
+        ids = np.zeros(mask.shape, np.int32)
+        ids[mask] = self.joined[(self.starts[rows, None] + np.arange(length))[mask]]
+        return ids, mask
 
 
 def tokenize(
@@ -32,12 +43,31 @@ def tokenize(
 ) -> Tokens:
     """`max_tokens` counts [CLS] and [SEP]. A cut sentence keeps both, as in the original."""
     rows = [tokenizer.encode(sentence).ids for sentence in sentences]
-    lengths = np.array([len(row) for row in rows])
-    limit = min(lengths.max(), max_tokens or lengths.max())
-    ids = np.zeros((len(rows), limit), np.int32)
-    for target, row in zip(ids, rows, strict=True):
-        target[: len(row)] = row if len(row) <= limit else [*row[: limit - 1], row[-1]]
-    return Tokens(ids, np.minimum(lengths, limit), int((lengths > limit).sum()))
+    too_long = [row for row in rows if max_tokens and len(row) > max_tokens]
+    for row in too_long:
+        del row[(max_tokens or 0) - 1 : -1]
+    lengths = np.array([len(row) for row in rows], int)
+    joined = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+    return Tokens(joined, np.cumsum(lengths) - lengths, lengths, len(too_long))
+
+
+def unknown_share(tokenizer: Tokenizer, sentences: Sequence[str]) -> float:
+    """The share of words that the tokenizer cannot spell, in a few thousand of the sentences.
+
+    Punctuation that it knows is not counted. Without any words the share is 0.
+    """
+    model = json.loads(tokenizer.to_str())["model"]
+    unknown_id = model.get("unk_id", tokenizer.token_to_id(model.get("unk_token") or ""))
+    words = unknown = 0
+    for sentence in sentences[:: 1 + len(sentences) // _SAMPLED_SENTENCES]:
+        encoding = tokenizer.encode(sentence, add_special_tokens=False)
+        tokens = zip(encoding.word_ids, encoding.ids, encoding.tokens, strict=True)
+        for word, pieces in itertools.groupby(tokens, operator.itemgetter(0)):
+            _, ids, spellings = zip(*pieces, strict=True)
+            if word is not None:  # else it is padding
+                unknown += unknown_id in ids
+                words += unknown_id in ids or any(map(str.isalnum, "".join(spellings)))
+    return unknown / max(1, words)
 
 
 def word_tokenizer(sentences: Iterable[str], min_count: int = 2) -> Tokenizer:

@@ -10,14 +10,16 @@ from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
 from mixmatch_jax.batch import Inputs
-from mixmatch_jax.data.batches import Pool, bucket_length
+from mixmatch_jax.data.batches import AnyPool, Pool, VectorPool, bucket_length
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.errors import Diverged, UserError, require
 from mixmatch_jax.models.blueprint import Blueprint, Weights
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import classifier_blueprint
 from mixmatch_jax.models.config import Compute, ModelConfig, require_same_features
 from mixmatch_jax.models.interface import logits_of
+from mixmatch_jax.models.two_towers import TWO_TOWERS
 from mixmatch_jax.runtime import hosts
 from mixmatch_jax.runtime.mesh import Layout
 from mixmatch_jax.runtime.precision import compute_dtype
@@ -30,8 +32,18 @@ _EXAMPLES_PER_DEVICE = 32
 _BUCKET_STEP = 16  # coarser than in training: a pass is too short to repay many compilations
 
 
-def pool_for(model: SavedModel, examples: Sequence[Example], dataset: Dataset, name: str) -> Pool:
+def pool_for(
+    model: SavedModel,
+    examples: Sequence[Example],
+    dataset: Dataset,
+    name: str,
+    towers: TextTowers | None = None,
+) -> AnyPool:
     """The examples as this model reads them. Says how many sentences that cuts."""
+    if model.config.architecture.backbone == TWO_TOWERS:
+        sentences = [example.sentence for example in examples]
+        vectors = (towers or TextTowers()).vectors(model.config.text_towers, sentences)
+        return VectorPool(examples, dataset, vectors)
     pool = Pool(
         examples,
         dataset,
@@ -57,10 +69,12 @@ class Predictor:
         self.forward = layout.jit(forward, out_shardings=layout.whole)
         self._layout = layout
 
-    def probabilities(self, weights: Weights, pool: Pool) -> Float[np.ndarray, "examples classes"]:
+    def probabilities(
+        self, weights: Weights, pool: AnyPool
+    ) -> Float[np.ndarray, "examples classes"]:
         """Exactly one row per example, in the pool's order."""
         size = _EXAMPLES_PER_DEVICE * self._layout.mesh.size
-        by_length = np.argsort(pool.tokens.lengths, kind="stable")
+        by_length = np.argsort(pool.lengths, kind="stable")
         batches = np.pad(by_length, (0, -len(pool) % size), "edge").reshape(-1, size)
 
         def load(index: int) -> Inputs:
@@ -89,18 +103,22 @@ def task_of(model: SavedModel[ModelConfig]) -> Task:
 
 
 def predict_examples(
-    model: SavedModel, dataset: Dataset, examples: Sequence[Example], precision: str = "auto"
+    model: SavedModel,
+    dataset: Dataset,
+    examples: Sequence[Example],
+    precision: str = "auto",
+    towers: TextTowers | None = None,
 ) -> Float[np.ndarray, "examples classes"]:
     """Each example's class probabilities."""
     task = task_of(model)
     require_same_features(model.config, dataset, "prepare the data with the model's --extractor")
     require(
         task.answers(dataset.task),
-        f"The model classifies {task}, but the data has {dataset.task}; fine-tune it on this data.",
+        f"The model's task ({task}) is not the data's ({dataset.task}); fine-tune it on this data.",
     )
     layout = Layout()
-    blueprint = Classifier.blueprint(
+    blueprint = classifier_blueprint(
         model.config, Compute(compute_dtype(precision, model.config.architecture.width))
     )
-    pool = pool_for(model, examples, dataset, "evaluated")
+    pool = pool_for(model, examples, dataset, "evaluated", towers)
     return Predictor(blueprint, layout).probabilities(layout.move(model.weights), pool)

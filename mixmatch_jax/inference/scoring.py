@@ -1,4 +1,4 @@
-"""The official measures of NLVR and NLVR2."""
+"""Accuracy, consistency, and a warning for a model that has collapsed to one class."""
 
 import logging
 from collections.abc import Sequence
@@ -31,12 +31,21 @@ def score(
     return scores | {"predicted_share": shares.tolist()}
 
 
-def predicts_single_class(scores: dict[str, Any], classes: Sequence[str]) -> bool:
-    """Warns if so: such a model's accuracy is just that class's share, and looks like a result."""
+def predicts_single_class(
+    scores: dict[str, Any], classes: Sequence[str], examples: Sequence[Example] | None = None
+) -> bool:
+    """Warns if so: such a model's accuracy is just that class's share, and looks like a result.
+
+    It is no sign of a fault where `examples` is one row, or rows that all have one label.
+    """
     shares = scores["predicted_share"]
-    if single := max(shares) == 1:
+    labels = {example.label for example in examples or ()}
+    alike = examples is not None and (
+        len(examples) == 1 or (len(labels) == 1 and None not in labels)
+    )
+    if single := max(shares) == 1 and not alike:
         logger.warning(
-            f"The model predicts a single class, {classes[shares.index(1)]}, for every example. "
+            f"The model predicts a single class, {classes[shares.index(1)]!r}, for every example. "
             "Check that init_from names pre-trained weights, and try a lower learning rate."
         )
     return single

@@ -12,7 +12,7 @@ from etils import epath
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax.batch import PADDING, Packed
-from mixmatch_jax.config import OptimizerConfig, RunConfig
+from mixmatch_jax.config import OptimizerConfig, Reasons, RunConfig
 from mixmatch_jax.data.batches import Sampler
 from mixmatch_jax.data.packing import in_rows, packed_rows
 from mixmatch_jax.data.readers.sentences import read_sentences
@@ -24,9 +24,9 @@ from mixmatch_jax.models.gpt2 import Gpt2, Gpt2Config
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.runtime.mesh import Layout
 from mixmatch_jax.runtime.precision import compute_dtype
-from mixmatch_jax.training import run_folder
+from mixmatch_jax.training import identity, run_folder
 from mixmatch_jax.training.loop import Job, fit
-from mixmatch_jax.training.starting_point import completed_weights, describe_run
+from mixmatch_jax.training.starting_point import completed_weights
 from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 from mixmatch_jax.weights.saved_model import SavedModel
@@ -42,9 +42,9 @@ class TextConfig(RunConfig):
     """Fine-tuning GPT-2. The run keeps its last weights, so `held_out` chooses nothing.
 
     Attributes:
-        text: NLVR or NLVR2 annotations, or a text file with a sentence or paragraph per line.
+        text: a table or annotations with sentences, or a text file with a paragraph per line.
         held_out: a file to measure perplexity on. Unset, a tenth of `text`, up to 1,000 lines.
-        epochs: passes over the text, unless `steps` is set.
+        epochs: passes over the text, in place of `steps`.
         batch_size: rows of 128 tokens per step, each holding as many sentences as fit.
         init_from: a Hub id, a Hugging Face folder, or a GPT-2 folder of ours.
     """
@@ -62,6 +62,9 @@ class TextConfig(RunConfig):
         require(self.text, "There is nothing to train on; name a file with --config.text.")
         require(self.init_from, "init_from is empty; name a GPT-2, or leave it unset.")
         require(self.epochs > 0, "epochs must be above 0.")
+
+    def unused(self) -> Reasons:
+        return RunConfig.unused(self) | ({"epochs": "steps is set"} if self.steps else {})
 
 
 class NextToken:
@@ -88,8 +91,6 @@ def finetune_gpt2(config: TextConfig, workdir: epath.PathLike) -> run_folder.Res
     """Runs or resumes the config in `workdir`, which `interpolate` then takes as its model."""
     config.validate()
     with run_folder.claimed(workdir, config) as folder:
-        if result := run_folder.finished_result(folder):
-            return result
         sentences, held_out = _sentences(config)
         logger.info(f"{len(sentences):,} distinct sentences, and {len(held_out):,} held out.")
 
@@ -98,8 +99,11 @@ def finetune_gpt2(config: TextConfig, workdir: epath.PathLike) -> run_folder.Res
 
         model = load_gpt2(str(config.init_from))
         digest = hashlib.sha256(repr((sentences, held_out)).encode()).hexdigest()
-        run_folder.pin(folder / "text.json", digest, "the text has changed; start a new run")
-        describe_run(model, folder)
+        files = " or ".join(filter(None, (config.text, config.held_out)))
+        run_folder.pin(folder / "text.json", digest, f"the text has changed in {files}")
+        identity.pin_start(folder, config, model, Gpt2.blueprint(model.config))
+        if result := run_folder.finished_result(folder):
+            return result
         result = {
             "sentences": len(sentences),
             "held_out": len(held_out),

@@ -1,6 +1,8 @@
 """Semi-supervised methods and their baselines."""
 
-from dataclasses import dataclass, field, fields
+import copy
+import re
+from dataclasses import dataclass, field, fields, make_dataclass
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.methods.agreement import MeanTeacher, PiModel
@@ -35,8 +37,33 @@ class Methods:
     group_match: GroupMatch = field(default_factory=GroupMatch)
 
     def __getitem__(self, name: str) -> Method:
-        require(name in NAMES, f"There is no method {name!r}; choose from {', '.join(NAMES)}.")
+        names = [each.name for each in fields(self)]
+        require(name in names, f"There is no method {name!r}; choose from {', '.join(names)}.")
         return getattr(self, name)
+
+    def including(self, method: Method) -> "Methods":
+        """A copy that holds this method under its name, in a new field if it is a user's own."""
+        name, kind = name_of(method), type(self)
+        if not hasattr(self, name):
+            new = name, type(method), field(default_factory=lambda: copy.deepcopy(method))
+            kind = make_dataclass("Methods", [new], bases=(kind,), slots=True)
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        values[name] = copy.deepcopy(method)
+        return kind(**values)
 
 
 NAMES = tuple(method.name for method in fields(Methods))
+
+
+def name_of(method: Method) -> str:
+    """A built-in method's name, or the name of a user's class in snake case."""
+    kind = type(method)
+    if built_in := [each.name for each in fields(Methods) if each.type is kind]:
+        return built_in[0]
+    require(
+        "__dataclass_fields__" in vars(kind),
+        f"Decorate {kind.__name__} with @dataclass, so that a run can record its hyperparameters.",
+    )
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", kind.__name__).lower()
+    require(name not in NAMES, f"The method {name!r} is built in; rename {kind.__name__}.")
+    return name

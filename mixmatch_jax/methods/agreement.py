@@ -4,13 +4,12 @@ import dataclasses
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from mixmatch_jax import ops
-from mixmatch_jax.batch import Batch
 from mixmatch_jax.methods.base import Distributions
 from mixmatch_jax.methods.consistency import Consistency, Targets
-from mixmatch_jax.models.interface import Logits, Model
+from mixmatch_jax.models.interface import Logits
 
 
 @dataclasses.dataclass(slots=True)
@@ -34,8 +33,4 @@ class MeanTeacher(PiModel):
     average_decay: ClassVar[float] = 0.99
 
     unlabeled_weight: float = 50.0
-
-    def guess(
-        self, model: Model, teacher: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
-    ) -> Distributions:
-        return PiModel.guess(self, teacher, teacher, batch, trained, key)
+    averaged_guesses: bool = dataclasses.field(default=True, kw_only=True)

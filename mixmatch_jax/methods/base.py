@@ -39,7 +39,7 @@ class Method(abc.ABC):
     """For the teacher's weights, where the run sets no average of its own."""
 
     def validate(self) -> None:
-        """Raises `UserError` for a hyperparameter out of range."""
+        """Raises `UserError` for a hyperparameter out of range. A subclass may allow others."""
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             if isinstance(value, int | float):
@@ -53,6 +53,10 @@ class Method(abc.ABC):
                     value in choices,
                     f"The method's {field.name} is {value!r}; use one of {choices}.",
                 )
+
+    def reads_unlabeled_at(self, progress: float) -> bool:
+        """Whether unlabelled examples can affect the loss at this point of a run."""
+        return self.uses_unlabeled
 
     def init(self, num_classes: int) -> Any:
         """The state before the first step: a tree of arrays, saved with every checkpoint."""
@@ -95,6 +99,10 @@ class SemiSupervised(Method):
     unlabeled_weight: float = 1.0
     warmup: float = 0.0
     ramp: float = 0.0
+
+    def reads_unlabeled_at(self, progress: float) -> bool:
+        started = progress > self.warmup if self.ramp else progress >= self.warmup
+        return started and self.unlabeled_weight > 0
 
     def weight_at(self, progress: Float[Array, ""]) -> Float[Array, ""]:
         ramped = ops.ramp_up(progress - self.warmup, self.ramp)

@@ -40,16 +40,18 @@ class Consistency(SemiSupervised):
     Attributes:
         weak_noise: the noise on labelled examples, and on the view that is guessed.
         strong_noise: the noise on the unlabelled view that is trained.
+        averaged_guesses: guesses with the averaged weights, in place of the live ones.
     """
 
     weak_noise: float = WEAK_NOISE
     strong_noise: float = 0.3
+    averaged_guesses: bool = dataclasses.field(default=False, kw_only=True)
 
     @abc.abstractmethod
     def targets(self, guesses: Distributions, state: Any) -> Targets: ...
 
     def guess(
-        self, model: Model, teacher: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
+        self, model: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
     ) -> Distributions:
         assert batch.unlabeled is not None
         return jax.nn.softmax(views.guess_logits(model, batch.unlabeled, self.weak_noise, key))
@@ -76,7 +78,7 @@ class Consistency(SemiSupervised):
         inputs = union.join(batch.labeled, batch.unlabeled)
         logits, trained = union.split(views.training_logits(model, inputs, noise, training_key))
 
-        guesses = self.guess(model, teacher, batch, trained, guess_key)
+        guesses = self.guess(teacher if self.averaged_guesses else model, batch, trained, guess_key)
         targets = self.targets(guesses, state)
         labeled = ops.cross_entropy(logits, one_hot_labels(batch, logits)).mean()
         unlabeled = self.unlabeled_loss(trained, targets)

@@ -19,7 +19,7 @@ from mixmatch_jax.models.interface import Logits, Model
 class GroupMatch(FixMatch):
     """FixMatch on logits that are centred within the examples of one written sentence.
 
-    In NLVR and NLVR2 a sentence was written to be true of some examples and false of others.
+    It suits data whose sentences were written to be true of some examples and false of others.
     Centring removes what the model believes of the sentence alone and keeps how it ranks the
     examples, so it can correct guesses instead of only confirming them. It shapes training
     targets only: evaluation sees each example by itself. Examples that have no whole group in
@@ -36,10 +36,10 @@ class GroupMatch(FixMatch):
     centering: float = 0.5
 
     def guess(
-        self, model: Model, teacher: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
+        self, model: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
     ) -> Distributions:
         assert batch.unlabeled is not None and batch.groups is not None
         groups = jnp.asarray(batch.groups)
-        logits = views.guess_logits(teacher, batch.unlabeled, self.weak_noise, key)
+        logits = views.guess_logits(model, batch.unlabeled, self.weak_noise, key)
         bias = jnp.where(groups[:, None] == NO_GROUP, 0, ops.group_means(logits, groups))
         return jax.nn.softmax(logits - self.centering * bias)

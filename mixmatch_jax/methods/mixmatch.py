@@ -75,6 +75,9 @@ class MixMatch(SemiSupervised):
         outcome = Outcome(labeled + self.weight_at(progress) * unlabeled, state, metrics)
         return with_guesses(outcome, guesses)
 
+    def reads_unlabeled_at(self, progress: float) -> bool:
+        return progress >= self.warmup  # whatever λ_U is, they are mixed into the labelled ones
+
     def _repeated(self, array: Array) -> Array:
         return jnp.repeat(array, self.views, axis=0)
 

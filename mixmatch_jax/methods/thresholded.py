@@ -8,6 +8,7 @@ from jaxtyping import PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Batch
+from mixmatch_jax.errors import require
 from mixmatch_jax.methods.base import Distributions
 from mixmatch_jax.methods.consistency import WEAK_NOISE, Consistency, Targets, confident
 from mixmatch_jax.models.interface import Logits, Model
@@ -41,7 +42,11 @@ class PseudoLabel(FixMatch):
     ramp: float = 0.4
     strong_noise: float = WEAK_NOISE
 
+    def validate(self) -> None:
+        FixMatch.validate(self)
+        require(not self.averaged_guesses, "pseudo_label has one view; leave averaged_guesses off.")
+
     def guess(
-        self, model: Model, teacher: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
+        self, model: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
     ) -> Distributions:
         return jax.nn.softmax(jax.lax.stop_gradient(trained))

@@ -10,6 +10,7 @@ import numpy as np
 from flax import nnx
 
 from mixmatch_jax.batch import AnyArray
+from mixmatch_jax.errors import require
 
 Module = TypeVar("Module", bound=nnx.Module)
 Weights = dict[str, AnyArray]
@@ -33,6 +34,12 @@ class Blueprint(Generic[Module]):
         }
         self.shapes = {name: declared.shape for name, (_, declared) in self._declared.items()}
 
+    @property
+    def abstract_weights(self) -> dict[str, jax.ShapeDtypeStruct]:
+        return {
+            name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in self.shapes.items()
+        }
+
     def initial_weights(self, seed: int, given: Mapping[str, AnyArray] | None = None) -> Weights:
         """Those given, and the rest drawn on the host: nothing compiles, and all hosts agree."""
         given = given or {}
@@ -42,11 +49,26 @@ class Blueprint(Generic[Module]):
 
     def bind(self, weights: Mapping[str, AnyArray]) -> Module:
         """The model with these weights. Any beyond its own are ignored."""
-        state = {
-            path: declared.replace(jnp.asarray(weights[name]))
-            for name, (path, declared) in self._declared.items()
-        }
-        return nnx.merge(self._graph, nnx.from_flat_state(state))
+        return nnx.merge(self._graph, self._state(weights))
+
+    def trains(self, name: str) -> bool:
+        """Whether the optimizer updates this weight. A module may leave that unsaid."""
+        return getattr(self.abstract, "trains", lambda name: True)(name)
+
+    def layers_above(self, name: str) -> int:
+        """A weight's distance from the top, by which layer-wise rates fall."""
+        above = getattr(self.abstract, "layers_above", None)
+        require(above, "optimizer.layer_decay needs a backbone with `layers_above`; leave it at 1.")
+        assert above
+        return above(name)
+
+    def _state(self, weights: Mapping[str, AnyArray]) -> nnx.State:
+        return nnx.from_flat_state(
+            {
+                path: declared.replace(jnp.asarray(weights[name]))
+                for name, (path, declared) in self._declared.items()
+            }
+        )
 
     def _draw(self, name: str, seed: int) -> np.ndarray:
         mean, std = self._declared[name][1].start

@@ -1,19 +1,22 @@
-"""An encoder with LXMERT's NLVR2 head."""
+"""An encoder with LXMERT's classification head, and the choice among all backbones."""
 
+import dataclasses
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint
-from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.models.config import BUILT_IN_BACKBONES, Compute, ModelConfig
 from mixmatch_jax.models.encoder import Encoder
 from mixmatch_jax.models.interface import Embeddings, Features, Logits
 from mixmatch_jax.models.layers import Dense, LayerNorm, gelu
 from mixmatch_jax.models.lxmert import Lxmert
+from mixmatch_jax.models.own_backbones import REGISTERED, OwnBlueprint
 from mixmatch_jax.models.single_stream import SingleStream
 from mixmatch_jax.models.two_towers import TWO_TOWERS, TwoTowers
 
@@ -39,14 +42,23 @@ class Classifier(nnx.Module):
         name = config.architecture.backbone
         require(name in BACKBONES, f"No backbone {name!r}; choose {' or '.join(BACKBONES)}.")
         self.task = config.task
+        self.feature_size = max(1, config.feature_size)  # data without pictures has none
+        config = dataclasses.replace(config, feature_size=self.feature_size)
         self.encoder = BACKBONES[name](config, compute)
         if task := config.task:
             width = config.architecture.width
-            inputs = width * task.num_images if task.ordered else width
+            inputs = width * max(1, task.num_images) if task.ordered else width
             self.head = Head(inputs, len(task.classes), width=width)
 
     def embed(self, inputs: Inputs, key: PRNGKeyArray | None = None) -> Embeddings:
-        return self.encoder.embed(inputs, key)
+        if not inputs.region_mask.size:
+            shape = len(inputs.token_ids), max(1, inputs.region_mask.shape[1]), 1
+            inputs = inputs._replace(
+                features=jnp.zeros((*shape, self.feature_size)),
+                boxes=jnp.zeros((*shape, 4)),
+                region_mask=jnp.zeros(shape, bool),
+            )
+        return _with_blank_pictures(self.encoder.embed(inputs, key))
 
     def encode(self, embeddings: Embeddings, key: PRNGKeyArray | None = None) -> Features:
         return self.encoder.encode(embeddings, key)
@@ -70,7 +82,33 @@ class Classifier(nnx.Module):
         return Blueprint(cls(config, compute or Compute()))
 
 
+def _with_blank_pictures(embeddings: Embeddings) -> Embeddings:
+    """A missing picture becomes one constant region, so that attention has something to read.
+
+    It is not zero, at which a layer's normalisation would have no finite gradient.
+    """
+    regions, mask = embeddings.regions, embeddings.region_mask
+    missing = ~mask.any(-1, keepdims=True)
+    blank = jnp.resize(jnp.array([1, -1], regions.dtype), regions.shape[-1:])
+    return embeddings._replace(
+        regions=jnp.where(missing[..., None], blank, regions),
+        region_mask=jnp.where(missing, jnp.arange(mask.shape[-1]) == 0, mask),
+    )
+
+
+def require_backbone(name: str) -> None:
+    names = (*BUILT_IN_BACKBONES, *REGISTERED)
+    require(
+        name in names,
+        f"No backbone {name!r}; choose from {', '.join(names)}. If it is your own, import the "
+        "file that registers it first, or name that file with --code.",
+    )
+
+
 def classifier_blueprint(config: ModelConfig, compute: Compute | None = None) -> Blueprint[Any]:
     """The `Model` of any backbone."""
-    kind = TwoTowers if config.architecture.backbone == TWO_TOWERS else Classifier
-    return kind.blueprint(config, compute)
+    name = config.architecture.backbone
+    require_backbone(name)
+    if name in REGISTERED:
+        return OwnBlueprint(config, compute or Compute())
+    return (TwoTowers if name == TWO_TOWERS else Classifier).blueprint(config, compute)

@@ -7,6 +7,8 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.tasks.task import Task
 
+BUILT_IN_BACKBONES = ("lxmert", "single_stream", "two_towers")
+
 
 @dataclasses.dataclass(slots=True)
 class LayerSizes:
@@ -30,6 +32,7 @@ class Architecture(LayerSizes):
         language_layers: see only the words, and `object_layers` only the regions.
         cross_layers: come after those, and see both.
         backbone: "lxmert" keeps two streams that attend to each other. "single_stream" joins them.
+            "two_towers" reads frozen towers' vectors. Any other name is a registered backbone's.
         co_attention: gives each direction of LXMERT's cross-attention its own weights.
         box_embeddings: tells a single stream where its regions are. VisualBERT does not.
     """

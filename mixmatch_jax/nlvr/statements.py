@@ -10,7 +10,6 @@ from jaxtyping import Int
 
 from mixmatch_jax.data.dataset import Regions
 from mixmatch_jax.data.readers.nlvr_scenes import Scenes
-from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import SCENES
 from mixmatch_jax.nlvr import worlds
 from mixmatch_jax.nlvr.grammars import GRAMMARS, Sentence
@@ -43,7 +42,6 @@ class Statements:
     """
 
     def __init__(self, grammar: str, seed: str, *, questions: bool = True) -> None:
-        require(grammar in GRAMMARS, f"No grammar {grammar!r}; choose from {', '.join(GRAMMARS)}.")
         self.grammar = GRAMMARS[grammar]
         self.task = Task(TRUTH_VALUES, self.grammar.num_images, ordered=False)
         self.extractor = SCENES

@@ -45,7 +45,10 @@ def separate_features(
 
 @dataclasses.dataclass(frozen=True)
 class Contrastive:
-    """`ops.contrastive_loss` over the global batch. A repeated sentence is no rival of itself."""
+    """`ops.contrastive_loss` over the global batch.
+
+    Duplicates of a sentence are not used as its negatives.
+    """
 
     temperature: float
 

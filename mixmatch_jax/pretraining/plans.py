@@ -1,14 +1,14 @@
 """For each objective: the model, the loss, and the batches to train and to score on."""
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import logging
+from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer
 
+from mixmatch_jax import sources
 from mixmatch_jax.batch import Inputs
-from mixmatch_jax.config import PretrainConfig
+from mixmatch_jax.config import ASK_FOR_AN_OBJECTIVE, PretrainConfig
 from mixmatch_jax.data.batches import Sampler, bucket_length
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.tokenization import word_tokenizer
@@ -16,56 +16,50 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.inference.batched import pool_for
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import require_same_features
-from mixmatch_jax.nlvr.batches import CountingBatches
-from mixmatch_jax.nlvr.counting import Counting, CountingClassifier
-from mixmatch_jax.nlvr.statements import Statements
 from mixmatch_jax.pretraining.contrastive import Contrastive, HeadlessModel, WithContrastive
 from mixmatch_jax.pretraining.masked import MaskedModel, MaskedPairs
-from mixmatch_jax.sources import load_dataset
+from mixmatch_jax.sources import Batches
 from mixmatch_jax.training.starting_point import starting_model
 from mixmatch_jax.training.step import Objective
 from mixmatch_jax.weights.saved_model import SavedModel
 
-_VOCABULARY_EXAMPLES = 20_000
-
-Batches = Callable[[int, int, int], Any]
+logger = logging.getLogger(__name__)
 
 
 class Plan(NamedTuple):
+    """`trains_head` is false where the objective changes the encoder under a task's head."""
+
     data: str
     model: SavedModel
     module: type[Classifier]
     objective: Objective
     batches: Batches
     held_out: Batches | None
+    trains_head: bool = False
 
 
-def counting_plan(config: PretrainConfig) -> Plan:
-    statements = Statements(config.grammar, seed=f"train/{config.seed}")
+def counting_plan(config: PretrainConfig, dataset: Dataset) -> Plan:
+    generator = sources.generator(config.grammar, config.seed)
+    require(
+        config.objective or dataset.extractor == generator.shape.extractor, ASK_FOR_AN_OBJECTIVE
+    )
 
     def new_tokenizer() -> Tokenizer:
         """Knows the generator's words, and the train sentences' for fine-tuning to learn."""
-        generated = statements.draw(_VOCABULARY_EXAMPLES, index=-1)
-        real = load_dataset(config.data.path).split("train")
-        return word_tokenizer(
-            [each.sentence for each in generated] + [each.sentence for each in real]
-        )
+        real = [example.sentence for example in dataset.split("train")]
+        return word_tokenizer([*generator.sentences(), *real])
 
-    model = starting_model(config, statements, new_tokenizer)
-    longest = statements.grammar.max_words + 2
+    model = starting_model(config, generator.shape, new_tokenizer)
     require(
-        model.config.architecture.max_positions >= longest,
-        f"The grammar needs model.max_positions of {longest} or more.",
+        model.config.architecture.max_positions >= generator.max_tokens,
+        f"The grammar needs model.max_positions of {generator.max_tokens} or more.",
     )
-    batches, held_out = (
-        CountingBatches(source, model.required_tokenizer(), config.batch_size)
-        for source in (statements, Statements(config.grammar, "dev"))
-    )
-    return Plan("generated", model, CountingClassifier, Counting(), batches, held_out)
+    logger.info("The counting objective trains on generated shapes, not on the pairs in data.path.")
+    batches = generator.batches(model.required_tokenizer(), config.batch_size)
+    return Plan("generated", model, generator.module, generator.objective, *batches, True)
 
 
-def masked_plan(config: PretrainConfig) -> Plan:
-    dataset = load_dataset(config.data.path)
+def masked_plan(config: PretrainConfig, dataset: Dataset) -> Plan:
     model = _model_for_pairs(config, dataset)
     tokenizer = model.required_tokenizer()
     require("[MASK]" in tokenizer.get_vocab(), "The model's tokenizer has no [MASK]; use BERT's.")
@@ -73,9 +67,7 @@ def masked_plan(config: PretrainConfig) -> Plan:
     return Plan(dataset.name, model, MaskedModel, objective, *_pairs(config, model, dataset))
 
 
-def contrastive_plan(config: PretrainConfig) -> Plan:
-    require(not config.contrastive_weight, "contrastive_weight is for the other objectives.")
-    dataset = load_dataset(config.data.path)
+def contrastive_plan(config: PretrainConfig, dataset: Dataset) -> Plan:
     model, objective = _model_for_pairs(config, dataset), Contrastive(config.temperature)
     return Plan(dataset.name, model, HeadlessModel, objective, *_pairs(config, model, dataset))
 
@@ -83,15 +75,14 @@ def contrastive_plan(config: PretrainConfig) -> Plan:
 PLANS = {"counting": counting_plan, "masked": masked_plan, "contrastive": contrastive_plan}
 
 
-def plan_for(config: PretrainConfig) -> Plan:
+def plan_for(config: PretrainConfig, dataset: Dataset) -> Plan:
     require(
-        config.objective in PLANS,
+        config.chosen_objective in PLANS,
         f"No objective {config.objective!r}; choose from {', '.join(PLANS)}.",
     )
-    plan = PLANS[config.objective](config)
+    plan = PLANS[config.chosen_objective](config, dataset)
     if not config.contrastive_weight:
         return plan
-    dataset = load_dataset(config.data.path)
     require_same_features(plan.model.config, dataset, "set contrastive_weight to 0")
     pairs, held_out_pairs = _pairs(config, plan.model, dataset)
     require(
@@ -112,11 +103,11 @@ def _both(first: Batches, second: Batches) -> Batches:
 
 def _model_for_pairs(config: PretrainConfig, dataset: Dataset) -> SavedModel:
     sentences = [example.sentence for example in dataset.split("train")]
-    model = starting_model(config, dataset, lambda: word_tokenizer(sentences))
-    if any(name.startswith("head/") for name in model.weights):
-        return model
-    # A new head would not be trained here, and must not pass for one that was.
-    return dataclasses.replace(model, config=dataclasses.replace(model.config, task=None))
+    require(
+        dataset.task.num_images and any(sentences),
+        f"Pre-training needs sentences with pictures, and {dataset.name} lacks one of the two.",
+    )
+    return starting_model(config, dataset, lambda: word_tokenizer(sentences))
 
 
 def _pairs(

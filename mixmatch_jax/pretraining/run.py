@@ -1,6 +1,7 @@
 """Pre-training, through the same loop as fine-tuning."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -9,36 +10,72 @@ import numpy as np
 from etils import epath
 
 from mixmatch_jax.config import DEFAULT_STEPS, PretrainConfig
+from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.methods.base import Metrics
-from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.pretraining.plans import Batches, Plan, plan_for
+from mixmatch_jax.models.blueprint import Blueprint, Weights
+from mixmatch_jax.pretraining.plans import Plan, plan_for
 from mixmatch_jax.runtime.mesh import Layout
-from mixmatch_jax.training import run_folder
+from mixmatch_jax.sources import Batches, load_dataset
+from mixmatch_jax.training import identity, inspection, run_folder, run_record
 from mixmatch_jax.training.best_weights import Scores
 from mixmatch_jax.training.loop import Job, fit
 from mixmatch_jax.training.run_folder import Result
-from mixmatch_jax.training.starting_point import completed_weights, compute_of, describe_run
+from mixmatch_jax.training.starting_point import (
+    completed_weights,
+    compute_of,
+    has_head,
+    tokenizers_of,
+    without,
+)
 from mixmatch_jax.training.step import Learner
+from mixmatch_jax.weights.saved_model import SavedModel
 
 _HELD_OUT_EXAMPLES = 2048
+
+logger = logging.getLogger(__name__)
 
 
 def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
     """Runs or resumes the config in `workdir`. Its dev scores are those of its own objective."""
+    config = run_record.as_begun(config, workdir)
     config.validate()
     with run_folder.claimed(workdir, config) as folder:
+        dataset = load_dataset(None if "data.path" in config.unused() else config.data.path)
+        identity.require_same_data(folder, dataset)
+        plan = plan_for(config, dataset)
+        described = plan.model
+        if not plan.trains_head:
+            plan, described = _without_head(plan, folder)
+        reads_pairs = config.chosen_objective != "counting" or config.contrastive_weight
+        if reads_pairs and not run_folder.has_started(folder):
+            inspection.require_known_words(tokenizers_of(plan.model, config, TextTowers()), dataset)
+        blueprint = plan.module.blueprint(plan.model.config, compute_of(config, plan.model))
+        identity.pin_start(folder, config, described, blueprint)
+        identity.record_data(folder, dataset)
         if result := run_folder.finished_result(folder):
             return result
-        plan = plan_for(config)
-        job = _job(config, plan)
-        describe_run(plan.model, folder)
-        result = {"objective": config.objective, "data": plan.data, **fit(job, config, folder)}
+        outcome = fit(_job(config, plan, blueprint), config, folder)
+        result = {"objective": config.chosen_objective, "data": plan.data, **outcome}
         run_folder.write_json(folder / run_folder.RESULT, result)
         return result
 
 
-def _job(config: PretrainConfig, plan: Plan) -> Job:
-    blueprint = plan.module.blueprint(plan.model.config, compute_of(config, plan.model))
+def _without_head(plan: Plan, folder: epath.Path) -> tuple[Plan, SavedModel]:
+    """A head would not fit the encoder afterwards. Also gives the model as its folder describes it.
+
+    The checkpoints of a version 1 run hold its head, which is therefore carried along unseen.
+    """
+    model = plan.model
+    described = dataclasses.replace(model, config=dataclasses.replace(model.config, task=None))
+    if has_head(model):
+        logger.info("The head is dropped, as it would not fit the changed encoder.")
+        if run_record.is_version_1(folder / run_record.CONFIG):
+            return plan, described
+        described = dataclasses.replace(described, weights=without(model.weights, ("head/",)))
+    return plan._replace(model=described), described
+
+
+def _job(config: PretrainConfig, plan: Plan, blueprint: Blueprint) -> Job:
     layout = Layout(shard_state=config.shard_state)
     layout.require_divisible("batch_size", config.batch_size, config.optimizer.microbatches)
     learner = Learner(

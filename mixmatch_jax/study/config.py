@@ -1,23 +1,23 @@
 """The settings of a study."""
 
-import copy
+import contextlib
 import dataclasses
-import functools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
-from mixmatch_jax.config import TrainConfig, flat_settings
-from mixmatch_jax.errors import require
+from mixmatch_jax.config import Reasons, Settings, TrainConfig, flat_settings
+from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.methods import BatchSelfTraining
+from mixmatch_jax.training.overrides import overridden
 
-Settings = dict[str, Any]
-"""Values by the dotted names that flags use, such as {"methods.mixmatch.alpha": 0.5}."""
+_SHARED_BY_ARMS = re.compile(r"seed|steps|epochs|data\..*")
+_SHARED_WITH_CEILING = re.compile(r"seed|data\.(?!max_tokens).*")
 
 
 @dataclass(slots=True)
 class Arm:
-    """One way to train.
+    """One way to train, which a study compares with others.
 
     Attributes:
         name: its row in the table, and its folder.
@@ -49,34 +49,39 @@ class StudyConfig(TrainConfig):
     test_split: str = "test"
 
     def validate(self) -> None:
+        require(self.arms, "The study has no arms; give --config a file that lists them.")
+        require(
+            len({len(arm.candidates) for arm in self.arms}) == 1
+            and all(arm.candidates for arm in (*self.arms, self.ceiling)),
+            "Arms must have the same tuning budget; give each the same number of candidates.",
+        )
         TrainConfig.validate(self)
         require(self.num_seeds >= 2, "A study needs num_seeds of 2 or more to measure its noise.")
-        require(self.arms, "The study has no arms; give --config a file that lists them.")
+        require(self.test_split not in ("train", "dev"), "test_split must be a held-out split.")
+        require(
+            self.ceiling.fractions is None, "The ceiling has all labels; leave its fractions unset."
+        )
         require(
             self.data.labeled_fraction is None and self.data.labeled_count is None,
             "A study takes its labelled shares from `fractions`; leave those under `data` unset.",
         )
         shares = [share for arm in self.arms for share in arm.fractions or self.fractions]
         require(
-            all(isinstance(share, int | float) for share in shares),
+            shares and all(isinstance(share, int | float) for share in shares),
             f"The labelled shares are {shares}; use numbers such as 0.1.",
         )
         folders = [folder_name(arm) for arm in (*self.arms, self.ceiling)]
         require(len(set(folders)) == len(folders), "Two arms have the same name; rename one.")
-        require(
-            len({len(arm.candidates) for arm in self.arms}) == 1,
-            "Arms must have the same tuning budget; give each the same number of candidates.",
-        )
-        for arm in self.arms:
-            for candidate in arm.candidates:
-                names = arm.settings | candidate
-                shared = [
-                    name for name in names if re.match(r"(seed|steps|epochs|data\..*)$", name)
-                ]
-                require(not shared, f"{arm.name!r} sets {shared}, which all arms must share.")
+        cells = {(arm.name, f"{share:g}") for arm, share in self.cells()}
+        require(len(cells) == len(self.cells()), "A labelled share is listed twice; remove one.")
+        for arm, candidate in self.choices():
+            fixed = _SHARED_WITH_CEILING if arm is self.ceiling else _SHARED_BY_ARMS
+            shared = [name for name in arm.settings | candidate if fixed.fullmatch(name)]
+            require(not shared, f"{arm.name!r} sets {shared}, which all arms must share.")
         for arm, fraction in self.cells():
             for candidate in arm.candidates:
-                self.run_config(arm, candidate, fraction, self.seed).validate()
+                with _naming(arm):
+                    self.run_config(arm, candidate, fraction, self.seed).validate()
         for fraction in {fraction for arm, fraction in self.cells() if arm is not self.ceiling}:
             require(
                 any(
@@ -86,7 +91,26 @@ class StudyConfig(TrainConfig):
                 f"No arm at {fraction} is a baseline; add one that uses no unlabelled data.",
             )
 
+    def unused(self) -> Reasons:
+        """What no run uses, and flags that every arm sets again."""
+        each = []
+        for arm, candidate in self.choices():
+            own = arm.settings | candidate
+            with _naming(arm):
+                unused = self.run_config(arm, candidate, 1.0, self.seed).unused()
+            each.append(dict.fromkeys(own.keys() & self.overridden, "every arm sets it") | unused)
+        known = flat_settings(self)
+        return {
+            name: "no arm's method uses it" if name.startswith(self.presets) else reason
+            for name, reason in each[0].items()
+            if name in known and all(name in other for other in each)
+        }
+
+    def choices(self) -> list[tuple[Arm, Settings]]:
+        return [(arm, each) for arm in (*self.arms, self.ceiling) for each in arm.candidates]
+
     def cells(self) -> list[tuple[Arm, float]]:
+        """A cell is an arm at one labelled share."""
         grid = [
             (arm, float(share)) for arm in self.arms for share in arm.fractions or self.fractions
         ]
@@ -94,24 +118,27 @@ class StudyConfig(TrainConfig):
 
     def run_config(self, arm: Arm, candidate: Settings, fraction: float, seed: int) -> TrainConfig:
         shared = {each.name: getattr(self, each.name) for each in dataclasses.fields(TrainConfig)}
-        config = TrainConfig(**copy.deepcopy(shared))
+        config = overridden(TrainConfig(**shared), arm.settings | candidate, shared=True)
         config.seed, config.data.labeled_fraction = seed, fraction
-        known = flat_settings(dataclasses.asdict(config))
-        for name, value in (arm.settings | candidate).items():
-            require(name in known, f"The arm {arm.name!r} sets {name}, which is no setting.")
-            *parents, leaf = name.split(".")
-            setattr(functools.reduce(getattr, parents, config), leaf, value)
         return config
 
     def uses_unlabeled(self, arm: Arm) -> bool:
         """An arm with a start of its own may have been pre-trained on the unlabelled examples."""
         runs = [self.run_config(arm, candidate, 1.0, self.seed) for candidate in arm.candidates]
         return any(
-            run.methods[run.method].uses_unlabeled
-            or isinstance(run.methods[run.method], BatchSelfTraining)
+            run.chosen_method.uses_unlabeled
+            or isinstance(run.chosen_method, BatchSelfTraining)
             or (run.init_from, run.from_bert) != (self.init_from, self.from_bert)
             for run in runs
         )
+
+
+@contextlib.contextmanager
+def _naming(arm: Arm) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"In the arm {arm.name!r}: {error}") from None
 
 
 def folder_name(arm: Arm) -> str:

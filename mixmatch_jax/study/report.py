@@ -3,6 +3,7 @@
 import io
 import re
 
+import matplotlib
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -10,21 +11,25 @@ from matplotlib.figure import Figure
 
 from mixmatch_jax.study.summary import Row
 
+HEADER = (
+    "| labels | training | dev | test ± SD over seeds | over baseline (95% interval) "
+    "| gap closed | guesses right |"
+)
+PLOT_PIXELS = (1210, 506)
+_DPI = 110
+
 
 def as_table(rows: list[Row]) -> str:
-    lines = [
-        "| labels | training | dev | test ± SD over seeds | over baseline (95% interval) "
-        "| gap closed | guesses right |",
-        "|---|---|---|---|---|---|---|",
-    ]
+    """With a list of the rows' warnings below it."""
+    lines = [HEADER, "|---|---|---|---|---|---|---|"]
     for row in rows:
         comparison = "baseline" if row["fraction"] and row.get("baseline") == row["name"] else ""
         if "interval" in row:
             low, high = row["interval"]
             comparison = f"{100 * row['difference']:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
         cells = [
-            f"{100 * row['fraction']:g}%",
-            re.sub(r"([|\\`*<\[])", r"\\\1", row["name"]),
+            _share(row),
+            _as_text(row["name"]),
             f"{100 * row['dev']:.1f}",
             f"{100 * row['test']:.1f} ± {100 * np.std(row['test_by_seed'], ddof=1):.1f}",
             comparison,
@@ -34,9 +39,26 @@ def as_table(rows: list[Row]) -> str:
             ),
         ]
         lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines) + "\n"
+    warnings = [
+        f"- Warning for {_as_text(row['name'])} at {100 * row['fraction']:g}%: {_as_text(warning)}"
+        for row in rows
+        for warning in row["warnings"]
+    ]
+    return "\n".join([*lines, *[""] * bool(warnings), *warnings]) + "\n"
 
 
+def _as_text(text: str) -> str:
+    """Markdown then shows it as it is, on one line."""
+    return re.sub(r"([|\\`*_~$#&<>\[\]])", r"\\\1", " ".join(text.split()))
+
+
+def _share(row: Row) -> str:
+    asked, real = 100 * row["fraction"], 100 * row["labeled_share"]
+    close = abs(real - asked) <= 0.02 * asked
+    return f"{asked:g}%" if close else f"{real:.3g}% (for {asked:g}%)"
+
+
+@matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})  # names are plain text
 def as_plot(rows: list[Row], title: str) -> bytes:
     """A PNG: accuracy against the labelled share, and the intervals at the smallest share."""
     *cells, ceiling = rows
@@ -44,8 +66,8 @@ def as_plot(rows: list[Row], title: str) -> bytes:
     names = dict.fromkeys(row["name"] for row in trained)
     palette = [*colormaps["tab10"](range(10)), *colormaps["tab20b"](range(0, 20, 2))]
     colors = {name: palette[index % len(palette)] for index, name in enumerate(names)}
-    figure = Figure(figsize=(11, 4.6), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    figure = Figure(figsize=(PLOT_PIXELS[0] / _DPI, PLOT_PIXELS[1] / _DPI), layout="constrained")
+    figure.suptitle(title)
     left, right = figure.subplots(1, 2)
     _draw_accuracies(
         left, trained, [ceiling, *(row for row in cells if not row["fraction"])], colors
@@ -54,19 +76,24 @@ def as_plot(rows: list[Row], title: str) -> bytes:
         right, [row for row in trained if row["fraction"] == trained[0]["fraction"]], colors
     )
     image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=110)
+    figure.savefig(image, format="png", dpi=_DPI)
     return image.getvalue()
 
 
 def _draw_accuracies(axes: Axes, trained: list[Row], levels: list[Row], colors: dict) -> None:
     for name, color in colors.items():
         points = [
-            (100 * row["fraction"], 100 * row["test"]) for row in trained if row["name"] == name
+            (100 * row["labeled_share"], 100 * row["test"])
+            for row in trained
+            if row["name"] == name
         ]
         axes.plot(*zip(*points, strict=True), "o-", color=color)
-    for row, style in zip(levels, ("--", ":"), strict=False):
-        axes.axhline(100 * row["test"], color="black", linestyle=style, label=row["name"])
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+    lines = [
+        axes.axhline(100 * row["test"], color="black", linestyle=style)
+        for row, style in zip(levels, ("--", ":"), strict=False)
+    ]
+    names = [row["name"] for row in levels]
+    axes.legend(lines, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     axes.set_xticks(sorted({100 * row["fraction"] for row in trained}))
     axes.set(xlabel="labelled share, % (colours as on the right)", ylabel="mean test accuracy, %")
 
@@ -78,8 +105,6 @@ def _draw_intervals(axes: Axes, rows: list[Row], colors: dict) -> None:
         )
         axes.plot(100 * row.get("difference", 0), place, "o", color=colors[row["name"]])
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(rows)), [row["name"] for row in rows], parse_math=False)
+    axes.set_yticks(range(len(rows)), [row["name"] for row in rows])
     axes.invert_yaxis()
-    axes.set_xlabel(
-        f"points over the baseline at {rows[0]['fraction']:.0%} of the labels, 95% interval"
-    )
+    axes.set_xlabel(f"points over the baseline at {_share(rows[0])} of the labels, 95% interval")

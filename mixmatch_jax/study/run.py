@@ -1,6 +1,7 @@
 """Running a study's grid."""
 
 import contextlib
+import itertools
 import logging
 import zlib
 from typing import Any
@@ -11,20 +12,22 @@ from jaxtyping import Bool
 
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.sources import load_dataset
+from mixmatch_jax.study import result_files
 from mixmatch_jax.study.config import Arm, StudyConfig, folder_name
-from mixmatch_jax.study.report import as_plot, as_table
 from mixmatch_jax.study.summary import Cell, summarize
-from mixmatch_jax.training import run_folder
+from mixmatch_jax.training import identity, inspection, run_folder, run_record
 from mixmatch_jax.training.finetuning import label_split, train
 from mixmatch_jax.training.finetuning_job import steps_of
 from mixmatch_jax.training.journal import read_rows
+from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
 from mixmatch_jax.training.stored_predictions import predicted_once
 from mixmatch_jax.weights.saved_model import load_model
 
-FORMAT_VERSION = 1
+_MANIFEST = "study.json"
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +41,8 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
     config.validate()
     grid = _Grid(config, folders.as_path(workdir))
     grid.require_same_inputs()
+    grid.inspect()
+    grid.record_inputs()
     taken = [cell for cell in config.cells() if not grid.train_unless_taken(*cell)]
     # Cells that were taken may have been finished, or given up, in the meantime.
     trained = [grid.train_unless_taken(*cell) for cell in taken]
@@ -48,19 +53,15 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
     *cells, ceiling = (grid.scored(*cell) for cell in config.cells())
     groups = [example.group for example in grid.test]
     results = {
-        "format_version": FORMAT_VERSION,
+        "format_version": result_files.FORMAT_VERSION,
         "split": config.test_split,
         "examples": len(groups),
         "seeds": grid.seeds,
         "generated_data": grid.dataset.generated,
-        "rows": (rows := summarize([*grid.untouched(), *cells], ceiling, groups)),
+        "rows": summarize([*grid.untouched(), *cells], ceiling, groups),
     }
     if hosts.is_primary():
-        title = f"{config.test_split}: {len(groups):,} examples, {config.num_seeds} seeds"
-        title += ", generated data" * grid.dataset.generated
-        folders.write_text(grid.folder / "results.md", f"{title}\n\n{as_table(rows)}")
-        (grid.folder / "results.png").write_bytes(as_plot(rows, title))
-        folders.write_json(grid.folder / "results.json", results)
+        result_files.write(results, grid.folder)
     return results
 
 
@@ -69,28 +70,75 @@ class _Grid:
         self.config, self.folder = config, folder
         self.dataset = load_dataset(config.data.path)
         self.start = load_model(config.init_from) if config.init_from else None
+        self.towers = TextTowers()
+        self._results: dict[epath.Path, run_folder.Result] = {}
         self.seeds = list(range(config.seed, config.seed + config.num_seeds))
         self.dev, self.test = (
             [example for example in self.dataset.split(name) if example.label is not None]
             for name in ("dev", config.test_split)
         )
-        require(config.test_split not in ("train", "dev"), "test_split must be a held-out split.")
         require(self.dev and self.test, f"A study needs labels in dev and in {config.test_split}.")
 
     def require_same_inputs(self) -> None:
         """Finished runs are reused, so they must stem from today's model and data."""
-        path = self.folder / "study.json"
+        path = self.folder / _MANIFEST
         require(
             path.exists() or not folders.contents(self.folder),
             f"{self.folder} holds files that are not a study's; choose a new or empty --workdir.",
         )
-        inputs = {
-            "format_version": FORMAT_VERSION,
+        result_files.require_replaceable(self.folder)
+        identity.require_same_data(self.folder, self.dataset)
+        if path.exists():
+            old, new = run_record.read_versioned(path), self._manifest()
+            changes = {
+                "start": "the model in init_from has changed",
+                "data": "the data has changed: the rows or labels of a split changed",
+            }
+            found = [change for name, change in changes.items() if old[name] != new[name]]
+            run_folder.require_unchanged(self.folder, found)
+
+    def inspect(self) -> None:
+        """Lets every run's labels and starting model be refused now, not hours into the study."""
+        starts, draws = {}, {}
+        for arm, fraction in self.config.cells():
+            for candidate, seed in itertools.product(range(len(arm.candidates)), self.seeds):
+                config = self._run_config(arm, candidate, fraction, seed)
+                if self._has_run(arm, fraction, seed, candidate, config):
+                    continue
+                draws[fraction, seed] = config
+                start = config.init_from, config.from_bert, config.model, config.text_towers
+                starts[repr((start, config.new_projection, config.precision))] = config
+        for (fraction, seed), config in draws.items():
+            split = label_split(config, self.dataset)
+            inspection.require_usable_labels(config.data, self.dataset, split)
+            for warning in inspection.missing_classes(self.dataset, split):
+                logger.warning(f"At {fraction:.0%} of the labels, seed {seed}. {warning}")
+        for config in starts.values():
+            model = starting_classifier(config, self.dataset, self.towers)
+            inspection.require_known_words(tokenizers_of(model, config, self.towers), self.dataset)
+
+    def _has_run(
+        self, arm: Arm, fraction: float, seed: int, candidate: int, config: TrainConfig
+    ) -> bool:
+        """Whether some candidate has begun with this seed. A finished run is checked here."""
+        folder = self._run_folder(arm, candidate, fraction, seed)
+        if run_folder.is_finished(folder):
+            self._result(config, folder)
+        begun = self._cell_folder(arm, fraction).glob(f"*_seed{seed}/{run_folder.START}")
+        return any(begun)
+
+    def record_inputs(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if hosts.on_any_host(not (self.folder / _MANIFEST).exists()):
+            run_folder.write_json(self.folder / _MANIFEST, self._manifest())
+        identity.record_data(self.folder, self.dataset)
+
+    def _manifest(self) -> dict[str, Any]:
+        return {
+            "format_version": run_record.FORMAT_VERSION,
             "start": self.start and self.start.fingerprint(),
             "data": zlib.crc32(repr(sorted(self.dataset.splits.items())).encode()),
         }
-        self.folder.mkdir(parents=True, exist_ok=True)
-        run_folder.pin(path, inputs, "init_from or the data has changed; start a new study")
 
     def train_unless_taken(self, arm: Arm, fraction: float) -> bool:
         folder = self._cell_folder(arm, fraction)
@@ -105,7 +153,7 @@ class _Grid:
 
     def scored(self, arm: Arm, fraction: float) -> Cell:
         candidate, runs = self._runs(arm, fraction)
-        results = [folders.read_json(run / run_folder.RESULT) for run in runs]
+        results = [self._results[run] for run in runs]
         guesses = [value for run in runs if (value := _guess_accuracy(run)) is not None]
         file = f"predictions_{self.config.test_split}.json"
         return Cell(
@@ -114,14 +162,30 @@ class _Grid:
             uses_unlabeled=self.config.uses_unlabeled(arm),
             dev=[result["dev"]["accuracy"] for result in results],
             test=np.array([self._right(run / file, run, self.test) for run in runs]),
-            chosen=arm.candidates[candidate],
+            chosen=run_record.as_json(arm.candidates[candidate]),
             guess_accuracy=float(np.mean(guesses)) if guesses else None,
+            labeled_share=float(np.mean([result["labeled"] for result in results]))
+            / inspection.num_labels(self.dataset),
+            warnings=self._warnings(arm, candidate, fraction, runs),
         )
+
+    def _warnings(
+        self, arm: Arm, candidate: int, fraction: float, runs: list[epath.Path]
+    ) -> list[str]:
+        warnings = []
+        for seed, run in zip(self.seeds, runs, strict=True):
+            config = self._run_config(arm, candidate, fraction, seed)
+            result, split = self._results[run], label_split(config, self.dataset)
+            found = inspection.warnings_of(config.chosen_method, result, run, self.dataset, split)
+            warnings += [f"Seed {seed}. {warning}" for warning in found]
+        return warnings
 
     def untouched(self) -> list[Cell]:
         """The starting model as a baseline, if it can already answer the task."""
         model = self.start
         if not (model and model.config.task and model.config.task.answers(self.dataset.task)):
+            return []
+        if self.config.new_projection:  # its features are not the data's
             return []
         dev, test = (
             self._right(
@@ -136,22 +200,33 @@ class _Grid:
         """Trains what is missing. Gives the candidate that is best on dev, and its runs."""
 
         def run(candidate: int, seed: int) -> tuple[float, epath.Path]:
-            folder = self._cell_folder(arm, fraction) / f"candidate{candidate}_seed{seed}"
+            folder = self._run_folder(arm, candidate, fraction, seed)
             if not (folder / run_folder.RESULT).exists():
                 logger.info(f"{arm.name}, {fraction:.0%} of the labels, seed {seed}")
-            result = train(self._run_config(arm, candidate, fraction, seed), folder, self.dataset)
-            return result["dev"]["accuracy"], folder
+            config = self._run_config(arm, candidate, fraction, seed)
+            return self._result(config, folder)["dev"]["accuracy"], folder
 
         best = max(
             range(len(arm.candidates)), key=lambda candidate: run(candidate, self.seeds[0])[0]
         )
         return best, [run(best, seed)[1] for seed in self.seeds]
 
+    def _result(self, config: TrainConfig, folder: epath.Path) -> run_folder.Result:
+        """Trains the run, or checks the finished one, once."""
+        if folder not in self._results:
+            self._results[folder] = train(config, folder, self.dataset, self.towers)
+        return self._results[folder]
+
     def _run_config(self, arm: Arm, candidate: int, fraction: float, seed: int) -> TrainConfig:
         config = self.config.run_config(arm, arm.candidates[candidate], fraction, seed)
+        config = run_record.as_begun(config, self.folder, _MANIFEST)
         if arm is not self.config.ceiling:  # an arm's own batch size must not change its steps
             config.steps = steps_of(self.config, len(label_split(config, self.dataset).labeled))
+            config.epochs, config.overridden = None, config.overridden - {"epochs"}
         return config
+
+    def _run_folder(self, arm: Arm, candidate: int, fraction: float, seed: int) -> epath.Path:
+        return self._cell_folder(arm, fraction) / f"candidate{candidate}_seed{seed}"
 
     def _cell_folder(self, arm: Arm, fraction: float) -> epath.Path:
         return self.folder / "runs" / folder_name(arm) / f"{fraction:g}"
@@ -159,7 +234,9 @@ class _Grid:
     def _right(
         self, path: epath.Path, model: epath.PathLike, examples: list[Example]
     ) -> Bool[np.ndarray, " examples"]:
-        predicted = predicted_once(path, model, self.dataset, examples, self.config.precision)
+        predicted = predicted_once(
+            path, model, self.dataset, examples, self.config.precision, self.towers
+        )
         return predicted == [example.label for example in examples]
 
 

@@ -14,13 +14,15 @@ def paired_difference(
 ) -> tuple[float, tuple[float, float]]:
     """The mean difference in accuracy, and its 95% interval.
 
-    The variance is that of the mean over seeds, plus that of the mean over examples with each
-    group counted as one draw. Student's t with Satterthwaite's degrees of freedom allows for
-    there being few seeds. The two parts overlap a little, so the interval errs on the wide side.
+    The interval allows for two kinds of noise: between seeds, and from the finite test set, each
+    of whose groups counts as one draw. Student's t with Satterthwaite's degrees of freedom allows
+    for there being few seeds. The two parts overlap a little, so it errs on the wide side.
     """
     differences = correct.astype(float) - baseline
     mean, (seeds, examples) = float(differences.mean()), differences.shape
-    by_group = np.bincount(np.unique(groups, return_inverse=True)[1], differences.mean(0) - mean)
+    by_group = np.bincount(
+        np.unique(np.array(groups, object), return_inverse=True)[1], differences.mean(0) - mean
+    )
     counts = np.array([seeds, len(by_group)])
     squares = [np.var(differences.mean(1)), len(by_group) * np.square(by_group / examples).sum()]
     variances = squares / (counts - 1)

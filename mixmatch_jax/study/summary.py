@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mixmatch_jax.study.config import Settings
+from mixmatch_jax.config import Settings
 from mixmatch_jax.study.statistics import Correct, paired_difference
 
 Row = dict[str, Any]
@@ -14,7 +14,13 @@ Row = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True)
 class Cell:
-    """An arm at one labelled share, over all seeds. The untouched model has the share 0."""
+    """An arm at one labelled share, over all seeds. The untouched model has the share 0.
+
+    Attributes:
+        fraction: the share of the labels that was asked for.
+        labeled_share: the share that its runs really used, as a mean. Groups are drawn whole.
+        warnings: what a reader of its scores must know.
+    """
 
     name: str
     fraction: float
@@ -23,18 +29,20 @@ class Cell:
     test: Correct
     chosen: Settings = dataclasses.field(default_factory=dict)
     guess_accuracy: float | None = None
+    labeled_share: float = 0.0
+    warnings: Sequence[str] = ()
 
 
 def summarize(cells: Sequence[Cell], ceiling: Cell, groups: Sequence[str]) -> list[Row]:
     """At each share the baseline is the cell without unlabelled data that is best on dev."""
     rows = []
     for cell in cells:
-        rivals = [
+        candidates = [
             each
             for each in cells
             if each.fraction in (0, cell.fraction) and not each.uses_unlabeled
         ]
-        baseline = max(rivals, key=lambda each: float(np.mean(each.dev)))
+        baseline = max(candidates, key=lambda each: float(np.mean(each.dev)))
         row = _scores(cell) | {"baseline": baseline.name}
         if cell is not baseline:
             difference, interval = paired_difference(cell.test, baseline.test, groups)
@@ -49,10 +57,12 @@ def _scores(cell: Cell) -> Row:
     return {
         "name": cell.name,
         "fraction": cell.fraction,
+        "labeled_share": cell.labeled_share,
         "uses_unlabeled": cell.uses_unlabeled,
         "chosen": cell.chosen,
         "dev": float(np.mean(cell.dev)),
         "test": float(cell.test.mean()),
         "test_by_seed": cell.test.mean(1).tolist(),
         "guess_accuracy": cell.guess_accuracy,
+        "warnings": list(cell.warnings),
     }

@@ -22,10 +22,14 @@ class Task:
 
     def answers(self, other: "Task") -> bool:
         """Whether a head built for this task applies to the other. A sum takes any count."""
-        same_images = not self.ordered or self.num_images == other.num_images
+        counts = self.num_images, other.num_images
+        same_images = counts[0] == counts[1] or (not self.ordered and all(counts))
         return self.classes == other.classes and self.ordered == other.ordered and same_images
 
     def __str__(self) -> str:
         order = "ordered" if self.ordered else "unordered"
-        images = "one image" if self.num_images == 1 else f"{self.num_images} {order} images"
-        return f"{images} as {some_of(self.classes, 10) or 'no class'}"
+        few = {0: "text only", 1: "1 image per row"}
+        images = few.get(self.num_images, f"{self.num_images} {order} images per row")
+        names = some_of([repr(name) for name in self.classes], 10)
+        count = "1 class" if len(self.classes) == 1 else f"{len(self.classes):,} classes"
+        return f"{images}; {count}: {names}" if self.classes else f"{images}; no class"

@@ -1,5 +1,6 @@
 """Fine-tuning a classifier on labelled and unlabelled examples."""
 
+import contextlib
 import dataclasses
 import hashlib
 import logging
@@ -8,107 +9,171 @@ from collections.abc import Sequence
 import numpy as np
 from etils import epath
 
-from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.config import DataConfig, TrainConfig
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit, split_labels
-from mixmatch_jax.data.tokenization import word_tokenizer
+from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference.scoring import predicts_single_class
+from mixmatch_jax.inference.batched import predict_examples
+from mixmatch_jax.inference.scoring import predicts_single_class, score
 from mixmatch_jax.methods import BatchSelfTraining, Methods, Supervised
+from mixmatch_jax.models.classifier import classifier_blueprint
+from mixmatch_jax.runtime import hosts
 from mixmatch_jax.sources import load_dataset
-from mixmatch_jax.training import run_folder
+from mixmatch_jax.training import identity, inspection, run_folder, run_record
 from mixmatch_jax.training.diagnostics import accuracy_of, withheld_labels
-from mixmatch_jax.training.finetuning_job import finetuning_job
+from mixmatch_jax.training.finetuning_job import finetuning_job, labeled_dev
 from mixmatch_jax.training.loop import fit
 from mixmatch_jax.training.run_folder import Result
-from mixmatch_jax.training.starting_point import describe_run, starting_model
+from mixmatch_jax.training.starting_point import Start, starting_classifier, tokenizers_of
 from mixmatch_jax.training.stored_predictions import predicted_once
+from mixmatch_jax.weights.checkpoints import Checkpoints, Damaged
+from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, load_model
 
 _GENERATED_LABELED_FRACTION = 0.1
 
 logger = logging.getLogger(__name__)
 
 
-def train(config: TrainConfig, workdir: epath.PathLike, dataset: Dataset | None = None) -> Result:
+def train(
+    config: TrainConfig,
+    workdir: epath.PathLike,
+    dataset: Dataset | None = None,
+    towers: TextTowers | None = None,
+) -> Result:
     """Runs or resumes the config in `workdir`, and returns what `result.json` holds.
 
-    `dataset` stands in for `config.data.path`, for data that is already in memory.
+    `dataset` stands in for `config.data.path`, for data that is already in memory. Runs that are
+    given the same `towers` load each text tower only once.
     """
     config.validate()
+    config = run_record.as_begun(config, workdir)
     with run_folder.claimed(workdir, config) as folder:
-        if result := run_folder.finished_result(folder):
-            return result
         dataset = dataset or load_dataset(config.data.path)
-        split = label_split(config, dataset)
-        require(
-            len(dataset.task.classes) > 1,
-            f"Every label in {dataset.name} is {dataset.task.classes[0]}; label another class too.",
-        )
-        logger.info(
-            f"{dataset.name}: {len(split.labeled):,} labelled and {len(split.unlabeled):,} "
-            f"unlabelled training examples. Method: {config.method}."
-        )
-        sizes = {"labeled": len(split.labeled), "unlabeled": len(split.unlabeled)}
-        if isinstance(config.methods[config.method], BatchSelfTraining):
-            result = _self_train(config, folder, dataset, split)
+        run = _Run(config, folder, dataset, towers or TextTowers())
+        if result := run_folder.finished_result(folder):
+            run.checked_start()
         else:
-            result = _fit(config, folder, dataset, split)
-        result = {"method": config.method, **sizes, **result}
-        if result["dev"]:
-            result["single_class"] = predicts_single_class(result["dev"], dataset.task.classes)
-        run_folder.write_json(folder / run_folder.RESULT, result)
+            result = run.train()
+            run_folder.write_json(folder / run_folder.RESULT, result)
+        for warning in result.get("warnings", ()):
+            logger.warning(warning)
         return result
 
 
 def label_split(config: TrainConfig, dataset: Dataset) -> LabelSplit:
-    data = config.data
-    default = _GENERATED_LABELED_FRACTION if dataset.generated else 1.0
+    data = _with_fraction(config.data, dataset)
     return split_labels(
         dataset.split("train"),
         seed=config.seed if data.split_seed is None else data.split_seed,
-        fraction=data.labeled_fraction or default,
+        fraction=data.labeled_fraction or 1,
         count=data.labeled_count,
+        every_class=data.every_class,
     )
 
 
-def _self_train(
-    config: TrainConfig, folder: epath.Path, dataset: Dataset, split: LabelSplit
-) -> Result:
-    """The first round is a supervised run of its own, in a subfolder."""
-    require(split.unlabeled, "Self-training has nothing to label; lower data.labeled_fraction.")
-    same_noise = Methods(supervised=Supervised(config.methods.batch_self_training.noise))
-    labeled_only = dataclasses.replace(config, method="supervised", methods=same_noise)
-    first = train(labeled_only, folder / "first_round", dataset)
-    guesses = predicted_once(
-        folder / "guesses.json", folder / "first_round", dataset, split.unlabeled, config.precision
-    )
-    guessed = [
-        dataclasses.replace(example, label=guess)
-        for example, guess in zip(split.unlabeled, guesses.tolist(), strict=True)
-    ]
-    shares = np.bincount(guesses, minlength=len(dataset.task.classes)) / len(guesses)
-    logger.info(f"Second round. Shares of the guessed classes: {shares.round(3).tolist()}.")
-    result = _fit(config, folder, dataset, split, guessed)
-    right = accuracy_of(guesses, withheld_labels(dataset, guessed))
-    return result | {"first_round": first, "guess_share": shares.tolist(), **right}
+def _with_fraction(data: DataConfig, dataset: Dataset) -> DataConfig:
+    default = _GENERATED_LABELED_FRACTION if dataset.generated else 1.0
+    return dataclasses.replace(data, labeled_fraction=data.labeled_fraction or default)
 
 
-def _fit(
-    config: TrainConfig,
-    folder: epath.Path,
-    dataset: Dataset,
-    split: LabelSplit,
-    guessed: Sequence[Example] = (),
-) -> Result:
-    sentences = [example.sentence for example in dataset.split("train")]
-    model = starting_model(config, dataset, lambda: word_tokenizer(sentences))
-    job = finetuning_job(
-        config, model, dataset, LabelSplit([*split.labeled, *guessed], split.unlabeled)
-    )
-    record = {
-        "labeled": [example.id for example in split.labeled],
-        "fingerprint": hashlib.sha256(repr(split).encode()).hexdigest(),
-    }
-    run_folder.pin(folder / "label_split.json", record, "the data has changed; start a new run")
-    describe_run(model, folder)
-    return fit(job, config, folder)
+class _Run:
+    def __init__(
+        self, config: TrainConfig, folder: epath.Path, dataset: Dataset, towers: TextTowers
+    ) -> None:
+        self.config, self.folder, self.dataset, self.towers = config, folder, dataset, towers
+        identity.require_same_data(folder, dataset)
+        self.split = label_split(config, dataset)
+
+    def train(self) -> Result:
+        config, dataset, split = self.config, self.dataset, self.split
+        logger.info(
+            f"{dataset.name}: {len(split.labeled):,} labelled and {len(split.unlabeled):,} "
+            f"unlabelled training examples. Method: {config.method}."
+        )
+        inspection.report_classes(dataset, split)
+        method = config.chosen_method
+        result = self._self_train() if isinstance(method, BatchSelfTraining) else self._fit()
+        sizes = {"labeled": len(split.labeled), "unlabeled": len(split.unlabeled)}
+        result = {"method": config.method, **sizes, **result}
+        if scores := result["dev"]:
+            dev = labeled_dev(dataset)
+            result["single_class"] = predicts_single_class(scores, dataset.task.classes, dev)
+        warnings = inspection.warnings_of(method, result, self.folder, dataset, split)
+        return result | ({"warnings": warnings} if warnings else {})
+
+    def checked_start(self) -> Start:
+        """The starting model, once it and the data are known to be fit, and the run's own."""
+        config, folder, dataset = self.config, self.folder, self.dataset
+        draw = {
+            "labeled": [example.id for example in self.split.labeled],
+            "fingerprint": hashlib.sha256(repr(self.split).encode()).hexdigest(),
+        }
+        model = starting_classifier(config, dataset, self.towers)
+        if not run_folder.has_started(folder):
+            data = _with_fraction(config.data, dataset)
+            inspection.require_usable_labels(data, dataset, self.split)
+            inspection.require_known_words(tokenizers_of(model, config, self.towers), dataset)
+        change = "the data has changed: the rows or labels of train changed"
+        run_folder.pin(folder / "label_split.json", draw, change)
+        identity.pin_start(folder, config, model, classifier_blueprint(model.config))
+        if hosts.on_any_host(not (folder / identity.DATA).exists()):
+            with contextlib.suppress(Damaged):  # the loop chooses such weights anew
+                self._require_same_dev_score()
+        identity.record_data(folder, dataset)
+        return model
+
+    def _require_same_dev_score(self) -> None:
+        """All that a run of version 1 recorded of dev is how its best weights scored there."""
+        if not hosts.on_any_host(any(self.folder.glob(f"{WEIGHTS_FOLDER}/*[0-9]"))):
+            return
+        with Checkpoints(self.folder / WEIGHTS_FOLDER) as saved:
+            before = saved.notes(saved.steps[-1])["dev"] if saved.steps else None
+        if before:
+            dev, now = labeled_dev(self.dataset), 0.0
+            if dev:
+                model, precision = load_model(self.folder), self.config.precision
+                guesses = predict_examples(model, self.dataset, dev, precision).argmax(-1)
+                now = score(dev, guesses, len(self.dataset.task.classes))["accuracy"]
+            change = (
+                f"the data has changed: the run's model scored {before['accuracy']:.1%} on dev, "
+                f"and now scores {now:.1%}"
+            )
+            differs = abs(now - before["accuracy"]) > 0.005  # other hardware may tip a few rows
+            run_folder.require_unchanged(self.folder, [change] * differs)
+
+    def _self_train(self) -> Result:
+        """The first round is a supervised run of its own, in a subfolder."""
+        config, dataset, unlabeled = self.config, self.dataset, self.split.unlabeled
+        require(unlabeled, "Self-training has nothing to label; lower data.labeled_fraction.")
+        method, first_round = config.chosen_method, self.folder / "first_round"
+        assert isinstance(method, BatchSelfTraining)
+        labeled_only = dataclasses.replace(
+            config,
+            method="supervised",
+            methods=Methods(supervised=Supervised(method.noise)),
+            overridden=frozenset(name for name in config.overridden if name.startswith("model.")),
+        )
+        first = train(labeled_only, first_round, dataset, self.towers)
+        guesses = predicted_once(
+            self.folder / "guesses.json",
+            first_round,
+            dataset,
+            unlabeled,
+            config.precision,
+            self.towers,
+        )
+        guessed = [
+            dataclasses.replace(example, label=guess)
+            for example, guess in zip(unlabeled, guesses.tolist(), strict=True)
+        ]
+        shares = np.bincount(guesses, minlength=len(dataset.task.classes)) / len(guesses)
+        logger.info(f"Second round. Shares of the guessed classes: {shares.round(3).tolist()}.")
+        result = self._fit(guessed)
+        right = accuracy_of(guesses, withheld_labels(dataset, guessed))
+        return result | {"first_round": first, "guess_share": shares.tolist(), **right}
+
+    def _fit(self, guessed: Sequence[Example] = ()) -> Result:
+        split = LabelSplit([*self.split.labeled, *guessed], self.split.unlabeled)
+        job = finetuning_job(self.config, self.checked_start(), self.dataset, split, self.towers)
+        return fit(job, self.config, self.folder)

@@ -23,6 +23,7 @@ from mixmatch_jax.training.journal import Journal, Row
 from mixmatch_jax.training.run_folder import Result
 from mixmatch_jax.training.step import Learner, TrainState
 from mixmatch_jax.training.stopping import Interrupted, StopRequest
+from mixmatch_jax.training.storable import restored, storable
 from mixmatch_jax.training.window import Judge, Window
 from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER
@@ -81,9 +82,11 @@ def fit(job: Job, config: RunConfig, folder: epath.Path) -> Result:
 def _first_state(job: Job, latest: Checkpoints) -> TrainState:
     if not latest.steps:
         return job.learner.initial_state(job.layout, job.initial_weights())
-    state = latest.load_newest(job.learner.abstract_state)
-    logger.info(f"Resuming at step {int(state.step):,} of {job.learner.steps:,}.")
-    return job.layout.put(state)
+    abstract = job.learner.abstract_state
+    stored = latest.load_newest(jax.eval_shape(storable, abstract))
+    logger.info(f"Resuming at step {int(stored.step):,} of {job.learner.steps:,}.")
+    state = restored(job.layout.put(stored), abstract)
+    return jax.device_put(state, jax.tree.map(job.layout.state_sharding, abstract))
 
 
 def _train(
@@ -128,7 +131,7 @@ def _train(
             if stopping or due(step, config.checkpoint_every):
                 window.settle()
                 best.wait()  # a checkpoint must never be ahead of the best weights
-                latest.save(step, state)
+                latest.save(step, storable(state))
             if stopping:
                 break
     return state

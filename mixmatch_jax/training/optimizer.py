@@ -1,16 +1,21 @@
-"""BertAdam, the optimizer of the original LXMERT."""
+"""BertAdam, the optimizer of the original LXMERT, or a user's own Optax transformation."""
 
+import hashlib
+import re
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
 from mixmatch_jax.config import OptimizerConfig
-from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.errors import require
+from mixmatch_jax.models.blueprint import Blueprint, Weights
 
-_FIRST_DECAY, _SECOND_DECAY, _EPSILON = 0.9, 0.999, 1e-6
+_ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-6)
+_LATE_STEP = 2**30  # by which Adam's bias correction is exactly 1, as BertAdam has none
 
 Scalar = Float[Array, ""]
 Tensor = Float[Array, "*shape"]
@@ -35,6 +40,8 @@ class AdamState(NamedTuple):
 def rate_schedule(config: OptimizerConfig, *, steps: int, width: int) -> optax.Schedule:
     """Linear from 0 to the peak over the warm-up, then linear to 0 at the end."""
     peak = 5e-5 * 768 / width if config.learning_rate is None else config.learning_rate
+    if steps == 1:  # the warm-up would give the only step a rate of 0
+        return optax.constant_schedule(peak)
 
     def rate(step: Any) -> Any:
         progress = step / steps
@@ -44,12 +51,59 @@ def rate_schedule(config: OptimizerConfig, *, steps: int, width: int) -> optax.S
     return rate
 
 
+def transformation_of(
+    config: OptimizerConfig, schedule: optax.Schedule, model: Layered
+) -> optax.GradientTransformationExtraArgs:
+    """A user's transformation sees only the weights that the model trains, by their flat names."""
+    if config.transformation is None:
+        return optax.with_extra_args_support(bert_adam(config, schedule, model))
+    made = config.transformation if config.has_own_rate else config.transformation(schedule)
+    require(
+        isinstance(made, optax.GradientTransformation),
+        f"optimizer.transformation returned {made!r}; return an Optax transformation.",
+    )
+    own = optax.with_extra_args_support(made)
+
+    def trained(tree: Any) -> Any:
+        return {name: array for name, array in tree.items() if model.trains(name)}
+
+    def update(gradients: Any, state: Any, weights: Any = None, **extra: Any) -> tuple[Any, Any]:
+        updates, state = own.update(trained(gradients), state, trained(weights), **extra)
+        return _none_for_untrained(gradients, model) | updates, state  # type: ignore[operator]
+
+    return optax.GradientTransformationExtraArgs(
+        lambda weights: own.init(trained(weights)),  # type: ignore[arg-type]
+        update,  # type: ignore[arg-type]
+    )
+
+
+def transformation_digest(config: OptimizerConfig, model: Blueprint) -> str:
+    """A hash of the traced update, since a transformation has no settings that could be read."""
+    transformation = transformation_of(config, lambda step: 1.0 * step, model)
+
+    def first_update(weights: Weights, loss: Scalar) -> Any:
+        return transformation.update(weights, transformation.init(weights), weights, value=loss)
+
+    traced = jax.make_jaxpr(first_update)(model.abstract_weights, 0.0)
+    text = re.sub(r" at 0x\w+", "", str(traced))
+    constants = [each for each in traced.consts if jnp.issubdtype(each.dtype, np.number)]
+    return hashlib.sha256(
+        text.encode() + b"".join(c.tobytes() for c in map(np.asarray, constants))
+    ).hexdigest()
+
+
+def _none_for_untrained(gradients: Weights, model: Layered) -> Weights:
+    return {
+        name: jnp.zeros_like(each) for name, each in gradients.items() if not model.trains(name)
+    }
+
+
 def bert_adam(
     config: OptimizerConfig, schedule: optax.Schedule, model: Layered
 ) -> optax.GradientTransformation:
     """w ← w − rate · (m / (√v + ε) + decay · w) on clipped gradients, with no bias correction.
 
-    Weights that the model does not train have no gradient, and get neither moments nor decay.
+    Weights that the model does not train stay as they are, and have no moments.
     """
 
     def init(weights: Any) -> Any:
@@ -61,11 +115,12 @@ def bert_adam(
         return AdamState(jnp.zeros((), jnp.int32), moments)
 
     def update(gradients: Any, state: Any, weights: Any = None) -> tuple[Any, Any]:
-        clipping = jnp.minimum(1, config.clip_norm / global_norm(gradients))
-        rate = schedule(state.step)
-        updates, moments = dict(gradients), {}
+        norm = global_norm({name: gradients[name] for name in state.moments})
+        clipping, rate = jnp.minimum(1, config.clip_norm / norm), schedule(state.step)
+        updates, moments = _none_for_untrained(gradients, model), {}
         for name, old in state.moments.items():
-            own_rate = rate * config.layer_decay ** model.layers_above(name)
+            depth = model.layers_above(name) if config.layer_decay < 1 else 0
+            own_rate = rate * config.layer_decay**depth
             settings = clipping, own_rate, config.weight_decay
             updates[name], moments[name] = _update(gradients[name], old, weights[name], *settings)
         return updates, AdamState(state.step + 1, moments)
@@ -77,7 +132,8 @@ def global_norm(gradients: Weights) -> Scalar:
     return jnp.sqrt(jnp.stack([_sum_of_squares(array) for array in gradients.values()]).sum())
 
 
-# Each has its own `jit` so that it is traced once per shape, not once per weight.
+# Each has its own `jit` so that it is traced once per shape. One Optax chain over all the weights
+# steps no faster, and takes seconds longer to trace and compile.
 @jax.jit
 def _sum_of_squares(array: Tensor) -> Scalar:
     return jnp.square(array).sum()
@@ -92,7 +148,9 @@ def _update(
     rate: Scalar,
     decay: Scalar,
 ) -> tuple[Tensor, Moments]:
-    gradient = clipping * gradient
-    first = _FIRST_DECAY * moments.first + (1 - _FIRST_DECAY) * gradient
-    second = _SECOND_DECAY * moments.second + (1 - _SECOND_DECAY) * jnp.square(gradient)
-    return -rate * (first / (jnp.sqrt(second) + _EPSILON) + decay * weight), Moments(first, second)
+    adam = optax.ScaleByAdamState(jnp.int32(_LATE_STEP), *moments)
+    direction: Any
+    direction, (_, first, second) = _ADAM.update(clipping * gradient, adam)  # type: ignore[misc]
+    decayed = optax.add_decayed_weights(decay)
+    direction, _ = decayed.update(direction, decayed.init(weight), weight)
+    return -rate * direction, Moments(first, second)

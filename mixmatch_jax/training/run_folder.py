@@ -1,26 +1,28 @@
 """A run's folder: whose it is, and whether the run is finished."""
 
 import contextlib
-import dataclasses
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from etils import epath
 
-from mixmatch_jax.config import RunConfig, flat_settings
-from mixmatch_jax.errors import require
+from mixmatch_jax.config import RunConfig
+from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders, hosts
+from mixmatch_jax.training.run_record import CONFIG, record_of, require_same_settings
 
-FORMAT_VERSION = 1
-CONFIG = "config.json"
 RESULT = "result.json"
+START = "start.json"
 
-# These change how a run is carried out and reported, but not what it computes.
-_FREE_SETTINGS = {"log_every", "checkpoint_every", "shard_state", "rematerialize"}
-_PREPARATIONS = {
-    *("checkpoints", "weights", "tensorboard", "first_round", "metrics.jsonl"),
-    *("label_split.json", "text.json", "start.json", "model.json", "tokenizer.json"),
-}
+# What a run writes before its first step. Only these, by their whole names, are ever deleted here.
+_PREPARATIONS = re.compile(
+    r"(label_split|text|data|start|optimizer|model|tokenizer)\.json|metrics\.jsonl"
+    r"|tensorboard/events\.out\.tfevents\.\d+|(checkpoints|weights)/\d+\.orbax-checkpoint-tmp[^/]*"
+)
+_SUBFOLDERS = ("checkpoints", "weights", "tensorboard", "first_round")
+_WRITTEN_AFTER_START = ("model.json", "tokenizer.json", "metrics.jsonl", RESULT)
+_IN_A_CHECKPOINT = re.compile(r"_CHECKPOINT_METADATA|orbax\.checkpoint|state|pytree|commit_.*")
 
 Result = dict[str, Any]
 
@@ -29,18 +31,18 @@ Result = dict[str, Any]
 def claimed(workdir: epath.PathLike, config: RunConfig) -> Iterator[epath.Path]:
     """The folder, for this run alone. One that holds anything else is refused untouched."""
     folder = folders.as_path(workdir)
-    settings = {"format_version": FORMAT_VERSION, **dataclasses.asdict(config)}
     with hosts.together():
         _require_ours(folder, config)
-    if hosts.on_any_host((folder / RESULT).exists()):  # only read from now on, so it needs no lock
+    if is_finished(folder):  # only read from now on, so it needs no lock
         yield folder
         return
     with held(folder):
+        is_new = False
         with hosts.together():
             if hosts.is_primary():
                 _require_ours(folder, config)  # another run may have come and gone in between
-                if not (folder / CONFIG).exists():
-                    folders.write_json(folder / CONFIG, settings)
+                if is_new := not (folder / CONFIG).exists():
+                    folders.write_json(folder / CONFIG, record_of(config))
         with hosts.together():
             require(
                 (folder / CONFIG).exists(),
@@ -49,23 +51,43 @@ def claimed(workdir: epath.PathLike, config: RunConfig) -> Iterator[epath.Path]:
         try:
             yield folder
         finally:
-            if hosts.is_primary() and not _has_begun(folder):
+            if is_new and not _has_progress(folder):
                 _unbind(folder)
 
 
-def _has_begun(folder: epath.Path) -> bool:
+def is_finished(folder: epath.Path) -> bool:
+    return hosts.on_any_host((folder / RESULT).exists())
+
+
+def has_started(folder: epath.Path) -> bool:
+    """Whether the run has already accepted its data and its starting model."""
+    return hosts.on_any_host((folder / START).exists())
+
+
+def _has_progress(folder: epath.Path) -> bool:
     metrics = folder / "metrics.jsonl"
-    traces = ("checkpoints/[0-9]*", "weights/[0-9]*", f"first_round/{CONFIG}", RESULT)
-    logged = metrics.exists() and metrics.stat().length > 0
-    return logged or any(any(folder.glob(pattern)) for pattern in traces)
+    logged = metrics.exists() and folders.size(metrics) > 0
+    later = folder / "first_round" / CONFIG, folder / RESULT
+    return logged or any(path.exists() for path in later) or bool(_checkpoints(folder))
+
+
+def _checkpoints(folder: epath.Path) -> list[epath.Path]:
+    found = folders.contents(folder / "checkpoints") + folders.contents(folder / "weights")
+    return [path for path in found if path.name.isdigit()]
 
 
 def _unbind(folder: epath.Path) -> None:
     """Lets the corrected command use the folder of a run that failed before it had any result."""
-    for path in folders.contents(folder):
-        if path.name in _PREPARATIONS:
-            folders.remove(path)
-    (folder / CONFIG).unlink()
+    for part in ("", *_SUBFOLDERS):
+        for path in folders.contents(folder / part):
+            if _PREPARATIONS.fullmatch(f"{part}/{path.name}".lstrip("/")):
+                folders.remove(path)
+    (folder / "first_round/.lock").unlink(missing_ok=True)
+    for part in _SUBFOLDERS:
+        with contextlib.suppress(OSError):  # it is absent, or holds something of the user's
+            (folder / part).rmdir()
+    if folders.contents(folder) == [folder / CONFIG]:
+        (folder / CONFIG).unlink()
 
 
 @contextlib.contextmanager
@@ -85,31 +107,36 @@ def _require_ours(folder: epath.Path, config: RunConfig) -> None:
             f"{folder} holds files that are not a run's; choose a new or empty --workdir.",
         )
         return
-    # Settings that a later release adds count as having had their defaults.
-    defaults = flat_settings(dataclasses.asdict(type(config)()))
-    saved = defaults | flat_settings(folders.read_manifest(folder / CONFIG, FORMAT_VERSION))
-    wanted = flat_settings(dataclasses.asdict(config))
-    in_use = f"methods.{wanted.get('method')}."
-    differences = [
-        f"{name} ({saved[name]} there, {wanted[name]} here)"
-        for name in sorted(wanted.keys() - _FREE_SETTINGS)
-        if name.startswith(in_use) or not name.startswith("methods.")
-        if _comparable(saved[name]) != _comparable(wanted[name])
-    ]
+    require_same_settings(folder, config)
+    foreign = [str(path) for path in _in_the_way(folder)]
     require(
-        not differences,
-        f"{folder} holds a run with another config: {', '.join(differences)}; "
-        "choose another --workdir, or repeat that run's settings.",
+        not foreign,
+        f"The run would replace or delete {some_of(foreign)}, which it did not write; move that.",
     )
 
 
-def _comparable(setting: Any) -> Any:
-    """A shell's completion adds a slash to a folder's name."""
-    return setting.rstrip("/") if isinstance(setting, str) else setting
+def _in_the_way(folder: epath.Path) -> list[epath.Path]:
+    """A user's files, under names that the run writes or in checkpoints that it deletes."""
+    found = [folder / name for name in _WRITTEN_AFTER_START if (folder / name).exists()]
+    if (folder / START).exists():
+        found = []
+    if not (folder / RESULT).exists():
+        for step in _checkpoints(folder):
+            with contextlib.suppress(FileNotFoundError):  # a live run has just deleted it
+                inside = [step] if step.is_file() else folders.contents(step)
+                found += [path for path in inside if not _IN_A_CHECKPOINT.fullmatch(path.name)]
+    return found
 
 
 def finished_result(folder: epath.Path) -> Result | None:
-    return folders.read_json(folder / RESULT) if (folder / RESULT).exists() else None
+    if not is_finished(folder):
+        return None
+    result = folders.read_json(folder / RESULT)
+    require(
+        isinstance(result, dict) and "steps" in result,
+        f"{folder / RESULT} is not a run's result; move it.",
+    )
+    return result
 
 
 def write_json(path: epath.Path, content: Any) -> None:
@@ -119,12 +146,19 @@ def write_json(path: epath.Path, content: Any) -> None:
             folders.write_json(path, content)
 
 
-def pin(path: epath.Path, content: Any, remedy: str) -> None:
-    """Records a fact that a resumed run must share with its beginning."""
+def pin(path: epath.Path, content: Any, change: str) -> None:
+    """Records a fact that a run must share with its beginning. `change` says how it may not."""
     with hosts.together():
         if not hosts.is_primary():
             return
         if path.exists():
-            require(folders.read_json(path) == content, f"{path} no longer fits: {remedy}.")
+            require_unchanged(path.parent, [change] * (folders.read_json(path) != content))
         else:
             folders.write_json(path, content)
+
+
+def require_unchanged(folder: epath.Path, changes: list[str]) -> None:
+    require(
+        not changes,
+        f"Since {folder} was begun, {'; '.join(changes)}. Restore that, or choose a new --workdir.",
+    )

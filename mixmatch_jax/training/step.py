@@ -16,7 +16,7 @@ from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.methods.base import Metrics, Outcome
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.runtime.mesh import Layout
-from mixmatch_jax.training.optimizer import bert_adam, global_norm, rate_schedule
+from mixmatch_jax.training.optimizer import global_norm, rate_schedule, transformation_of
 
 GUESSES = "guesses"
 """The one entry of a step's metrics that is per example."""
@@ -76,9 +76,7 @@ class Learner:
 
     @functools.cached_property
     def abstract_state(self) -> TrainState:
-        shapes = self.blueprint.shapes
-        weights = {name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()}
-        return jax.eval_shape(self.init, weights)
+        return jax.eval_shape(self.init, self.blueprint.abstract_weights)
 
     def step(
         self, state: TrainState, batch: Any, axis_name: str | None = None
@@ -95,7 +93,7 @@ class Learner:
             )
 
         updates, optimizer = self._transformation().update(
-            gradients, state.optimizer, state.weights
+            gradients, state.optimizer, state.weights, value=outcome.loss
         )
         weights: Any = optax.apply_updates(state.weights, updates)
         average: Any = state.average and optax.incremental_update(
@@ -106,8 +104,9 @@ class Learner:
             **outcome.metrics,
             **guesses,
             "gradient_norm": global_norm(gradients),
-            "learning_rate": jnp.asarray(self._schedule()(state.step)),
         }
+        if not self.optimizer.has_own_rate:
+            metrics["learning_rate"] = jnp.asarray(self._schedule()(state.step))
         state = TrainState(state.step + 1, state.seed, weights, average, optimizer, outcome.state)
         return state, metrics
 
@@ -160,10 +159,11 @@ class Learner:
     def _newest_share(self, step: Int[Array, ""]) -> Float[Array, ""]:
         """Bias-corrected, so that even a short run's average owes nothing to its start."""
         decay = self.optimizer.average_decay
+        assert decay
         return (1 - decay) / -jnp.expm1((step + 1) * math.log(decay))
 
     def _schedule(self) -> optax.Schedule:
         return rate_schedule(self.optimizer, steps=self.steps, width=self.width)
 
-    def _transformation(self) -> optax.GradientTransformation:
-        return bert_adam(self.optimizer, self._schedule(), self.blueprint.abstract)
+    def _transformation(self) -> optax.GradientTransformationExtraArgs:
+        return transformation_of(self.optimizer, self._schedule(), self.blueprint)

@@ -7,6 +7,7 @@ from etils import epath
 from jaxtyping import Int
 
 from mixmatch_jax.data.dataset import Dataset, Example
+from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.runtime import folders, hosts
@@ -20,11 +21,14 @@ def predicted_once(
     dataset: Dataset,
     examples: Sequence[Example],
     precision: str,
+    towers: TextTowers,
 ) -> Int[np.ndarray, " examples"]:
     """Each example's predicted class, kept in `path` so that it is never predicted again."""
     ids = [example.id for example in examples]
     if hosts.on_any_host(not path.exists()):
-        classes = predict_examples(load_model(model), dataset, examples, precision).argmax(-1)
+        classes = predict_examples(load_model(model), dataset, examples, precision, towers).argmax(
+            -1
+        )
         run_folder.write_json(path, dict(zip(ids, classes.tolist(), strict=True)))
     kept = folders.read_json(path)
     require(kept.keys() == set(ids), f"The data has changed since {path} was written; start anew.")

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig
+from mixmatch_jax.errors import UserError
+from mixmatch_jax.inference.batched import task_of
 from mixmatch_jax.pretraining.masked import MaskedPairs
 from mixmatch_jax.pretraining.run import pretrain
 from mixmatch_jax.training.finetuning import train
@@ -34,7 +36,7 @@ def test_a_neighbour_with_the_same_sentence_is_no_mismatch():
     assert MaskedPairs(99, 50).corrupt(same, jax.random.key(0)).matched.all()
 
 
-def test_it_learns_words_without_labels_and_leaves_a_head_alone(store, tmp_path):
+def test_it_learns_words_without_labels_and_keeps_no_head(store, tmp_path):
     def remove_labels(splits):
         for row in [*splits["train"], *splits["dev"]]:
             del row["label"]
@@ -58,5 +60,7 @@ def test_it_learns_words_without_labels_and_leaves_a_head_alone(store, tmp_path)
         dataclasses.replace(config, init_from=str(tmp_path / "tuned"), steps=3), tmp_path / "again"
     )
     tuned, again = (load_model(tmp_path / name).weights for name in ("tuned", "again"))
-    assert (tuned["head/hidden/kernel"] == again["head/hidden/kernel"]).all()
+    assert "head/hidden/kernel" in tuned and "head/hidden/kernel" not in again
+    with pytest.raises(UserError, match="no classification head"):
+        task_of(load_model(tmp_path / "again"))
     assert (tuned["encoder/pooler/kernel"] != again["encoder/pooler/kernel"]).any()

@@ -65,7 +65,7 @@ ARMS = (
     [
         ((ARMS[0], Arm("other", candidates=({},))), "same tuning budget"),
         ((Arm("longer", {"steps": 9}),), "all arms must share"),
-        ((Arm("typo", {"mehtod": "mixup"}),), "mehtod, which is no setting"),
+        ((Arm("typo", {"mehtod": "mixup"}),), "no setting mehtod; did you mean method"),
         (ARMS[1:], "is a baseline"),
         (ARMS[:1] * 2, "same name"),
     ],
@@ -94,7 +94,7 @@ def test_a_study_chooses_on_dev_resumes_and_scores_test_once(tmp_path, monkeypat
     workdir = tmp_path / "study"
     with pytest.raises(UserError, match="not a study's"):
         run.study(config, source)
-    run._Grid(config, epath.Path(workdir)).require_same_inputs()
+    run._Grid(config, epath.Path(workdir)).record_inputs()
     with folders.exclusive(epath.Path(workdir / "runs/fixmatch/0.5")):
         assert run.study(config, workdir) is None
     assert not list(workdir.rglob("predictions_*"))

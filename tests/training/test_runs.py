@@ -93,29 +93,10 @@ def test_settings_that_do_not_matter_may_differ(run, store, tmp_path):
     older = shutil.copytree(run, tmp_path / "older")
     settings = json.loads((older / "config.json").read_text())
     del settings["replay_batch_size"]
-    settings["methods"]["mixup"]["alpha"] = 9
+    settings["methods"]["mixup"] = {"alpha": 9}
     settings["data"]["path"] += "/"
     (older / "config.json").write_text(json.dumps(settings))
     assert train(run_config(store), older)["steps"] == 20
-
-
-def test_a_run_does_not_resume_on_other_data_or_from_another_start(run, store, tmp_path):
-    start, data = (
-        shutil.copytree(run, tmp_path / "start"),
-        shutil.copytree(store, tmp_path / "data"),
-    )
-    config = tiny.config(data, method="supervised", init_from=str(start))
-    train(config, tmp_path / "run")
-    (tmp_path / "run/result.json").unlink()
-    model = load_model(start)
-    model.weights["head/output/bias"] = np.ones(2, np.float32)
-    shutil.rmtree(start)
-    save_model(model, start)
-    with pytest.raises(UserError, match=r"init_from.*has changed"):
-        train(config, tmp_path / "run")
-    (data / "examples.json").write_text((data / "examples.json").read_text().replace("dog", "cat"))
-    with pytest.raises(UserError, match="the data has changed"):
-        train(config, tmp_path / "run")
 
 
 def test_a_mistaken_start_does_not_bind_the_folder(store, tmp_path, monkeypatch):
@@ -155,7 +136,7 @@ def test_a_run_says_that_it_cuts_sentences_and_predicts_one_class(run, store, tm
     config.data.max_tokens = 6
     assert train(config, tmp_path / "run")["single_class"]
     assert "A limit of 6 tokens cuts 16 of 35 dev sentences (45.7%)." in messages
-    assert any("single class, True" in line for line in messages)
+    assert any("single class, 'True'" in line for line in messages)
     assert load_model(tmp_path / "run").max_tokens == 6
 
 
@@ -166,7 +147,8 @@ def test_pretraining_learns_and_fine_tuning_starts_from_it(store, tmp_path, mess
     assert rows[-1]["loss"] < 0.8 * rows[0]["loss"]
 
     start = str(tmp_path / "pretrained")
-    frozen = TrainConfig(init_from=start, steps=1, batch_size=4)  # the first step's rate is 0
+    frozen = TrainConfig(init_from=start, steps=1, batch_size=4)
+    frozen.optimizer.learning_rate = 0
     assert train(frozen, tmp_path / "run")["labeled"] == 800
     assert "Newly initialised: head." in messages
     before, after = (load_model(tmp_path / name).weights for name in ("pretrained", "run"))

@@ -33,4 +33,4 @@ def test_the_official_nlvr_values(shared):
 def test_a_single_class_is_reported(messages):
     assert not predicts_single_class({"predicted_share": [0.01, 0.99]}, ("False", "True"))
     assert predicts_single_class({"predicted_share": [0.0, 1.0]}, ("False", "True"))
-    assert len(messages) == 1 and "single class, True" in messages[0]
+    assert len(messages) == 1 and "single class, 'True'" in messages[0]

@@ -1,0 +1,27 @@
+"""A linear head on frozen picture and text towers, for your own table. See docs/training.md.
+
+    mixmatch-jax prepare --format=table --source=mine.csv --output=data/mine \\
+        --extractor=google/siglip-base-patch16-224
+    mixmatch-jax train --config=configs/two_towers.py --config.data.path=data/mine \\
+        --workdir=runs/mine
+
+--config.method=NAME runs any other method under the same settings.
+"""
+
+from mixmatch_jax.config import OptimizerConfig, TrainConfig
+from mixmatch_jax.methods import Methods, SoftMatch
+from mixmatch_jax.models.config import Architecture
+
+
+def get_config() -> TrainConfig:
+    return TrainConfig(
+        # Each cross layer is an adapter in which pictures and words meet. Few labels train none.
+        model=Architecture(backbone="two_towers", cross_layers=0, mlp_width=256),
+        method="supervised",
+        methods=Methods(softmatch=SoftMatch(warmup=0.2, ramp=0.2)),
+        steps=500,
+        batch_size=64,
+        unlabeled_batch_size=256,
+        eval_every=100,
+        optimizer=OptimizerConfig(learning_rate=1e-3),
+    )

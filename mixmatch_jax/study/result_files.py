@@ -1,0 +1,42 @@
+"""A study's three files of results. Each is written whole, and replaces only an earlier one."""
+
+import re
+import struct
+from typing import Any
+
+from etils import epath
+
+from mixmatch_jax.errors import require
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.study.report import HEADER, PLOT_PIXELS, as_plot, as_table
+
+FORMAT_VERSION = 1
+
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", *PLOT_PIXELS)
+_EARLIER = {
+    "results.json": rb'\{\s*"format_version": \d+,\s*"split": (?s:.*)"rows": (?s:.*)',
+    "results.md": rb".* seeds(, generated data)?\n\n"
+    + re.escape(HEADER.encode())
+    + rb"\n(\|.*\|\n)+(\n(- Warning for .*\n)+)?",
+    "results.png": re.escape(_PNG_START) + rb"(?s:.*)Matplotlib(?s:.*)",
+}
+
+
+def require_replaceable(folder: epath.Path) -> None:
+    for name, earlier in _EARLIER.items():
+        path = folder / name
+        require(
+            not path.exists() or (path.is_file() and re.fullmatch(earlier, path.read_bytes())),
+            f"{path} was edited, or is not a study's, and the results would replace it; move it.",
+        )
+
+
+def write(results: dict[str, Any], folder: epath.Path) -> None:
+    """The numbers come first, so that nothing in the plot can cost them."""
+    require_replaceable(folder)
+    folders.write_json(folder / "results.json", results)
+    title = f"{results['split']}: {results['examples']:,} examples, {len(results['seeds'])} seeds"
+    title += ", generated data" * results["generated_data"]
+    folders.write_text(folder / "results.md", f"{title}\n\n{as_table(results['rows'])}")
+    with folders.replacing(folder / "results.png") as draft:
+        draft.write_bytes(as_plot(results["rows"], title))

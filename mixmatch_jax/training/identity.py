@@ -1,0 +1,89 @@
+"""Holding a run, finished or not, to the data, the start and the optimizer that it began with."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import optax
+from etils import epath
+
+from mixmatch_jax.config import RunConfig
+from mixmatch_jax.data.dataset import Dataset, changes
+from mixmatch_jax.models.blueprint import Blueprint
+from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.runtime import folders, hosts
+from mixmatch_jax.training import run_folder
+from mixmatch_jax.training.optimizer import transformation_digest
+from mixmatch_jax.training.run_record import as_json
+from mixmatch_jax.weights.saved_model import SavedModel, write_description
+
+DATA = "data.json"
+
+
+def require_same_data(folder: epath.Path, dataset: Dataset) -> None:
+    with hosts.together():
+        if hosts.is_primary() and (folder / DATA).exists():
+            found = changes(folders.read_json(folder / DATA), dataset.fingerprint())
+            run_folder.require_unchanged(folder, _in_data(found))
+
+
+def record_data(folder: epath.Path, dataset: Dataset) -> None:
+    """Comes after all other checks, as a folder of version 1 gains its record only here."""
+    with hosts.together():
+        if hosts.is_primary() and not (folder / DATA).exists():
+            fingerprint = dataset.fingerprint()
+            with contextlib.suppress(OSError):  # a finished run may be read-only
+                folders.write_json(folder / DATA, fingerprint)
+
+
+def pin_start(
+    folder: epath.Path, config: RunConfig, model: SavedModel, blueprint: Blueprint
+) -> None:
+    """Makes the run's folder a model folder, unless the run began from another model."""
+    source = next((name for name in ("init_from", "from_bert") if getattr(config, name, "")), None)
+    start = f"the model in {source}" if source else "the data's vocabulary"
+    with hosts.together():
+        if (folder / "model.json").exists():
+            run_folder.require_unchanged(folder, list(_model_changes(folder, model, start)))
+    fingerprint = {"fingerprint": model.fingerprint()}
+    run_folder.pin(folder / run_folder.START, fingerprint, f"{start} has changed")
+    if config.optimizer.transformation is not None:
+        _pin_transformation(folder, transformation_digest(config.optimizer, blueprint))
+    finished = run_folder.is_finished(folder)
+    with hosts.together():
+        if hosts.is_primary() and not finished:
+            write_description(model, folder)
+
+
+def _in_data(found: list[str]) -> list[str]:
+    return [f"the data has changed: {', '.join(found)}"] if found else []
+
+
+def _model_changes(folder: epath.Path, model: SavedModel, start: str) -> Iterator[str]:
+    old: dict[str, Any] = folders.read_json(folder / "model.json")
+    new = as_json(dataclasses.asdict(model.config))
+    if any(old.get(name) != new.get(name) for name in ("architecture", "sizes")):
+        yield f"the sizes of {start} have changed"
+    for before, now in zip(old.get("text_towers", ()), new.get("text_towers", ()), strict=False):
+        if not Extractor(**before).matches(Extractor(**now)):
+            yield f"the text tower has changed from {Extractor(**before)} to {Extractor(**now)}"
+    if (folder / DATA).exists():
+        return
+    if new.get("task") and old["task"] != new["task"]:
+        yield from _in_data(["the classes, or the number of images per row, changed"])
+    before, now = (Extractor.from_json(each.get("extractor")) for each in (old, new))
+    if old.get("feature_size") != new.get("feature_size") or (
+        before and now and not before.matches(now)
+    ):
+        yield from _in_data([f"the features' extractor changed from {before} to {now}"])
+
+
+def _pin_transformation(folder: epath.Path, digest: str) -> None:
+    """Another version of a library may trace the same optimizer otherwise, so it starts anew."""
+    path, versions = folder / "optimizer.json", [jax.__version__, optax.__version__]
+    if hosts.on_any_host(path.exists() and folders.read_json(path)["versions"] != versions):
+        run_folder.write_json(path, {"versions": versions, "digest": digest})
+    content = {"versions": versions, "digest": digest}
+    run_folder.pin(path, content, "optimizer.transformation has changed")

@@ -1,0 +1,117 @@
+"""A look at the data before a run's long work, and the warnings that its result carries."""
+
+import collections
+import logging
+from collections.abc import Mapping, Sequence
+
+from etils import epath
+from tokenizers import Tokenizer
+
+from mixmatch_jax.config import DataConfig
+from mixmatch_jax.data.dataset import Dataset, Example
+from mixmatch_jax.data.label_split import LabelSplit, wanted_labels
+from mixmatch_jax.data.tokenization import unknown_share
+from mixmatch_jax.errors import require, some_of
+from mixmatch_jax.methods import Method
+from mixmatch_jax.training.journal import read_rows
+from mixmatch_jax.training.run_folder import Result
+
+logger = logging.getLogger(__name__)
+
+_CLASSES_NAMED = 50
+_MULTILINGUAL = (
+    "--config.from_bert=google-bert/bert-base-multilingual-cased or, with two towers, "
+    "--config.text_towers=sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+)
+
+
+def num_labels(dataset: Dataset) -> int:
+    return sum(example.label is not None for example in dataset.split("train"))
+
+
+def require_usable_labels(data: DataConfig, dataset: Dataset, split: LabelSplit) -> None:
+    """Whole groups may add a few labels to those that were asked for, but not far more."""
+    classes = dataset.task.classes
+    require(
+        len(classes) > 1,
+        f"Every label in {dataset.name} is {classes[0]!r}; label another class too.",
+    )
+    total, drawn = num_labels(dataset), len(split.labeled)
+    wanted = wanted_labels(total, data.labeled_fraction or 1, data.labeled_count)
+    group, size = collections.Counter(each.group for each in split.labeled).most_common(1)[0]
+    require(
+        drawn <= 1.5 * wanted + 4,
+        f"{wanted:,} of {total:,} labels ({wanted / total:.0%}) were asked for, and the run would "
+        f"use {drawn:,} ({drawn / total:.0%}), as the group {group[:50]!r} has {size:,} rows and "
+        "is never divided; ask for more labels, or prepare the data with smaller groups.",
+    )
+
+
+def report_classes(dataset: Dataset, split: LabelSplit) -> None:
+    counts = collections.Counter(example.label for example in split.labeled)
+    each = [f"{name!r} {counts[index]:,}" for index, name in enumerate(dataset.task.classes)]
+    share = len(split.labeled) / num_labels(dataset)
+    logger.info(f"Using {share:.1%} of the labels. By class: {some_of(each, _CLASSES_NAMED)}.")
+    for warning in missing_classes(dataset, split):
+        logger.warning(warning)
+
+
+def missing_classes(dataset: Dataset, split: LabelSplit) -> list[str]:
+    def named(examples: Sequence[Example]) -> set[str]:
+        return {dataset.task.classes[each.label] for each in examples if each.label is not None}
+
+    in_train = named(dataset.split("train"))
+    missing = {
+        "No row of train has": set(dataset.task.classes) - in_train,
+        "The labels that were drawn lack": in_train - named(split.labeled),
+    }
+    return [
+        f"{lead} the class{'es' * (len(names) > 1)} "
+        f"{some_of([repr(name) for name in sorted(names)], _CLASSES_NAMED)}, "
+        "which the run therefore cannot learn."
+        for lead, names in missing.items()
+        if names
+    ]
+
+
+def require_known_words(tokenizers: Mapping[str, Tokenizer], dataset: Dataset) -> None:
+    """Reports each tokenizer's share of unknown words. One of them must know most words."""
+    sentences = [example.sentence for example in dataset.split("train")]
+    if not (tokenizers and any(sentences)):
+        return
+    shares = {name: unknown_share(tokenizer, sentences) for name, tokenizer in tokenizers.items()}
+    report = " and ".join(f"{share:.1%} to {name}" for name, share in shares.items())
+    require(
+        min(shares.values()) <= 0.5,
+        f"Most words of the train sentences are unknown: {report}; use a model that knows their "
+        f"language, such as {_MULTILINGUAL}.",
+    )
+    level = logging.WARNING if max(shares.values()) > 0.2 else logging.INFO
+    logger.log(level, f"Unknown words in the train sentences: {report}.")
+
+
+def warnings_of(
+    method: Method, result: Result, folder: epath.Path, dataset: Dataset, split: LabelSplit
+) -> list[str]:
+    """What a reader of a finished run's score must know."""
+    unseen = method.uses_unlabeled and _why_no_unlabeled(method, result, folder)
+    return missing_classes(dataset, split) + ([unseen] if unseen else [])
+
+
+def _why_no_unlabeled(method: Method, result: Result, folder: epath.Path) -> str | None:
+    kept, steps = result["best_step"], result["steps"]
+    used = [
+        row.get("guess_used", 1)
+        for row in read_rows(folder)
+        if row["step"] <= kept and method.reads_unlabeled_at((row["step"] - 1) / steps)
+    ]
+    if not method.reads_unlabeled_at((kept - 1) / steps):
+        reason = "the method was still warming up, or its unlabeled_weight is 0"
+    elif used and not any(used):
+        reason = "no guess had passed the method's threshold"
+    else:
+        return None
+    return (
+        "The kept model never saw an unlabelled row, so its score is not the method's: it is "
+        f"from step {kept:,} of {steps:,}, when {reason}."
+    )

@@ -1,0 +1,68 @@
+"""Changing a config's settings by name, as flags and a study's arms do."""
+
+import copy
+import difflib
+import functools
+from typing import Any, TypeVar
+
+from mixmatch_jax.config import RunConfig, Settings, TrainConfig, flat_settings
+from mixmatch_jax.errors import require
+from mixmatch_jax.methods import Method
+
+Config = TypeVar("Config", bound=RunConfig)
+
+# Each pair says one thing in two ways. The second would hide the first.
+_ALTERNATIVES = (
+    ("epochs", "steps"),
+    ("data.labeled_fraction", "data.labeled_count"),
+    ("from_bert", "init_from"),
+)
+
+
+def overridden(config: Config, settings: Settings, *, shared: bool = False) -> Config:
+    """A copy with these values, which beat any of the config's own that they conflict with.
+
+    The copy remembers their names, so that `validate` refuses one that has no effect. A `shared`
+    config also serves other runs, so the copy drops whatever it has no use for.
+    """
+    new, defaults = copy.deepcopy(config), flat_settings(type(config)())
+    if isinstance(new, TrainConfig):
+        new.register_method()
+    unused_before = {} if shared else new.unused()
+    if isinstance(new, TrainConfig) and isinstance(settings.get("method"), Method):
+        new.method = settings["method"]
+        new.register_method()
+        settings = settings | {"method": new.method}
+    known = flat_settings(new)
+    for name, value in settings.items():
+        require_known(name, known)
+        _assign(new, name, value)
+    given = {name for name, value in settings.items() if value not in (None, "")}
+    for hidden, hiding in _ALTERNATIVES:
+        require(not {hidden, hiding} <= given, f"Set {hidden} or {hiding}, not both.")
+        if hidden in given:
+            _assign(new, hiding, None)
+    beaten = new.unused().keys() - unused_before.keys() - given
+    if "init_from" in given and known.get("from_bert"):  # `model` was the layers around BERT
+        beaten |= {name for name in known if name.startswith("model.")} - given
+    for name in beaten:
+        if name in defaults and not name.startswith(new.presets):
+            _assign(new, name, defaults[name])
+    new.overridden = (config.overridden - beaten - settings.keys()) | given
+    return new
+
+
+def require_known(name: str, known: Settings, prefix: str = "") -> None:
+    if name not in known:
+        close = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+        hint = f"did you mean {prefix}{close[0]}?" if close else "--help lists them."
+        require(False, f"There is no setting {prefix}{name}; {hint}")
+
+
+def _assign(config: RunConfig, name: str, value: Any) -> None:
+    *parents, leaf = name.split(".")
+    holder = functools.reduce(getattr, parents, config)
+    if isinstance(holder, dict):
+        holder[leaf] = value
+    else:
+        setattr(holder, leaf, value)

@@ -1,0 +1,97 @@
+"""A run's `config.json`: the settings that it used, to which a repeated command is held."""
+
+import copy
+import json
+from typing import Any, TypeVar
+
+from etils import epath
+
+from mixmatch_jax.config import PretrainConfig, RunConfig, Settings, TrainConfig, flat_settings
+from mixmatch_jax.errors import require
+from mixmatch_jax.methods import GroupMatch
+from mixmatch_jax.runtime import folders
+
+FORMAT_VERSION = 2
+CONFIG = "config.json"
+
+# These change how a run is carried out and reported, but not what it computes.
+_FREE_SETTINGS = {"log_every", "checkpoint_every", "shard_state", "rematerialize"}
+
+Config = TypeVar("Config", bound=RunConfig)
+
+
+def record_of(config: RunConfig) -> dict[str, Any]:
+    """A setting that the run does not use is null, and other methods are left out."""
+    names = [name for name in flat_settings(config) if not name.startswith("methods.")]
+    record: dict[str, Any] = {"format_version": FORMAT_VERSION}
+    for name, value in (dict.fromkeys(names) | as_json(config.in_effect())).items():
+        *parents, leaf = name.split(".")
+        branch = record
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[leaf] = value
+    return record
+
+
+def as_json(settings: Settings) -> Settings:
+    """A function stands by its name, and an object such as a `Method` by its `repr`."""
+
+    def text(value: Any) -> Any:
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        return getattr(value, "__name__", type(value).__name__) if callable(value) else repr(value)
+
+    return json.loads(json.dumps(settings, default=text))
+
+
+def read_versioned(path: epath.Path) -> dict[str, Any]:
+    """A manifest of today's format, or of version 1."""
+    return folders.read_manifest(path, 1 if is_version_1(path) else FORMAT_VERSION)
+
+
+def is_version_1(path: epath.Path) -> bool:
+    manifest = folders.read_json(path) if path.exists() else None
+    return isinstance(manifest, dict) and manifest.get("format_version") == 1
+
+
+def as_begun(config: Config, workdir: epath.PathLike, manifest: str = CONFIG) -> Config:
+    """The config, with the defaults of version 1 if the run or study was begun under those."""
+    if not is_version_1(folders.as_path(workdir) / manifest):
+        return config
+    config = copy.deepcopy(config)
+    if isinstance(config, PretrainConfig):
+        config.objective = config.chosen_objective
+    if isinstance(config, TrainConfig):
+        config.data.every_class = False
+        if isinstance(method := config.chosen_method, GroupMatch):
+            method.averaged_guesses = bool(config.average_decay)
+    return config
+
+
+def require_same_settings(folder: epath.Path, config: RunConfig) -> None:
+    manifest, wanted = read_versioned(folder / CONFIG), as_json(config.in_effect())
+    # Settings that a later release adds count as having had their defaults.
+    defaults = as_begun(type(config)(), folder)
+    saved = as_json(flat_settings(defaults)) | flat_settings(manifest)
+    if manifest["format_version"] == 1:
+        unrecorded = [name for name in wanted if name.endswith((".averaged_guesses", ".class"))]
+        saved |= {name: wanted[name] for name in unrecorded}
+        if isinstance(config, TrainConfig) and not saved["optimizer.average_decay"]:
+            saved["optimizer.average_decay"] = config.chosen_method.average_decay
+    own_class = f"methods.{wanted.get('method')}.class"
+    differences = [
+        f"{name} ({saved.get(name)} there, {wanted.get(name)} here)"
+        for name in sorted({*wanted, own_class} - _FREE_SETTINGS)
+        if saved.get("method") == wanted.get("method") or not name.startswith("methods.")
+        if _comparable(saved.get(name)) != _comparable(wanted.get(name))
+    ]
+    require(
+        not differences,
+        f"{folder} holds a run with another config: {', '.join(differences)}; "
+        "choose another --workdir, or repeat that run's settings.",
+    )
+
+
+def _comparable(setting: Any) -> Any:
+    """A shell's completion adds a slash to a folder's name."""
+    return setting.rstrip("/") if isinstance(setting, str) else setting
