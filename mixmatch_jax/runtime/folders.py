@@ -5,7 +5,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import fsspec.config
@@ -18,7 +18,10 @@ from mixmatch_jax.runtime.lease import Held, lease
 _LOCK = ".lock"
 _UNFINISHED = ".unfinished"
 _DRAFT = ".unfinished-files"
-# Release 0.1.0 wrote straight into the folder, and kept no list of what it had written.
+# What the marker of an unfinished folder says, for the attempt that follows an interrupted one.
+_WRITING = f"Writing into {_DRAFT}."
+_MOVING = "Replacing these files:"
+# Release 0.1.0 wrote straight into the folder, and left its marker empty.
 _LEFT_BY_FIRST_RELEASE = re.compile(
     r"region_features(/(incomplete\.\w+_)?1\.0\.0"
     r"(/(region_features-images\.array_record-[^/]+|dataset_info\.json|features\.json))?)?"
@@ -142,20 +145,23 @@ def exclusive(folder: epath.Path) -> Iterator[None]:
         yield
 
 
-def require_free(path: epath.PathLike) -> list[str]:
-    """Refuses a folder that holds anything but an unfinished attempt's files, and names those."""
+def require_free(path: epath.PathLike, earlier: Collection[str] = ()) -> list[str]:
+    """Refuses a folder that `new_folder` may not fill, and names what a dead attempt left there."""
     folder, marker = as_path(path), as_path(path) / _UNFINISHED
     present = contents(folder)
-    require(
-        not present or marker.exists(),
-        f"{folder} is not empty; delete it or choose another --output.",
-    )
-    listed = marker.read_text().splitlines() if present else []
-    found = _leaves(present, folder)
+    if not (present and marker.exists()):
+        require(
+            not present or earlier, f"{folder} is not empty; delete it or choose another --output."
+        )
+        return []
+    found, note = _leaves(present, folder), marker.read_text()
+    if note.startswith(_MOVING):
+        moved = note.splitlines()
+        return [name for name in found if any(f"{each}/".startswith(f"{name}/") for each in moved)]
     foreign = [
         name
         for name in found
-        if not (name in listed if listed else _LEFT_BY_FIRST_RELEASE.fullmatch(name))
+        if note or os.path.islink(folder / name) or not _LEFT_BY_FIRST_RELEASE.fullmatch(name)
     ]
     require(
         not foreign,
@@ -166,33 +172,44 @@ def require_free(path: epath.PathLike) -> list[str]:
 
 
 @contextlib.contextmanager
-def new_folder(path: epath.PathLike) -> Iterator[epath.Path]:
+def new_folder(path: epath.PathLike, earlier: Collection[str] = ()) -> Iterator[epath.Path]:
     """Yields a hidden folder to fill, whose files move into `path` once all are written.
 
     That keeps them apart from whatever a user puts into `path` meanwhile, which is never deleted.
+
+    Args:
+        path: a new or empty folder, unless it holds `earlier`.
+        earlier: the names in it that the caller knows to be its own earlier output. They stay
+            usable until the new files replace them, and other files beside them are left alone.
     """
     folder = as_path(path)
     marker, draft = folder / _UNFINISHED, folder / _DRAFT
-    require_free(folder)
+    require_free(folder, earlier)
     with exclusive(folder):
-        _remove_leaves(require_free(folder), folder)  # another process may have come in between
+        # Checked again, as another process may have come in between.
+        _remove_leaves(require_free(folder, earlier), folder)
         draft.rmtree(missing_ok=True)
-        marker.write_text(_DRAFT)
+        marker.unlink(missing_ok=True)
+        if not contents(folder):
+            write_text(marker, _WRITING)
         draft.mkdir()
         try:
             yield draft
-            taken = {each.name for each in _entries(folder)} & {e.name for e in _entries(draft)}
+            others = {each.name for each in _entries(folder)} - set(earlier)
+            taken = [each.name for each in _entries(draft) if each.name in others]
             require(
                 not taken,
                 f"Something else has put {some_of(taken)} into {folder}; choose another --output.",
             )
         except BaseException:
             draft.rmtree(missing_ok=True)
-            marker.unlink()
+            marker.unlink(missing_ok=True)
             raise
-        names = _leaves(_entries(draft), draft)
-        write_text(marker, "\n".join(names))  # for the next attempt, if the move is interrupted
-        for name in names:
+        old = _leaves((each for each in contents(folder) if each.name in earlier), folder)
+        new = _leaves(_entries(draft), draft)
+        write_text(marker, "\n".join([_MOVING, *old, *new]))
+        _remove_leaves(old, folder)
+        for name in new:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).rename(folder / name)
         draft.rmtree(missing_ok=True)

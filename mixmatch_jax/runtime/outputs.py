@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO, NamedTuple
 
 from etils import epath
@@ -21,7 +21,8 @@ _MANIFESTS = ("model.json", "config.json", "study.json", "store.json", ".unfinis
 # What such a folder holds, or will hold later. Any other name in it is free for the user.
 _RESERVED = re.compile(
     r"(model|tokenizer|config|start|text|label_split|guesses|result|study|store|examples|digests"
-    r"|data|predictions_\w+)\.json|results\.(json|md|png)|metrics\.jsonl|\..*"
+    r"|data|optimizer|fit|labeled_rows|predictions_\w+)\.json|report\.html"
+    r"|results\.(json|md|png)|metrics\.jsonl|\..*"
     r"|weights|checkpoints|tensorboard|first_round|region_features"
 )
 
@@ -75,11 +76,11 @@ def output_file(
     return named
 
 
-def output_folder(path: epath.PathLike) -> epath.Path:
+def output_folder(path: epath.PathLike, earlier: Collection[str] = ()) -> epath.Path:
     """Checks a folder for `folders.new_folder` before the work is done, and creates nothing."""
     folder = folders.as_path(path)
     _require_unreserved(folder)
-    folders.require_free(folder)
+    folders.require_free(folder, earlier)
     return folder
 
 

@@ -70,11 +70,16 @@ def write_description(model: SavedModel, folder: epath.Path) -> None:
     folders.write_json(folder / _MANIFEST, manifest)
 
 
+def write_model(model: SavedModel, folder: epath.Path) -> None:
+    """Into the empty folder that `folders.new_folder` yields."""
+    with Checkpoints(folder / WEIGHTS_FOLDER, keep=1) as checkpoints:
+        checkpoints.save(0, model.weights)
+    write_description(model, folder)
+
+
 def save_model(model: SavedModel, path: epath.PathLike) -> None:
     with folders.new_folder(path) as folder:
-        with Checkpoints(folder / WEIGHTS_FOLDER, keep=1) as checkpoints:
-            checkpoints.save(0, model.weights)
-        write_description(model, folder)
+        write_model(model, folder)
 
 
 def read_tokenizer_file(path: epath.Path) -> Tokenizer:

@@ -76,7 +76,8 @@ def test_a_table_as_people_save_it(tmp_path, name, content):
         ('image,label,sentence\na,x,"Big\nb,y,cat\nc,y,12"\n', r"line 2\] a quote seems to run on"),
         ("sentence,image,split\nA dog,a,trian", "the split 'trian' is not"),
         ("sentence,image,Image 2\nA dog,a,b", "both image and image 2"),
-        (CLEAN.replace("sentence", "text"), "no header with a column 'sentence'"),
+        (CLEAN.replace("sentence", "text"), "no column 'sentence', it has text, image, label"),
+        (CLEAN.split("\n", 1)[1], "no header with a column 'sentence'"),
         (CLEAN.replace("image", "file"), "no column 'image', it has sentence, file, label"),
         (CLEAN.replace("label", "Image"), "the column image twice"),
         (CLEAN.replace("label", "image0"), "both image and image0"),
@@ -134,7 +135,7 @@ ROWS = st.tuples(st.integers(0, 40), st.integers(0, 60), st.sampled_from([None, 
 
 
 @given(st.lists(ROWS, min_size=1, max_size=40))
-def test_dev_shares_nothing_with_train_and_takes_no_class_from_it(rows):
+def test_dev_shares_nothing_with_train(rows):
     examples = [
         Example(str(index), "A dog.", (str(image),), label, str(group), str(group))
         for index, (group, image, label) in enumerate(rows)
@@ -144,14 +145,39 @@ def test_dev_shares_nothing_with_train_and_takes_no_class_from_it(rows):
     assert len(train) + len(dev) == len(rows)
     assert not {e.images for e in train} & {e.images for e in dev}
     assert not {e.statement for e in train} & {e.statement for e in dev}
-    assert {e.label for e in dev} - {None} <= {e.label for e in train}
     backwards = with_dev(regrouped(examples[::-1]))
     assert backwards.get("dev", [])[::-1] == dev
 
 
-def test_a_fifth_of_each_class_is_held_out():
-    examples = [Example(n, "", (n,), int(int(n) < 5), n, n) for n in map(str, range(100))]
-    assert np.bincount([each.label for each in with_dev(examples)["dev"]]).tolist() == [19, 1]
+def dev_ids(folder, rows):
+    content = "id,sentence,image,label,group\n" + "".join(f"{','.join(row)}\n" for row in rows)
+    return {example.id for example in read(folder, content).splits["dev"]}
+
+
+def test_a_row_stays_on_its_side_as_labels_and_rows_are_added(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def table(count, labeled):
+        labels = [str(index % 7) * (index in labeled) for index in range(count)]
+        return [[str(i), "A dog.", f"{i // 2}.jpg", labels[i], ""] for i in rng.permutation(count)]
+
+    everything = dev_ids(tmp_path, table(2000, range(2000)))
+    assert 0.17 < len(everything) / 2000 < 0.23
+    for count, labeled in ((60, range(9)), (60, range(0, 60, 2)), (500, range(100, 400))):
+        assert dev_ids(tmp_path, table(count, labeled)) == everything & set(map(str, range(count)))
+
+
+def test_rows_that_join_groups_move_none_into_dev(tmp_path):
+    rows = [[str(i), "A dog.", f"{i}.jpg", "a", str(i)] for i in range(200)]
+    links = [[f"link {i}", "A dog.", f"{i}.jpg", "a", str(i + 1)] for i in range(0, 200, 2)]
+    before, after = dev_ids(tmp_path, rows), dev_ids(tmp_path, rows + links)
+    assert {id for id in after if id.isdigit()} < before
+
+
+def test_a_group_that_would_overfill_dev_stays_in_train():
+    for name in "abcdefghijklmnopqrst":
+        examples = [Example(str(i), "", (), 0, name if i < 30 else str(i), "") for i in range(100)]
+        assert name not in {example.group for example in with_dev(examples)["dev"]}
 
 
 @pytest.mark.parametrize(("on_disk", "in_table"), [("NFC", "NFD"), ("NFD", "NFC")])
@@ -194,5 +220,10 @@ def test_all_bad_ready_made_features_are_listed_with_their_rows(tmp_path):
     (tmp_path / "features.tsv").write_text("\n".join(rows))
     with pytest.raises(UserError, match=r"b, for line 3.*outside.*c, for line 4.*ends before"):
         list(read(tmp_path, CLEAN).images)
-    with pytest.raises(UserError, match=r"line 2\] the label 'NA'.*outside"):
-        list(read(tmp_path, CLEAN.replace("True", "NA")).images)
+
+
+def test_boxes_in_a_tsv_may_be_shares(tmp_path):
+    shares = [[0.1, 0.1, 0.9, 0.9], [0, 0.5, 0.5, 1]]
+    (tmp_path / "features.tsv").write_text(tiny.tsv_row("b", np.ones((2, 3)), shares))
+    [image] = read(tmp_path, CLEAN).images
+    assert_allclose(image.boxes, shares, atol=1e-6)

@@ -43,6 +43,25 @@ def test_the_command_recovers_other_scripts_and_reuses_its_latents(
     assert "another --latent_size" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("outputs", "message"),
+    [
+        ({"output": "pairs.csv"}, "another purpose"),
+        ({"latents": "pairs.csv"}, "another purpose"),
+        ({"output": "new.json", "latents": "new.json"}, "another purpose"),
+        ({"output": "latents.json"}, "not an earlier file of interpolations"),
+        ({"latents": "notes.json"}, "not an earlier file of latents"),
+    ],
+)
+def test_no_output_replaces_another_kind_of_file(tmp_path, capsys, outputs, message):
+    (tmp_path / "pairs.csv").write_text("start,end\na,b\n")
+    (tmp_path / "latents.json").write_text('{"format_version": 1, "latents": {}}')
+    (tmp_path / "notes.json").write_text('{"rows": []}')
+    flags = {"pairs": "pairs.csv", "model": "absent"} | outputs
+    assert run(["interpolate", *(f"--{f}={tmp_path / name}" for f, name in flags.items())]) == 1
+    assert message in capsys.readouterr().err
+
+
 def test_a_sentence_that_was_not_recovered_is_not_shown_as_if_it_were(small_gpt2, tmp_path):
     path = tmp_path / "latents.json"
     result = interpolate([("café", "A dog")], small_gpt2[1], Settings(max_steps=1), latents=path)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -101,6 +102,38 @@ def test_a_mistake_on_a_tpu_is_shown_and_not_retried(launch, cloud):
     output = ended(launch(TPU, "run", *SLICE, "--", "trian"), status=1)
     assert "There is no command 'trian'" in output
     assert (cloud / "calls").read_text().count("scp") == 1
+
+
+@pytest.fixture
+def used_slice(launch, cloud, tmp_path):
+    """A copy of the scripts whose program prints a file of its checkout, after one run of it."""
+    checkout = tmp_path / "checkout"
+    shutil.copytree(processes.ROOT / "launch", checkout / "launch")
+    subprocess.run(["git", "init", "-q", checkout], check=True)
+    (checkout / "pyproject.toml").touch()
+    (checkout / "first.txt").write_text("the first code\n")
+    (tmp_path / "program").write_text('#!/bin/sh\ncat *.txt >>"$CLOUD/ran"\n')
+    (tmp_path / "program").chmod(0o755)
+
+    def run(status=0):
+        command = [checkout / "launch/tpu.sh", "run", *SLICE, "--poll=0.05", "--", "train"]
+        return ended(launch("env", f"PYTHON={tmp_path}/program", *command), status)
+
+    run()
+    (cloud / "ran").write_text("")
+    (checkout / "first.txt").unlink()
+    (checkout / "second.txt").write_text("the second code\n")
+    return run
+
+
+@pytest.mark.parametrize("deaf", ["^scp", "^scp 1", "^ssh", "install", "start", "^ssh 0 .* start"])
+def test_a_slice_never_runs_or_reports_the_last_archives_code(used_slice, cloud, deaf):
+    (cloud / "deaf").write_text(deaf)
+    assert "Finished" not in used_slice(status=1)
+    assert "first" not in (cloud / "ran").read_text()
+    (cloud / "deaf").unlink()
+    used_slice()
+    assert set((cloud / "ran").read_text().splitlines()) == {"the second code"}
 
 
 @pytest.mark.slow

@@ -46,11 +46,12 @@ def study_config(folder):
 
 
 def write_everything(folder):
-    # These are where that release had them.
+    # Not at the top, as today's tests import this file too.
+    from mixmatch_jax.training.prediction import predict_examples
+
     from mixmatch_jax.data.store import open_store
     from mixmatch_jax.inference.prediction import predict_table
     from mixmatch_jax.training.journal import Journal
-    from mixmatch_jax.training.prediction import predict_examples
 
     for name, source, options in (
         ("converted_vit", "vit", {}),

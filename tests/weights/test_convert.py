@@ -5,16 +5,19 @@ import jax
 import numpy as np
 import pytest
 import safetensors.torch
+import tokenizers
 import torch
 import transformers
 from numpy.testing import assert_array_equal
 
+from mixmatch_jax.cli.main import run
 from mixmatch_jax.data.tokenization import tokenize
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.layers import mask_bias
 from mixmatch_jax.ops import Dropout
 from mixmatch_jax.weights.from_pytorch import AroundBert, from_pytorch
+from mixmatch_jax.weights.gpt2 import load_gpt2
 from mixmatch_jax.weights.saved_model import load_model, save_model
 from mixmatch_jax.weights.to_pytorch import to_pytorch
 from tests import tiny
@@ -184,3 +187,55 @@ def test_a_newer_format_is_refused(tmp_path, state):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
     with pytest.raises(UserError, match="format version 99"):
         load_model(tmp_path / "ours")
+
+
+def test_best_pth_keeps_its_limit_of_20_tokens(tmp_path, state, messages):
+    assert convert(tmp_path, state).max_tokens is None
+    layers = [
+        torch.nn.Linear(48, 48),
+        torch.nn.GELU(),
+        torch.nn.LayerNorm(48),
+        torch.nn.Linear(48, 2),
+    ]
+    head = torch.nn.Sequential(*layers).state_dict(prefix="logit_fc.")
+    save_model(convert(tmp_path, state | head), tmp_path / "ours")
+    assert load_model(tmp_path / "ours").max_tokens == 20
+    assert any("cuts sentences at 20 tokens" in line for line in messages)
+
+
+@pytest.mark.parametrize("kind", ["cased", "vocab.txt", "byte pairs"])
+def test_a_tokenizer_without_its_config_is_used_as_it_is(tmp_path, kind):
+    small_lxmert().save_pretrained(folder := tmp_path / "theirs")
+    vocabulary = {word: index for index, word in enumerate(VOCABULARY)}
+    theirs = transformers.BertTokenizer(vocab=vocabulary, do_lower_case=False).backend_tokenizer
+    if kind == "byte pairs":
+        theirs = tokenizers.Tokenizer(tokenizers.models.BPE())
+        theirs.train_from_iterator(["a Dog", "Dogs"])
+    if kind == "vocab.txt":
+        (folder / kind).write_text("\n".join(VOCABULARY))
+    else:
+        theirs.save(str(folder / "tokenizer.json"))
+    saved, ids = from_pytorch(folder), theirs.encode("a Dogs").ids
+    assert saved.tokenizer.encode("a Dogs").ids == ids
+    to_pytorch(saved, tmp_path / "back")
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "back")("a Dogs").input_ids == ids
+
+
+def test_a_taken_output_is_refused_before_the_source_is_read(tmp_path, capsys):
+    (tmp_path / "mine.pth").write_text("mine")
+    (tmp_path / "link.pth").symlink_to(tmp_path / "mine.pth")
+    for flags in ([f"--output={tmp_path}"], ["--to=pytorch", f"--output={tmp_path}/link.pth"]):
+        assert run(["convert", f"--source={tmp_path}/absent", *flags]) == 1
+        assert "choose another --output" in capsys.readouterr().err
+
+
+def test_another_kind_of_model_is_refused_before_its_weights_are_fetched(tmp_path, monkeypatch):
+    def download(name, allow_patterns, **_):
+        assert not any("safetensors" in pattern for pattern in allow_patterns)
+        return tmp_path
+
+    transformers.T5Config().save_pretrained(tmp_path)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    for load in (from_pytorch, load_gpt2):
+        with pytest.raises(UserError, match="is a 't5' model"):
+            load("maker/model")

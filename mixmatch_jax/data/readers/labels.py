@@ -71,7 +71,7 @@ def class_list(labels: Iterable[str], source: object, *, literal: bool = False) 
     require(
         not lists,
         f"{source} seems to have several labels in one cell: {quoted(lists)}; give each row one "
-        f"label, use `fit --label_separator`, or {_LITERALLY} each cell is one class.",
+        f"label, or {_LITERALLY} each cell is one class.",
     )
     spellings = collections.defaultdict(list)
     for name in classes:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Mapping
 
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.labels import class_list, class_name, quoted
+from mixmatch_jax.data.readers.labels import class_list, quoted
 from mixmatch_jax.data.readers.table import Entries, Entry
 from mixmatch_jax.errors import require, some_of
 
@@ -14,17 +14,12 @@ _CLASSES_SHOWN = 40
 logger = logging.getLogger(__name__)
 
 
-def survey(
-    table: Entries, options: Options, separator: str | None = None
-) -> tuple[Entries, tuple[str, ...]]:
-    """Refuses bad rows and doubtful labels, and logs what the table holds.
-
-    Returns the rows to use, and their classes. With a `separator`, a cell may hold several labels.
-    """
+def survey(table: Entries, options: Options) -> tuple[Entries, tuple[str, ...]]:
+    """Refuses bad rows and doubtful labels, logs the rest, and returns them with their classes."""
     table = without_gaps(table, options)
     table.problems().require_none(table.name)
-    classes = classes_of(table, options, separator)
-    report(table, separator)
+    classes = classes_of(table, options)
+    report(table)
     return table, classes
 
 
@@ -52,14 +47,14 @@ def without_gaps(table: Entries, options: Options) -> Entries:
     return table._replace(entries=kept)
 
 
-def classes_of(table: Entries, options: Options, separator: str | None = None) -> tuple[str, ...]:
+def classes_of(table: Entries, options: Options) -> tuple[str, ...]:
     usable = (entry for entry in table.entries if not entry.problem)
-    return class_list(_labels(usable, separator), table.name, literal=options.literal_labels)
+    return class_list(_labels(usable), table.name, literal=options.literal_labels)
 
 
-def report(table: Entries, separator: str | None = None) -> None:
+def report(table: Entries) -> None:
     """Logs the classes with their counts, and warns of those that nothing would teach."""
-    counts = collections.Counter(_labels(table.entries, separator))
+    counts = collections.Counter(_labels(table.entries))
     if not table.columns.label:
         logger.warning(
             f"{table.name} has no label column, so no row has a label; see --label_column."
@@ -72,7 +67,7 @@ def report(table: Entries, separator: str | None = None) -> None:
     )
     splits: dict[str, list[str]] = collections.defaultdict(list)
     for entry in table.entries:
-        splits[entry.split or "train"] += _labels([entry], separator)
+        splits[entry.split or "train"] += _labels([entry])
     warn_of_untrained_classes(splits)
 
 
@@ -89,8 +84,5 @@ def warn_of_untrained_classes(labels: Mapping[str, Iterable[str]]) -> None:
             )
 
 
-def _labels(entries: Iterable[Entry], separator: str | None) -> list[str]:
-    cells = [entry.label for entry in entries if entry.label]
-    if not separator:
-        return cells
-    return [class_name(part) for cell in cells for part in cell.split(separator) if part.strip()]
+def _labels(entries: Iterable[Entry]) -> list[str]:
+    return [entry.label for entry in entries if entry.label]
