@@ -1,46 +1,65 @@
 """`mixmatch-jax evaluate`."""
 
-from typing import Any
+import json
+import sys
 
 from absl import flags
 
-from mixmatch_jax.cli import runtime
-from mixmatch_jax.config import PRECISIONS
-from mixmatch_jax.inference.evaluation import evaluate
+from mixmatch_jax.cli import model_flags, runtime, table_flags
+from mixmatch_jax.errors import require
+from mixmatch_jax.inference.breakdown import in_words
+from mixmatch_jax.inference.evaluation import evaluate, evaluate_table
+
+_FOR_TABLES = ("extractor", "text_towers", "images", "drop_missing", "features", "cache")
 
 
 def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
+    model_flags.define_flags(values, model=True, towers=False)
+    flags.DEFINE_string("table", None, "A table with labels.", values)
+    flags.DEFINE_string("data", None, "Or a prepared store. With neither, generated pairs.", values)
     flags.DEFINE_string(
-        "model", None, "A run's folder or a converted model.", values, required=True
+        "split",
+        None,
+        "The split to score. Unset, a store's dev; a table's test, or else dev, or else all.",
+        values,
     )
-    flags.DEFINE_string("data", None, "A prepared store. Unset, the generated pairs.", values)
-    flags.DEFINE_string("split", "dev", "The split to predict.", values)
-    flags.DEFINE_string("output", None, "Where to write the official CSV of predictions.", values)
+    flags.DEFINE_string("output", None, "Where to write id,prediction lines.", values)
     flags.DEFINE_string("mistakes", None, "Where to write an HTML page of the mistakes.", values)
     flags.DEFINE_list("subsets", [], "Annotation files to score too, as balanced_dev.json.", values)
-    flags.DEFINE_string("phenomena", None, "NLVR2's annotated_dev_examples.txt.", values)
-    flags.DEFINE_enum("precision", "auto", PRECISIONS, "Of the arithmetic.", values)
-    flags.DEFINE_integer(
-        "max_tokens",
-        None,
-        "Where to cut sentences. Unset, as in training.",
-        lower_bound=3,
-        flag_values=values,
-    )
+    flags.DEFINE_string("phenomena", None, "A file of sentences tagged by phenomenon.", values)
+    flags.DEFINE_bool("json", False, "Print every score as JSON, as is done into a pipe.", values)
+    table_flags.define_flags(values, "sentence", "id", "label", "group", "split")
     runtime.define_flags(values)
 
 
-def run(values: flags.FlagValues) -> dict[str, Any] | None:
+def run(values: flags.FlagValues) -> None:
+    for_tables = [n for n in values if n in _FOR_TABLES or n.endswith(("_column", "_labels"))]
+    others = ("data", "subsets", "phenomena") if values.table else for_tables
+    for name in others:
+        needs = "cannot go with" if values.table else "needs"
+        require(not values[name].present, f"--{name} {needs} --table; leave it out.")
     runtime.start(values)
-    scores = evaluate(
-        values.model,
-        values.data,
-        values.split,
-        output=values.output,
-        mistakes=values.mistakes,
-        subsets=values.subsets,
-        phenomena=values.phenomena,
-        precision=values.precision,
-        max_tokens=values.max_tokens,
-    )
-    return runtime.on_primary(scores)
+    files = {"output": values.output, "mistakes": values.mistakes}
+    if values.table:
+        options, loading = table_flags.options(values), model_flags.loading(values)
+        scores = evaluate_table(
+            values.model, values.table, values.split, options, **files, **loading
+        )
+    else:
+        scores = evaluate(
+            values.model,
+            values.data,
+            values.split or "dev",
+            **files,
+            subsets=values.subsets,
+            phenomena=values.phenomena,
+            precision=values.precision,
+            max_tokens=values.max_tokens,
+        )
+    if not runtime.on_primary(scores):
+        return
+    as_json = values.json or not sys.stdout.isatty()
+    print(in_words(scores), file=sys.stderr if as_json else sys.stdout)
+    if as_json:  # a line for each key, however many classes there are
+        lines = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in scores.items())
+        print("{", ",\n".join(lines), "}", sep="\n")

@@ -1,9 +1,11 @@
 """The `mixmatch-jax` program."""
 
 import importlib
+import io
 import json
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -13,13 +15,16 @@ from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.runtime.allocator import request_huge_pages
 
 COMMANDS = {
+    "fit": "Turn a table with few labels, or none, into a classifier.",
+    "suggest": "Name the rows of a table to label next.",
+    "predict": "Classify a sentence with its pictures, or a whole table.",
+    "evaluate": "Score a model on a table or a store.",
+    "embed": "Write a vector for each row of a table.",
     "demo": "Pre-train, then compare MixMatch with its baselines, on generated data.",
     "prepare": "Turn a table or a corpus into a store to train and evaluate on.",
     "convert": "Convert PyTorch weights to a model folder, or back.",
     "pretrain": "Pre-train a model on generated statements, or on unlabelled pairs.",
     "train": "Fine-tune a model on labelled and unlabelled examples.",
-    "evaluate": "Score a model on a split, and write its predictions.",
-    "predict": "Classify a sentence with its image files, or a whole table.",
     "study": "Compare methods over labelled shares and seeds, with intervals.",
     "finetune_gpt2": "Fine-tune GPT-2 on sentences, and report its perplexity.",
     "interpolate": "Decode the sentences between two others in GPT-2's latent space.",
@@ -28,9 +33,18 @@ _HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
 
 def main() -> None:
-    if request_huge_pages():  # glibc reads the request only when a process starts
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+    # Both take effect only when a process starts. In UTF-8 mode no locale affects names or text.
+    if request_huge_pages() or not sys.flags.utf8_mode:
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    signal.signal(signal.SIGTERM, _terminate)
     sys.exit(run(sys.argv[1:]))
+
+
+def _terminate(number: int, _: object) -> None:
+    """Leaves by an exception, so that whatever is half written is cleared away."""
+    sys.exit(128 + number)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -1,64 +1,53 @@
 """`mixmatch-jax predict`."""
 
 import os
+import sys
 from typing import Any
 
 from absl import flags
 
-from mixmatch_jax.cli import table_flags
-from mixmatch_jax.config import PRECISIONS
-from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.cli import model_flags, table_flags
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference.prediction import as_table, predict, predict_table
-from mixmatch_jax.runtime import folders
+from mixmatch_jax.inference.prediction import PREDICTIONS, csv_lines, predict, stream_predictions
+from mixmatch_jax.runtime import outputs
 from mixmatch_jax.training.compilation import cache_compilations
 
 
 def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
-    flags.DEFINE_string(
-        "model", None, "A run's folder or a converted model.", values, required=True
-    )
-    flags.DEFINE_string("sentence", None, "One sentence, to go with --images.", values)
-    flags.DEFINE_string(
-        "images", None, "Its image files: A,B. With --table, where its paths start.", values
-    )
-    flags.DEFINE_string("table", None, "Or a table of sentences and images.", values)
+    model_flags.define_flags(values, model=True, towers=False)
+    flags.DEFINE_string("table", None, "A table of sentences and pictures.", values)
+    flags.DEFINE_string("sentence", None, "Or one sentence, to go with --images.", values)
+    values["images"].help += " Without --table, the picture files of one row: A,B."
+    values["extractor"].help += " With --features, the name of what made them."
+    values["drop_missing"].help += " They stay in the output, blank and with the reason."
     flags.DEFINE_string(
         "output", None, "A CSV file for the predictions. Unset, they print.", values
     )
-    flags.DEFINE_string(
-        "extractor", None, "Where the model's ViT is now, or the name of --features.", values
-    )
-    flags.DEFINE_enum("precision", "auto", PRECISIONS, "Of the arithmetic.", values)
     table_flags.define_flags(values, "sentence", "id")
 
 
 def run(values: flags.FlagValues) -> dict[str, Any] | None:
-    one = values.sentence is not None
-    require(
-        bool(values.images) and not values.table if one else values.table,
-        "Give --sentence and --images, or else --table.",
-    )
-    output = values.output and folders.output_file(values.output, [values.table, values.features])
-    options = Options(
-        features=values.features,
-        images=None if one else values.images,
-        cache=values.cache,
-        extractor=values.extractor,
-        columns=table_flags.columns(values),
-    )
+    usage = "Give --sentence and --images, or else --table."
+    one = not values.table
+    require((values.sentence or values.images) if one else values.sentence is None, usage)
+    inputs = [values.table, values.features]
+    output = values.output and outputs.output_file(values.output, PREDICTIONS, inputs)
     cache_compilations()
+    model = model_flags.loaded_model(values)
     if one:
-        whole = os.path.exists(values.images)  # one file may have a comma in its name
-        files = [values.images] if whole else [name.strip() for name in values.images.split(",")]
-        rows = [predict(values.model, values.sentence, files, options, values.precision)]
-    else:
-        rows = predict_table(values.model, values.table, options, values.precision)
+        require(values.images or not model.task.num_images, usage)
+        whole = os.path.exists(values.images or "")  # one file may have a comma in its name
+        names = [values.images] if whole else map(str.strip, (values.images or "").split(","))
+        options = table_flags.options(values, images=None)
+        row = predict(model, values.sentence, list(filter(None, names)), options)
+        if not output:
+            return {"prediction": row.prediction, "probabilities": row.probabilities}
+    rows = [row] if one else stream_predictions(model, values.table, table_flags.options(values))
+    lines = csv_lines(rows, model.classes, problems=values.drop_missing)
     if output:
-        # With a byte-order mark, Excel reads accents as UTF-8.
-        folders.write_text(output, "\ufeff" + as_table(rows))
-    elif one:
-        return {"prediction": rows[0].prediction, "probabilities": rows[0].probabilities}
+        with outputs.writing(output, PREDICTIONS) as file:
+            file.write("\ufeff".encode())  # with a byte-order mark, Excel reads accents as UTF-8
+            file.writelines(line.encode() for line in lines)
     else:
-        print(as_table(rows), end="")
+        sys.stdout.writelines(lines)
     return None

@@ -2,7 +2,6 @@
 
 import abc
 import contextlib
-import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
@@ -28,6 +27,7 @@ DEFAULT_VIT = "google/vit-base-patch16-224"
 DEFAULT_PICTURE_TOWER = "google/siglip-base-patch16-224"
 DEFAULT_TEXT_TOWERS = (DEFAULT_PICTURE_TOWER, "sentence-transformers/all-MiniLM-L6-v2")
 MAX_GRID = 16
+_FEWEST_FOR_A_BAR = 32
 
 Item = TypeVar("Item")
 Features = Float[np.ndarray, "regions width"]
@@ -35,6 +35,8 @@ Features = Float[np.ndarray, "regions width"]
 
 class _Encoder(abc.ABC, Generic[Item]):
     """Safe to call from several threads. It uses every device of this host."""
+
+    _noun: str
 
     def __init__(
         self,
@@ -66,7 +68,7 @@ class _Encoder(abc.ABC, Generic[Item]):
         self._tower: Any = family.blueprint(config, dtype).bind(self._layout.move(weights))
 
     def encoded(
-        self, items: Mapping[str, Item], cache: VectorCache | None = None
+        self, items: Mapping[str, Item], cache: VectorCache | None = None, *, quiet: bool = False
     ) -> Iterator[tuple[str, Features]]:
         """Each item's features under its key, which is a hash of it, in no fixed order."""
         new = {}
@@ -75,7 +77,11 @@ class _Encoder(abc.ABC, Generic[Item]):
                 yield key, values.reshape(-1, self.width)
             else:
                 new[key] = item
-        for key, features in self._computed(new):
+        computed: Iterable[tuple[str, Features]] = self._computed(new)
+        if len(new) > _FEWEST_FOR_A_BAR and not quiet:
+            title = f"{self._noun}, {self.extractor.name.rpartition('/')[2]}"
+            computed = tqdm(computed, title, len(new), unit="", delay=2, mininterval=1)
+        for key, features in computed:
             require(
                 np.isfinite(features).all(),
                 f"{self.extractor.name} gave values that are not finite; check its weights.",
@@ -130,6 +136,8 @@ class PictureEncoder(_Encoder[Picture]):
         grid: regions per side, or `POOLED`. Unset, 7 for a ViT and pooled for the others.
     """
 
+    _noun = "pictures"
+
     def __init__(
         self, source: str | Extractor, grid: int | None = None, precision: str = "float32"
     ) -> None:
@@ -168,6 +176,8 @@ class PictureEncoder(_Encoder[Picture]):
 class TextEncoder(_Encoder[str]):
     """`source` is a Hub id or a folder, or the record of a tower, which must not have changed."""
 
+    _noun = "sentences"
+
     def __init__(self, source: str | Extractor, precision: str = "float32") -> None:
         saved = load_text_tower(*_place(source))
         self.config, self.tokenizer = saved.config, saved.model.required_tokenizer()
@@ -183,14 +193,15 @@ class TextEncoder(_Encoder[str]):
         return self.tokenizer.encode(sentence.lower() if self.config.lowercase else sentence).ids
 
     def vectors(
-        self, sentences: Sequence[str], cache: VectorCache | None = None, *, progress: bool = True
+        self, sentences: Sequence[str], cache: VectorCache | None = None
     ) -> Float[np.ndarray, "sentences width"]:
         """An empty sentence gets zeros."""
         keys = [sentence and content_digest(sentence.encode()) for sentence in sentences]
         items = {key: sentence for key, sentence in zip(keys, sentences, strict=True) if key}
-        bar = functools.partial(tqdm, desc="sentences", total=len(items), unit="", delay=2)
-        encoded = self.encoded(items, cache)
-        return gathered(keys, bar(encoded) if progress else encoded, self.width)
+        return gathered(keys, self.encoded(items, cache), self.width)
+
+    def inspect(self, sentences: Sequence[str]) -> None:
+        """Says how many sentences are cut, and refuses a language that the tower cannot read."""
 
     def _lengths(self, items: Mapping[str, str]) -> dict[str, int]:
         return {key: self.config.bucket(len(self.token_ids(text))) for key, text in items.items()}

@@ -20,5 +20,5 @@ class PictureFeatures:
         self, pictures: Mapping[str, epath.Path], cache: epath.Path | None
     ) -> Iterator[Image]:
         """`pictures` is by a hash of the file. A second attempt resumes from `cache`."""
-        for digest, features in self._encoder.encoded(pictures, VectorCache(cache)):
+        for digest, features in self._encoder.encoded(pictures, VectorCache(cache), quiet=True):
             yield Image(digest, features, self._encoder.boxes)

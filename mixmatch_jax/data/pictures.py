@@ -4,7 +4,7 @@ import hashlib
 import io
 import struct
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -38,15 +38,22 @@ def content_digest(content: bytes) -> str:
 
 
 def picture_digests(
-    places: Mapping[epath.Path, list[str]],
-    problems: Problems,
-    known_good: Callable[[str], bool] = lambda digest: False,
+    places: Mapping[epath.Path, list[str]], problems: Problems
 ) -> dict[epath.Path, str]:
-    """A hash of each file that can be read. The others become problems of their places.
+    """A hash of each file that can be read. The others become problems of their places."""
+    digests, causes = checked_files(list(places))
+    for path, cause in causes.items():
+        problems.add(f"{some_of(places[path], 20)}: {path.name}", cause)
+    return digests
+
+
+def checked_files(
+    paths: Sequence[epath.Path], known_good: Callable[[str], bool] = lambda digest: False
+) -> tuple[dict[epath.Path, str], dict[epath.Path, str]]:
+    """The hash of each readable picture, and what is wrong with each of the others.
 
     A file is decoded to check it, unless its hash is `known_good`.
     """
-    paths = list(places)
 
     def digest(index: int) -> str | ValueError:
         try:
@@ -54,19 +61,15 @@ def picture_digests(
             if not known_good(found := content_digest(content)):
                 _decoded(content)
         except ValueError as error:
-            return error
+            return ValueError(str(error))  # without the traceback, which holds the file's bytes
         return found
 
-    digests = {}
-    results = tqdm(
-        prefetch(digest, range(len(paths))), "check", len(paths), unit=" images", delay=2
-    )
-    for path, result in zip(paths, results, strict=True):
-        if isinstance(result, str):
-            digests[path] = result
-        else:
-            problems.add(f"{some_of(places[path], 20)}: {path.name}", result)
-    return digests
+    digests, causes = dict[epath.Path, str](), dict[epath.Path, str]()
+    results = prefetch(digest, range(len(paths)))
+    bar = tqdm(results, "check", len(paths), unit=" images", delay=2)
+    for path, result in zip(paths, bar, strict=True):
+        (digests if isinstance(result, str) else causes)[path] = str(result)
+    return digests, causes
 
 
 def _content(path: epath.Path) -> bytes:

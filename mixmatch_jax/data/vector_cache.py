@@ -1,5 +1,6 @@
 """Towers' outputs on disk, so that no picture or sentence is encoded twice."""
 
+import functools
 import os
 import re
 import zlib
@@ -42,6 +43,14 @@ class VectorCache:
         if not content[4:] or content[:4] != _checksum(path, content[4:]):
             return None
         return np.frombuffer(content, "<f4", offset=4)
+
+    def knows(self, key: str) -> bool:
+        """Whether any tower has encoded this input."""
+        return any((tower / key).exists() for tower in self._towers)
+
+    @functools.cached_property
+    def _towers(self) -> list[epath.Path]:
+        return [path for path in folders.contents(self.folder) if path.is_dir()]
 
     def write(self, extractor: Extractor, key: str, values: Float[np.ndarray, "*shape"]) -> None:
         if self._read_only:

@@ -1,117 +1,110 @@
-"""Class names and probabilities for raw files, which pass through `prepare`'s own code."""
+"""Class names and probabilities for raw files, and their table."""
 
+import csv
 import dataclasses
-import tempfile
-from collections.abc import Sequence
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from etils import epath
 
-from mixmatch_jax.data.readers import table
-from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.corpus import Columns, Options
-from mixmatch_jax.data.readers.spreadsheet import read_table
-from mixmatch_jax.data.store import open_store, write_store
-from mixmatch_jax.errors import Problems, require
-from mixmatch_jax.inference.batched import predict_examples, task_of
+from mixmatch_jax.data.readers.spreadsheet import Source
+from mixmatch_jax.data.readers.table import Entries, Entry
+from mixmatch_jax.data.rows import given_rows
+from mixmatch_jax.inference import tables
+from mixmatch_jax.inference.classifier import Classifier
 from mixmatch_jax.inference.csv_output import as_csv
-from mixmatch_jax.models.config import require_same_features
-from mixmatch_jax.runtime import folders
-from mixmatch_jax.weights.saved_model import load_model
+from mixmatch_jax.inference.loading import load
+from mixmatch_jax.runtime import folders, outputs
 
 
 class Prediction(NamedTuple):
+    """A row that `drop_missing` has excused has a `problem`, and no prediction."""
+
     id: str
     sentence: str
     images: tuple[str, ...]
     prediction: str
     probabilities: dict[str, float]
+    problem: str | None = None
 
 
 def predict(
-    model: epath.PathLike,
+    model: epath.PathLike | Classifier,
     sentence: str,
     images: Sequence[epath.PathLike],
     options: Options | None = None,
     precision: str = "auto",
 ) -> Prediction:
-    """For one sentence with its image files. The model's own ViT makes their features."""
-    problems = Problems()
-    with problems.noting("--sentence"):
-        sentence = sentence_text(sentence)
-    entry = table.Entry("--images", "1", sentence, tuple(map(str, images)))
-    options = options or Options()
-    if not options.features:
-        options = dataclasses.replace(options, images=options.images or ".")
-    return _predictions(model, [entry], epath.Path("predict"), options, problems, precision)[0]
+    """For one sentence with its image files. To predict more than once, `load` the model."""
+    options = dataclasses.replace(options or Options(), drop_missing=False)
+    names = tuple(map(os.fspath, images))
+    [sentence] = given_rows([sentence], [names]).sentences
+    folder = folders.as_path(options.images or ".")
+    table = Entries("predict", folder, Columns(), [Entry("--images", "1", sentence, names)])
+    return next(_predictions(loaded(model, options, precision), table, options))
 
 
 def predict_table(
-    model: epath.PathLike,
-    source: epath.PathLike,
+    model: epath.PathLike | Classifier,
+    source: Source,
     options: Options | None = None,
     precision: str = "auto",
 ) -> list[Prediction]:
     """For each row of a table, in order. Its labels, groups and splits are not read."""
-    path, options, problems = folders.as_path(source), options or Options(), Problems()
-    content = read_table(path, options.columns.sentence or "sentence")
-    found = table.find_columns(content, options.columns, path)
-    columns = Columns(sentence=found.sentence, images=found.images, id=found.id)
-    entries = table.parse_rows(content.rows, columns, problems)
-    return _predictions(model, entries, path, options, problems, precision)
+    options = options or Options()
+    return list(stream_predictions(loaded(model, options, precision), source, options))
 
 
-def as_table(predictions: Sequence[Prediction]) -> str:
-    first = predictions[0]
-    images = [f"image{index}" for index in range(len(first.images))]
-    rows = [["id", "sentence", *images, "prediction", *(f"p({c})" for c in first.probabilities)]]
-    for each in predictions:
-        probabilities = (f"{value:.6f}" for value in each.probabilities.values())
-        rows.append([each.id, each.sentence, *each.images, each.prediction, *probabilities])
-    return as_csv(rows)
+def stream_predictions(model: Classifier, source: Source, options: Options) -> Iterator[Prediction]:
+    return _predictions(model, tables.read_for(model, source, options, labels=False), options)
 
 
-def _predictions(
-    model: epath.PathLike,
-    entries: list[table.Entry],
-    source: epath.Path,
-    options: Options,
-    problems: Problems,
-    precision: str,
-) -> list[Prediction]:
-    saved = load_model(model)
-    task, extractor = task_of(saved), saved.config.extractor
-    if entries:
-        task = dataclasses.replace(task, num_images=len(entries[0].images))
-    require(
-        task.num_images and task_of(saved).answers(task),
-        f"The model takes {task_of(saved).num_images} image(s) with a sentence, and got "
-        f"{task.num_images}.",
+def loaded(model: epath.PathLike | Classifier, options: Options, precision: str) -> Classifier:
+    if isinstance(model, Classifier):
+        return model
+    return load(model, extractor=options.extractor, precision=precision)
+
+
+def _predictions(model: Classifier, table: Entries, options: Options) -> Iterator[Prediction]:
+    checked = tables.checked(table, options, model)
+    rows = itertools.chain.from_iterable(each.probabilities for each in checked.outputs(model))
+    for entry in checked.entries:
+        if entry.problem:
+            yield Prediction(entry.id, entry.sentence, entry.images, "", {}, entry.problem)
+            continue
+        row = next(rows)
+        probabilities = dict(zip(model.classes, row.tolist(), strict=True))
+        best = model.classes[row.argmax()]
+        yield Prediction(entry.id, entry.sentence, entry.images, best, probabilities)
+
+
+def csv_lines(
+    predictions: Iterable[Prediction], classes: Sequence[str], *, problems: bool = False
+) -> Iterator[str]:
+    """With `problems`, a last column says why a row has no prediction."""
+    for index, each in enumerate(predictions):
+        if not index:
+            images = [f"image{slot}" for slot in range(len(each.images))]
+            header = ["id", "sentence", *images, "prediction", *(f"p({c})" for c in classes)]
+            yield as_csv([header + ["problem"] * problems])
+        shares = [f"{share:.6f}" for share in each.probabilities.values()] or [""] * len(classes)
+        cells = [each.id, each.sentence, *each.images, each.prediction, *shares]
+        yield as_csv([cells + [each.problem or ""] * problems])
+
+
+def _holds_predictions(path: epath.Path) -> bool:
+    """Not if a column has been added, as it may hold the user's own labels."""
+    header = next(csv.reader(outputs.beginning(path, 2**20).splitlines()[:1]), [])
+    start = header.index("prediction")
+    shares = header[start + 1 : -1 if header[-1] == "problem" else None]
+    return (
+        header[:start] == ["id", "sentence", *(f"image{slot}" for slot in range(start - 2))]
+        and bool(shares)
+        and all(name.startswith("p(") for name in shares)
     )
-    if not options.features:
-        require(
-            extractor and extractor.grid,
-            f"The model was not trained on a ViT's features, but on {extractor or 'others'}; "
-            "give those with --features.",
-        )
-        assert extractor
-        name = options.extractor or extractor.name
-        options = dataclasses.replace(options, extractor=name, grid=extractor.grid)
-    with tempfile.TemporaryDirectory() as scratch:  # a large table's features outgrow memory
-        folder = epath.Path(scratch)
-        supply = table.find_images(entries, source, options, folder / "cache", problems)
-        examples = [table.as_example(entry, supply, ()) for entry in entries]
-        write_store(supply.corpus(task, {"all": examples}), folder)
-        dataset = open_store(folder)
-        require_same_features(saved.config, dataset, "name or locate its own with --extractor")
-        probabilities = predict_examples(saved, dataset, examples, precision)
-    return [
-        Prediction(
-            entry.id,
-            entry.sentence,
-            entry.images,
-            task.classes[each.argmax()],
-            dict(zip(task.classes, each.tolist(), strict=True)),
-        )
-        for entry, each in zip(entries, probabilities, strict=True)
-    ]
+
+
+PREDICTIONS = outputs.Kind("predictions", _holds_predictions)

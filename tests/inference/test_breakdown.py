@@ -5,8 +5,9 @@ import pytest
 from etils import epath
 
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
+from mixmatch_jax.data.readers.subsets import read_parts
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference.breakdown import read_parts, score_parts
+from mixmatch_jax.inference.breakdown import score_parts
 from mixmatch_jax.inference.csv_output import as_csv
 
 

@@ -1,0 +1,47 @@
+"""`mixmatch-jax embed`."""
+
+import logging
+
+from absl import flags
+
+from mixmatch_jax.cli import model_flags, table_flags
+from mixmatch_jax.data.readers.table import read_entries
+from mixmatch_jax.data.row_encoder import RowEncoder
+from mixmatch_jax.errors import require
+from mixmatch_jax.inference import tables
+from mixmatch_jax.inference.embedding import VECTORS, Chunks, tower_vectors, write_vectors
+from mixmatch_jax.runtime import outputs
+from mixmatch_jax.training.compilation import cache_compilations
+
+logger = logging.getLogger(__name__)
+
+
+def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
+    flags.DEFINE_string("table", None, "A table of sentences and pictures.", values, required=True)
+    flags.DEFINE_string(
+        "output", None, "An .npz file for the arrays id and vectors.", values, required=True
+    )
+    model_flags.define_flags(values, model=True, towers=True)
+    values["model"].help += " Unset, the towers' own vectors are written side by side."
+    values["precision"].help += " Without --model, auto is float32."
+    table_flags.define_flags(values, "sentence", "id")
+
+
+def run(values: flags.FlagValues) -> None:
+    output = outputs.output_file(values.output, VECTORS, [values.table, values.features])
+    options = table_flags.options(values)
+    cache_compilations()
+    chunks: Chunks
+    if values.model:
+        model = model_flags.loaded_model(values)
+        entries = tables.read_for(model, values.table, options, labels=False)
+        table = tables.checked(entries, options, model)
+        chunks = (each.features for each in table.outputs(model))
+    else:
+        require(not values.features, "--features needs the --model that reads them.")
+        table = tables.checked(read_entries(values.table, options, labels=False), options)
+        precision = "float32" if values.precision == "auto" else values.precision
+        towers = RowEncoder.for_rows(table.rows, values.extractor, values.text_towers, precision)
+        chunks = tower_vectors(table, towers)
+    write_vectors(output, [entry.id for entry in table.usable], chunks)
+    logger.info(f"Wrote the vectors of {len(table.rows):,} rows to {output}.")

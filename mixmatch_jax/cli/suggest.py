@@ -1,0 +1,35 @@
+"""`mixmatch-jax suggest`."""
+
+import shlex
+
+from absl import flags
+
+from mixmatch_jax.cli import fit, model_flags, table_flags
+from mixmatch_jax.few_labels.suggesting import suggest_rows
+from mixmatch_jax.training.compilation import cache_compilations
+
+
+def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
+    fit.define_table_flags(values)
+    flags.DEFINE_integer(
+        "count", None, "How many rows to name.", lower_bound=1, flag_values=values, required=True
+    )
+    flags.DEFINE_string("output", None, "A CSV file to fill with labels.", values, required=True)
+    model_flags.define_flags(values, model=True, towers=True)
+    values["model"].help += " With one, the rows that it doubts are preferred."
+
+
+def run(values: flags.FlagValues) -> None:
+    cache_compilations()
+    ids = suggest_rows(
+        fit.tables(values),
+        values.count,
+        values.output,
+        table_flags.options(values),
+        model=values.model,
+        text_towers=values.text_towers,
+        precision=values.precision,
+        seed=values.seed,
+    )
+    both = shlex.join(f"--table={name}" for name in [*fit.tables(values), values.output])
+    print(f"Wrote {len(ids):,} rows to {values.output}. Fill in their labels, and give fit {both}")

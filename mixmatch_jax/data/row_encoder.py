@@ -1,0 +1,62 @@
+"""A picture tower and some text towers, which together turn rows into pooled vectors."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+from etils import epath
+from jaxtyping import Float
+
+from mixmatch_jax.data.encoders import (
+    DEFAULT_PICTURE_TOWER,
+    DEFAULT_TEXT_TOWERS,
+    PictureEncoder,
+    TextEncoder,
+    gathered,
+)
+from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.errors import require
+from mixmatch_jax.models.extractor import POOLED
+
+
+@dataclasses.dataclass(frozen=True)
+class RowEncoder:
+    pictures: PictureEncoder | None
+    texts: Sequence[TextEncoder]
+
+    @classmethod
+    def for_rows(
+        cls,
+        rows: Rows,
+        extractor: epath.PathLike | None = None,
+        text_towers: Sequence[epath.PathLike] | None = None,
+        precision: str = "auto",
+    ) -> Self:
+        """Loads only the towers that these rows have use for. Unset, they are the defaults."""
+        if isinstance(text_towers, str | os.PathLike):
+            text_towers = [text_towers]
+        names = DEFAULT_TEXT_TOWERS if text_towers is None else text_towers
+        sentences = list(filter(None, rows.sentences))
+        texts = [TextEncoder(os.fspath(name), precision) for name in names if sentences]
+        for encoder in texts:
+            encoder.inspect(sentences)
+        pictures = None
+        if any(map(any, rows.images)):
+            source = os.fspath(extractor or DEFAULT_PICTURE_TOWER)
+            pictures = PictureEncoder(source, POOLED, precision)
+        require(pictures or texts, "The table has no pictures, so --text_towers must name a tower.")
+        return cls(pictures, texts)
+
+    def blocks(
+        self, rows: Rows, cache: VectorCache | None = None
+    ) -> list[Float[np.ndarray, "rows width"]]:
+        """One for each column of pictures, then one for each text tower. What is missing is 0."""
+        blocks = []
+        if self.pictures:
+            keys = [key for column in zip(*rows.images, strict=True) for key in column]
+            encoded = self.pictures.encoded(rows.used_pictures(), cache)
+            blocks = np.split(gathered(keys, encoded, self.pictures.width), len(rows.images[0]))
+        return blocks + [encoder.vectors(rows.sentences, cache) for encoder in self.texts]

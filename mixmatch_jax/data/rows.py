@@ -1,0 +1,135 @@
+"""Raw sentences and pictures on their way to a model, from Python or from a table."""
+
+import dataclasses
+import os
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import PIL.Image
+
+from mixmatch_jax.data.dataset import NO_IMAGE, Example, Image
+from mixmatch_jax.data.pictures import Picture, checked_files, content_digest
+from mixmatch_jax.data.readers.annotations import sentence_text
+from mixmatch_jax.data.readers.holdout import regrouped
+from mixmatch_jax.data.readers.image_supply import located
+from mixmatch_jax.data.readers.table import Entries, Entry
+from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.errors import Problems, UserError, require
+
+_ONE_PICTURE = (str, os.PathLike, bytes, PIL.Image.Image, Image)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """A row's `images` are keys of `pictures`. A missing sentence or picture is "".
+
+    A table's pictures have the hash of their file as their key, so that a cache can hold them.
+    """
+
+    sentences: Sequence[str]
+    images: Sequence[tuple[str, ...]]
+    pictures: Mapping[str, Picture | Image]
+
+    def __len__(self) -> int:
+        return len(self.sentences)
+
+    def subset(self, rows: Sequence[int]) -> Self:
+        sentences, images = ([each[row] for row in rows] for each in (self.sentences, self.images))
+        return dataclasses.replace(self, sentences=sentences, images=images)
+
+    def used_pictures(self) -> dict[str, Picture | Image]:
+        keys = dict.fromkeys(key for images in self.images for key in images if key)
+        return {key: self.pictures[key] for key in keys}
+
+    def digest(self, row: int) -> str:
+        """Knows a table's row again in another table."""
+        return content_digest(repr((self.sentences[row], self.images[row])).encode())[:16]
+
+
+def given_rows(sentences: Any, images: Any) -> Rows:
+    """From the arguments of `Classifier.predict`. A bare sentence or picture is one row."""
+    require(sentences is not None or images is not None, "Give sentences, images or both.")
+    if isinstance(sentences, str) or (sentences is None and isinstance(images, _ONE_PICTURE)):
+        sentences, images = [sentences], [images]
+    elif isinstance(images, _ONE_PICTURE):
+        images = [images]
+    try:
+        texts, cells = (None if each is None else list(each) for each in (sentences, images))
+    except TypeError as error:
+        raise UserError("Give the sentences and the images as lists, one entry a row.") from error
+    count = len(texts if texts is not None else cells or ())
+    texts, cells = ([None] * count if each is None else each for each in (texts, cells))
+    require(
+        len(texts) == len(cells),
+        f"There are {len(texts):,} sentences and images for {len(cells):,} rows; give one entry "
+        "for each row in both, with a row's several pictures in a list of their own.",
+    )
+    checked, keys, pictures, problems = [], [], dict[str, Any](), Problems()
+    for row, (text, cell) in enumerate(zip(texts, cells, strict=True)):
+        with problems.noting(f"row {row}"):
+            several = isinstance(cell, list | tuple | np.ndarray) and not isinstance(cell, Image)
+            listed = list(cell) if several else [] if _is_missing(cell) else [cell]
+            keys.append(tuple(map(_key, listed)))
+            pictures.update(zip(keys[-1], listed, strict=True))
+            checked.append("" if _is_missing(text) else _sentence(text))
+            if not (checked[-1] or any(keys[-1])):
+                raise ValueError("it has no sentence and no picture")
+    problems.require_none("Cannot use the input")
+    return Rows(checked, keys, pictures)
+
+
+def _is_missing(cell: Any) -> bool:
+    """pandas marks an empty cell with NaN or NA."""
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or type(cell).__name__ == "NAType" or _is_nan(cell)
+
+
+def _is_nan(cell: Any) -> bool:
+    return isinstance(cell, float | np.floating) and bool(np.isnan(cell))
+
+
+def _sentence(text: Any) -> str:
+    return unicodedata.normalize("NFC", sentence_text(text))
+
+
+def _key(picture: Any) -> str:
+    if _is_missing(picture):
+        return NO_IMAGE
+    if not isinstance(picture, _ONE_PICTURE):
+        raise ValueError(f"a picture is a {type(picture).__name__}; give a path, bytes or an image")
+    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else f"\0{id(picture)}"
+
+
+def table_rows(table: Entries, cache: VectorCache) -> tuple[Entries, Rows]:
+    """Reads every picture once. The entries come back with the problems of theirs."""
+    paths = {name: located(table.folder, name) for e in table.entries for name in e.images if name}
+    digests, causes = checked_files(list(dict.fromkeys(paths.values())), cache.knows)
+
+    def checked(entry: Entry) -> Entry:
+        bad = [paths[name] for name in entry.images if name and paths[name] in causes]
+        if entry.problem or not bad:
+            return entry
+        return entry._replace(place=f"{entry.place}: {bad[0].name}", problem=causes[bad[0]])
+
+    keys = {name: digests[path] for name, path in paths.items() if path in digests}
+    rows = Rows(
+        [entry.sentence for entry in table.entries],
+        [tuple(keys.get(name, NO_IMAGE) for name in entry.images) for entry in table.entries],
+        {digest: path for path, digest in digests.items()},
+    )
+    return table._replace(entries=list(map(checked, table.entries))), rows
+
+
+def as_examples(entries: Sequence[Entry], rows: Rows, classes: Sequence[str]) -> list[Example]:
+    """Rows are one group if the table says so, if they share a picture, or if they are copies."""
+    labels: dict[str | None, int] = {name: index for index, name in enumerate(classes)}
+    examples = []
+    for row, (entry, images) in enumerate(zip(entries, rows.images, strict=True)):
+        group = f"group {entry.group}" if entry.group else rows.digest(row)
+        statement = f"{group}: {entry.sentence}" if entry.group else f"row {entry.id}"
+        label = labels.get(entry.label)
+        examples.append(Example(entry.id, entry.sentence, images, label, group, statement))
+    return regrouped(examples)

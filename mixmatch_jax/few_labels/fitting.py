@@ -1,0 +1,248 @@
+"""From a table with few labels to a classifier."""
+
+import dataclasses
+import logging
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from etils import epath
+from jaxtyping import Float
+
+from mixmatch_jax.config import small_architecture
+from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.encoders import TextEncoder
+from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.readers.labels import class_list, class_name, quoted
+from mixmatch_jax.data.readers.spreadsheet import Source
+from mixmatch_jax.data.readers.survey import classes_of, report
+from mixmatch_jax.data.readers.table import Entries, read_entries
+from mixmatch_jax.data.readers.text_files import read_text
+from mixmatch_jax.data.row_encoder import RowEncoder
+from mixmatch_jax.data.rows import as_examples
+from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.few_labels.blocks import Block, Kind, prompts, unit
+from mixmatch_jax.few_labels.labeled_tables import as_sources, with_labels
+from mixmatch_jax.few_labels.learned import Learned
+from mixmatch_jax.few_labels.learning import learn
+from mixmatch_jax.few_labels.page import Counts, fit_page, in_words
+from mixmatch_jax.inference import tables
+from mixmatch_jax.inference.classifier import Classifier
+from mixmatch_jax.inference.loading import FIT_RECORD, LABELED_ROWS
+from mixmatch_jax.models.config import ModelConfig
+from mixmatch_jax.models.two_towers import TWO_TOWERS
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.weights.saved_model import SavedModel, write_model
+
+FORMAT_VERSION = 1
+PAGE = "report.html"
+_FILES = ("model.json", "weights", FIT_RECORD, LABELED_ROWS, PAGE)
+
+logger = logging.getLogger(__name__)
+
+
+def fit(
+    table: Source | Sequence[Source],
+    output: epath.PathLike | None = None,
+    *,
+    classes: epath.PathLike | Sequence[Any] | None = None,
+    extractor: epath.PathLike | None = None,
+    text_towers: Sequence[epath.PathLike] | None = None,
+    use_unlabeled: bool = True,
+    precision: str = "auto",
+    seed: int = 0,
+    **table_settings: Any,
+) -> Classifier:
+    """Learns from the labels, the class names and the unlabelled rows. See the model's `summary`.
+
+    Args:
+        table: a file or a DataFrame. In a list, those after the first add labels to it, by id.
+        output: the model's folder. An earlier fit there is replaced. Unset, nothing is saved.
+        classes: names, or a file with one per line, for classes that may have no label yet.
+        extractor: the picture tower's Hub id or folder. Unset, SigLIP.
+        text_towers: the same for the sentences. Unset, SigLIP and MiniLM.
+        use_unlabeled: whether to learn from the rows without a label.
+        precision: the number type that the towers compute in: float32, bfloat16 or auto.
+        seed: for the cross-validation.
+        **table_settings: named as the command's flags, such as `label_column` or `cache`.
+    """
+    options = tables.table_options(**table_settings)
+    return fit_tables(
+        as_sources(table),
+        output,
+        dataclasses.replace(options, extractor=extractor and os.fspath(extractor)),
+        classes=classes,
+        text_towers=text_towers,
+        use_unlabeled=use_unlabeled,
+        precision=precision,
+        seed=seed,
+    )
+
+
+def fit_tables(
+    sources: Sequence[Source],
+    output: epath.PathLike | None,
+    options: Options,
+    *,
+    classes: epath.PathLike | Sequence[Any] | None,
+    text_towers: Sequence[epath.PathLike] | None,
+    use_unlabeled: bool,
+    precision: str,
+    seed: int,
+) -> Classifier:
+    cache, listed = VectorCache(options.cache), _listed_classes(classes)
+    if output:
+        folders.require_free(output, _earlier_fit(output))
+        require(
+            not folders.is_inside(cache.folder, output),
+            f"The cache {cache.folder} lies inside --output; keep the two apart.",
+        )
+    table = with_labels(read_entries(sources[0], options, classes=listed), sources[1:], options)
+    _classes(table, listed, options)  # before the pictures, whose check can take minutes
+    checked = tables.checked(table, options, cache=cache)
+    table, rows = table._replace(entries=checked.usable), checked.rows
+    names = _classes(table, listed, options)
+    report(table)
+    examples = as_examples(table.entries, rows, names)
+    dev = np.array([entry.split == "dev" for entry in table.entries])
+    labels = np.array([-1 if each.label is None else each.label for each in examples])
+    require(not dev.all(), f"{table.name} has only dev rows; add train rows, or check the split.")
+    if unlabeled := set(names) - {names[label] for label in labels[~dev] if label >= 0}:
+        logger.warning(
+            f"Only their names can teach these classes: {quoted(sorted(unlabeled), 20)}."
+        )
+
+    towers = RowEncoder.for_rows(rows, options.extractor, text_towers, precision)
+    learned = learn(
+        named_blocks(towers, towers.blocks(rows, cache), names, cache),
+        labels,
+        _group_numbers(examples),
+        len(names),
+        dev=dev if dev.any() else None,
+        use_unlabeled=use_unlabeled,
+        seed=seed,
+    )
+    counts = Counts(
+        labeled=int((labels[~dev] >= 0).sum()),
+        unlabeled=int((labels[~dev] < 0).sum()) * use_unlabeled,
+        dev=int((labels[dev] >= 0).sum()),
+        classes=len(names),
+    )
+    saved, summary = _saved_model(learned, towers, table, names), in_words(learned, counts)
+    if output:
+        trained = [rows.digest(row) for row in np.flatnonzero(~dev & (labels >= 0))]
+        with folders.new_folder(output, _earlier_fit(output)) as draft:
+            write_model(saved, draft)
+            folders.write_json(draft / FIT_RECORD, _record(learned, counts, summary))
+            folders.write_json(draft / LABELED_ROWS, {"rows": trained}, indent=None)
+            page = fit_page(learned, summary, examples, names, rows.pictures)
+            folders.write_text(draft / PAGE, page)
+    return Classifier(saved, towers.pictures, towers.texts, precision, summary)
+
+
+def named_blocks(
+    towers: RowEncoder,
+    vectors: Sequence[Float[np.ndarray, "rows width"]],
+    classes: Sequence[str],
+    cache: VectorCache | None = None,
+) -> list[Block]:
+    """The towers' vectors, each beside those of the class names in the same space."""
+
+    def names(kind: Kind, encoder: TextEncoder) -> Float[np.ndarray, "classes width"]:
+        each = [prompts(kind, name) for name in classes]
+        encoded = unit(encoder.vectors([prompt for own in each for prompt in own], cache))
+        ends = np.cumsum([len(own) for own in each])[:-1]
+        return np.stack([own.mean(0) for own in np.split(encoded, ends)])
+
+    count = len(vectors) - len(towers.texts)
+    partner = _text_side(towers) if count and classes else None
+    seen = names("picture", partner) if partner else None
+    return [Block("picture", each, seen) for each in vectors[:count]] + [
+        Block("text", each, names("text", encoder) if classes else None)
+        for each, encoder in zip(vectors[count:], towers.texts, strict=True)
+    ]
+
+
+def _text_side(towers: RowEncoder) -> TextEncoder | None:
+    """The text tower that was trained together with the picture tower."""
+    if not (towers.pictures and towers.pictures.shares_space):
+        return None
+    own = towers.pictures.extractor
+    if same := [each for each in towers.texts if each.extractor.name == own.name]:
+        return same[0]
+    try:
+        return TextEncoder(own.name, own.precision)
+    except UserError as error:  # a checkpoint may hold the picture side alone
+        logger.warning(f"The class names cannot be compared with the pictures: {error}")
+        return None
+
+
+def _listed_classes(classes: epath.PathLike | Sequence[Any] | None) -> list[str]:
+    if isinstance(classes, str | os.PathLike):
+        lines = read_text(folders.as_path(classes)).split("\n")
+        # A spreadsheet saves a name that holds a comma in quotes.
+        names = [re.sub(r'^"(.*)"$', r"\1", line.strip()) for line in lines]
+        require(any(names), f"{classes} names no class; put one on each line.")
+    else:
+        names = [] if classes is None else list(map(str, classes))
+    return [class_name(name) for name in names if name.strip()]
+
+
+def _classes(table: Entries, listed: Sequence[str], options: Options) -> tuple[str, ...]:
+    labels = {entry.label for entry in table.entries if entry.label and not entry.problem}
+    if not labels <= set(listed):
+        classes_of(table, options)  # refuses lists and measurements
+    names = class_list([*labels, *listed], f"{table.name}, with --classes,", literal=True)
+    if len(names) < 2:
+        table.problems().require_none(table.name)
+    require(
+        len(names) > 1,
+        f"{table.name} has {f'only the class {names[0]!r}' if names else 'no labels'}; label rows "
+        "of two classes or more, list the classes with --classes, or check --label_column.",
+    )
+    if listed and (unlisted := sorted(labels - set(listed))):
+        logger.warning(f"These labels are not in --classes, and are added: {quoted(unlisted, 20)}.")
+    return names
+
+
+def _group_numbers(examples: Sequence[Example]) -> np.ndarray:
+    numbers = {name: index for index, name in enumerate(sorted({e.group for e in examples}))}
+    return np.array([numbers[example.group] for example in examples])
+
+
+def _saved_model(
+    learned: Learned, towers: RowEncoder, table: Entries, classes: tuple[str, ...]
+) -> SavedModel[ModelConfig]:
+    pictures = towers.pictures
+    config = ModelConfig(
+        dataclasses.replace(small_architecture(), backbone=TWO_TOWERS, cross_layers=0),
+        vocab_size=0,
+        feature_size=pictures.width if pictures else 0,
+        task=Task(classes, len(table.columns.images) if pictures else 0, ordered=True),
+        extractor=pictures.extractor if pictures else None,
+        text_towers=tuple(encoder.extractor for encoder in towers.texts),
+        text_widths=tuple(encoder.width for encoder in towers.texts),
+        columns=dataclasses.asdict(table.columns),
+    )
+    return SavedModel(config, dict(learned.weights), tokenizer=None)
+
+
+def _record(learned: Learned, counts: Counts, summary: str) -> dict[str, Any]:
+    figures = ("accuracy", "interval", "gain", "gain_interval", "verdict")
+    return {
+        "format_version": FORMAT_VERSION,
+        "summary": summary,
+        **counts._asdict(),
+        **{name: getattr(learned, name) for name in figures},
+        "candidates": [candidate._asdict() for candidate in learned.candidates],
+    }
+
+
+def _earlier_fit(output: epath.PathLike) -> Sequence[str]:
+    """The files of the model that `fit` wrote there before, if it did."""
+    record = folders.as_path(output) / FIT_RECORD
+    return _FILES if record.exists() and folders.read_manifest(record, FORMAT_VERSION) else ()

@@ -1,0 +1,126 @@
+"""What `fit` found, in plain words and as one HTML page."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.few_labels.learned import Learned
+from mixmatch_jax.inference import pages
+from mixmatch_jax.inference.breakdown import class_scores
+from mixmatch_jax.inference.mistakes import Answers
+
+_MOST_DOUBTED = 24
+
+
+class Counts(NamedTuple):
+    """The rows that were used. `dev` counts the labelled rows of the user's own dev split."""
+
+    labeled: int
+    unlabeled: int
+    dev: int
+    classes: int
+
+
+def in_words(learned: Learned, counts: Counts) -> str:
+    lines = [
+        f"Learned {counts.classes:,} classes from {counts.labeled:,} labelled rows, "
+        f"{counts.unlabeled:,} unlabelled rows and the class names."
+    ]
+    if learned.accuracy is None or learned.interval is None:
+        lines.append("There are too few labels to say what accuracy to expect.")
+    else:
+        low, high = learned.interval
+        basis = f"your {counts.dev:,} dev rows" if counts.dev else "cross-validation"
+        lines.append(
+            f"Expect about {learned.accuracy:.0%} accuracy on new rows like these "
+            f"(between {low:.0%} and {high:.0%}), going by {basis}."
+        )
+    if not counts.unlabeled:
+        return "\n".join(lines)
+    verdict = {
+        "helped": "The unlabelled rows helped",
+        "did not help": "The unlabelled rows did not help",
+        "too few labels to tell": "The labels are too few to tell whether the unlabelled rows helped",
+    }[learned.verdict]
+    if learned.gain is not None and learned.gain_interval is not None:
+        low, high = (100 * each for each in learned.gain_interval)
+        verdict += f": {100 * learned.gain:+.1f} points (between {low:+.1f} and {high:+.1f})"
+    return "\n".join([*lines, f"{verdict}."])
+
+
+def fit_page(
+    learned: Learned,
+    summary: str,
+    examples: Sequence[Example],
+    classes: Sequence[str],
+    pictures: Mapping[str, Any],
+) -> str:
+    rows, shares = learned.held_out
+    held_out = [examples[row] for row in rows]
+    answers = Answers(held_out, classes, shares.argmax(-1), shares.max(-1), pictures)
+    candidates = [
+        (
+            each.name,
+            "yes" if each.uses_unlabeled else "no",
+            _percent(each.accuracy),
+            _percent(each.weight),
+        )
+        for each in learned.candidates
+    ]
+    return pages.page(
+        "Fitted classifier",
+        pages.element("h1", "Fitted classifier"),
+        *(pages.element("p", line) for line in summary.splitlines()),
+        pages.element("h2", "Candidates compared"),
+        pages.element(
+            "p",
+            "Each candidate was scored on labelled rows whose labels it had not seen. The model "
+            "blends them, with more weight on those whose probabilities were better.",
+        ),
+        pages.table(("candidate", "uses unlabelled rows", "accuracy", "weight"), candidates),
+        pages.element("h2", "Classes"),
+        pages.element(
+            "p",
+            "Recall is the share of a class's rows that were found, and precision the share of "
+            "its predictions that were right. With a handful of labels, both are rough.",
+        ),
+        pages.table(("class", "labels", "recall", "precision"), _class_rows(answers, examples)),
+        pages.element("h2", "Labels most likely to be wrong"),
+        *_doubted(answers, shares),
+    )
+
+
+def _class_rows(answers: Answers, examples: Sequence[Example]) -> list[tuple[str, ...]]:
+    counts = collections.Counter(example.label for example in examples)
+    scores = class_scores(answers.examples, answers.predictions, answers.classes).get("classes", {})
+    return [
+        (
+            name,
+            f"{counts[index]:,}",
+            *(_percent(scores.get(name, {}).get(kind)) for kind in ("recall", "precision")),
+        )
+        for index, name in sorted(enumerate(answers.classes), key=lambda pair: -counts[pair[0]])
+    ]
+
+
+def _doubted(answers: Answers, shares: np.ndarray) -> list[str]:
+    """A class's only label is left out: without it, the model could hardly have found the class."""
+    labels = [example.label for example in answers.examples]
+    counts = collections.Counter(labels)
+    wrong = [row for row in answers.wrong() if counts[labels[row]] > 1]
+    wrong.sort(key=lambda row: shares[row, labels[row]] - shares[row].max())
+    if not wrong:
+        return [pages.element("p", "The model has no reason to doubt any label.")]
+    advice = (
+        "Without seeing these rows' labels, the model preferred another class, the most strongly "
+        "first. Often the model is the one that is wrong. Where the label is, correct it and fit "
+        "again."
+    )
+    return [pages.element("p", advice), answers.cards(wrong[:_MOST_DOUBTED])]
+
+
+def _percent(share: float | None) -> str:
+    return "–" if share is None else f"{share:.0%}"

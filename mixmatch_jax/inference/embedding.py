@@ -1,0 +1,48 @@
+"""A table's rows as vectors, in a NumPy .npz file."""
+
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from etils import epath
+from jaxtyping import Float
+
+from mixmatch_jax.data.row_encoder import RowEncoder
+from mixmatch_jax.inference.tables import CheckedTable
+from mixmatch_jax.runtime import outputs
+
+_MARK = b"mixmatch_jax vectors, format version 1"
+_ROWS_PER_CHUNK = 2048
+
+Chunks = Iterable[Float[np.ndarray, "rows width"]]
+
+
+def tower_vectors(table: CheckedTable, towers: RowEncoder) -> Iterator[np.ndarray]:
+    """Each tower's pooled vector as it is, side by side."""
+    every = range(len(table.rows))
+    for start in every[::_ROWS_PER_CHUNK]:
+        rows = table.rows.subset(every[start : start + _ROWS_PER_CHUNK])
+        yield np.hstack(towers.blocks(rows, table.cache))
+
+
+def write_vectors(path: epath.PathLike, ids: Sequence[str], chunks: Chunks) -> None:
+    """The arrays `id` and `vectors`. Only one chunk is in memory at a time."""
+    with outputs.writing(path, VECTORS) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.comment = _MARK
+        with archive.open("id.npy", "w", force_zip64=True) as member:
+            np.save(member, np.array(ids))
+        with archive.open("vectors.npy", "w", force_zip64=True) as member:
+            for index, chunk in enumerate(chunks):
+                if not index:
+                    shape = len(ids), chunk.shape[1]
+                    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+                    np.lib.format.write_array_header_1_0(member, header)
+                member.write(chunk.astype("<f4").tobytes())
+
+
+def _holds_vectors(path: epath.Path) -> bool:
+    with path.open("rb") as file:
+        return zipfile.is_zipfile(file) and zipfile.ZipFile(file).comment == _MARK
+
+
+VECTORS = outputs.Kind("vectors", _holds_vectors)

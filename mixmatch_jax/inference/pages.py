@@ -1,0 +1,81 @@
+"""The parts of a self-contained HTML page. It runs no script and loads nothing."""
+
+import base64
+import io
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from etils import epath
+
+from mixmatch_jax.data.pictures import open_picture
+
+_THUMBNAIL = (480, 320)
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title>
+"""
+_STYLE = """<style>
+  :root { color-scheme: light dark; font: 16px/1.4 system-ui, sans-serif }
+  body { max-width: 75rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+  body > p { max-width: 48rem }
+  main { display: grid; gap: 1rem;
+         grid-template-columns: repeat(auto-fill, minmax(min(17rem, 100%), 1fr)) }
+  article { border: 1px solid #8886; border-radius: .5rem; padding: 0 1rem }
+  h3 { font-size: 1.05rem }
+  figure { display: flex; gap: .5rem; align-items: start; margin: 0 }
+  figure > * { flex: 1; min-width: 0; max-height: 14rem; object-fit: contain }
+  small { opacity: .7 }
+  table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+  th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #8884 }
+  :is(th, td):first-child { padding-left: 0; text-align: left }
+</style>"""
+
+
+def opening(title: str) -> str:
+    """How a page of this title begins, by which it can be known again."""
+    return _HEAD.format(title=escape(title))
+
+
+def page(title: str, *parts: str) -> str:
+    return "\n".join([opening(title) + _STYLE, *parts, "</html>\n"])
+
+
+def element(tag: str, text: str) -> str:
+    return f'<{tag} dir="auto">{escape(text)}</{tag}>'
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
+
+    return "\n".join(["<table>", line("th", header), *(line("td", r) for r in rows), "</table>"])
+
+
+def card(
+    id: str, sentence: str, files: Sequence[epath.Path], label: str, guess: str, confidence: float
+) -> str:
+    """A row on which the model and the label disagree."""
+    names = " · ".join([id, *(file.name for file in files)])
+    return f"""<article>
+{element("h3", sentence)}
+<figure>{"".join(map(_picture, files))}</figure>
+<p>Predicted <b>{escape(guess)}</b> ({confidence:.1%}),
+labelled <b>{escape(label)}</b><br>
+<small>{escape(names)}</small></p>
+</article>"""
+
+
+def _picture(file: epath.Path) -> str:
+    try:
+        picture = open_picture(file)
+    except ValueError:
+        return element("small", f"{file.name} is no longer where it was read from.")
+    picture.thumbnail(_THUMBNAIL)
+    content = io.BytesIO()
+    picture.save(content, "JPEG", quality=90)
+    encoded = base64.b64encode(content.getvalue()).decode()
+    return f'<img alt="{escape(file.name)}" src="data:image/jpeg;base64,{encoded}">'
