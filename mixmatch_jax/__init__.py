@@ -4,22 +4,41 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mixmatch_jax.errors import UserError
-    from mixmatch_jax.few_labels.fitting import fit
-    from mixmatch_jax.few_labels.suggesting import suggest
-    from mixmatch_jax.inference.classifier import Classifier
-    from mixmatch_jax.inference.loading import load
-
-__all__ = ["Classifier", "UserError", "fit", "load", "suggest"]
+    from mixmatch_jax.config import DataConfig as DataConfig
+    from mixmatch_jax.config import OptimizerConfig as OptimizerConfig
+    from mixmatch_jax.config import TrainConfig as TrainConfig
+    from mixmatch_jax.errors import UserError as UserError
+    from mixmatch_jax.few_labels.fitting import fit as fit
+    from mixmatch_jax.few_labels.suggesting import suggest as suggest
+    from mixmatch_jax.inference.classifier import Classifier as Classifier
+    from mixmatch_jax.inference.loading import load as load
+    from mixmatch_jax.methods.base import Method as Method
+    from mixmatch_jax.methods.base import Outcome as Outcome
+    from mixmatch_jax.models.config import Architecture as Architecture
+    from mixmatch_jax.models.own_backbones import register_backbone as register_backbone
+    from mixmatch_jax.study.config import Arm as Arm
+    from mixmatch_jax.study.config import StudyConfig as StudyConfig
+    from mixmatch_jax.training.finetuning import train as train
 
 # Each is imported when it is first used, since JAX takes seconds to load.
 _MODULES = {
+    "Architecture": "models.config",
+    "Arm": "study.config",
     "Classifier": "inference.classifier",
+    "DataConfig": "config",
+    "Method": "methods.base",
+    "OptimizerConfig": "config",
+    "Outcome": "methods.base",
+    "StudyConfig": "study.config",
+    "TrainConfig": "config",
     "UserError": "errors",
     "fit": "few_labels.fitting",
     "load": "inference.loading",
+    "register_backbone": "models.own_backbones",
     "suggest": "few_labels.suggesting",
+    "train": "training.finetuning",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,7 @@ import logging
 
 from absl import flags
 
-from mixmatch_jax.cli import model_flags, table_flags
+from mixmatch_jax.cli import model_flags, runtime, table_flags
 from mixmatch_jax.data.readers.table import read_entries
 from mixmatch_jax.data.row_encoder import RowEncoder
 from mixmatch_jax.errors import require
@@ -25,12 +25,14 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
     values["model"].help += " Unset, the towers' own vectors are written side by side."
     values["precision"].help += " Without --model, auto is float32."
     table_flags.define_flags(values, "sentence", "id")
+    runtime.define_code_flag(values)
 
 
 def run(values: flags.FlagValues) -> None:
     output = outputs.output_file(values.output, VECTORS, [values.table, values.features])
     options = table_flags.options(values)
     cache_compilations()
+    runtime.run_code(values)
     chunks: Chunks
     if values.model:
         model = model_flags.loaded_model(values)

@@ -34,8 +34,9 @@ _HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 
 def main() -> None:
     # Both take effect only when a process starts. In UTF-8 mode no locale affects names or text.
-    if request_huge_pages() or not sys.flags.utf8_mode:
-        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
+    if request_huge_pages() or os.getenv("PYTHONUTF8") != "1":
+        os.environ["PYTHONUTF8"] = "1"
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     signal.signal(signal.SIGTERM, _terminate)

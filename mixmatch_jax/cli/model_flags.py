@@ -4,10 +4,10 @@ from typing import Any
 
 from absl import flags
 
-from mixmatch_jax.config import PRECISIONS
 from mixmatch_jax.data.encoders import DEFAULT_PICTURE_TOWER, DEFAULT_TEXT_TOWERS
 from mixmatch_jax.inference.classifier import Classifier
 from mixmatch_jax.inference.loading import load
+from mixmatch_jax.runtime.precision import PRECISIONS
 
 _MODEL = "A model's folder, from fit, train or convert."
 

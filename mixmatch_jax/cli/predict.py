@@ -6,7 +6,7 @@ from typing import Any
 
 from absl import flags
 
-from mixmatch_jax.cli import model_flags, table_flags
+from mixmatch_jax.cli import model_flags, runtime, table_flags
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.prediction import PREDICTIONS, csv_lines, predict, stream_predictions
 from mixmatch_jax.runtime import outputs
@@ -24,6 +24,7 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
         "output", None, "A CSV file for the predictions. Unset, they print.", values
     )
     table_flags.define_flags(values, "sentence", "id")
+    runtime.define_code_flag(values)
 
 
 def run(values: flags.FlagValues) -> dict[str, Any] | None:
@@ -33,6 +34,7 @@ def run(values: flags.FlagValues) -> dict[str, Any] | None:
     inputs = [values.table, values.features]
     output = values.output and outputs.output_file(values.output, PREDICTIONS, inputs)
     cache_compilations()
+    runtime.run_code(values)
     model = model_flags.loaded_model(values)
     if one:
         require(values.images or not model.task.num_images, usage)

@@ -4,7 +4,7 @@ import shlex
 
 from absl import flags
 
-from mixmatch_jax.cli import fit, model_flags, table_flags
+from mixmatch_jax.cli import fit, model_flags, runtime, table_flags
 from mixmatch_jax.few_labels.suggesting import suggest_rows
 from mixmatch_jax.training.compilation import cache_compilations
 
@@ -17,10 +17,12 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
     flags.DEFINE_string("output", None, "A CSV file to fill with labels.", values, required=True)
     model_flags.define_flags(values, model=True, towers=True)
     values["model"].help += " With one, the rows that it doubts are preferred."
+    runtime.define_code_flag(values)
 
 
 def run(values: flags.FlagValues) -> None:
     cache_compilations()
+    runtime.run_code(values)
     ids = suggest_rows(
         fit.tables(values),
         values.count,

@@ -200,9 +200,6 @@ class TextEncoder(_Encoder[str]):
         items = {key: sentence for key, sentence in zip(keys, sentences, strict=True) if key}
         return gathered(keys, self.encoded(items, cache), self.width)
 
-    def inspect(self, sentences: Sequence[str]) -> None:
-        """Says how many sentences are cut, and refuses a language that the tower cannot read."""
-
     def _lengths(self, items: Mapping[str, str]) -> dict[str, int]:
         return {key: self.config.bucket(len(self.token_ids(text))) for key, text in items.items()}
 

@@ -1,6 +1,7 @@
 """A picture tower and some text towers, which together turn rows into pooled vectors."""
 
 import dataclasses
+import logging
 import os
 from collections.abc import Sequence
 from typing import Self
@@ -17,9 +18,15 @@ from mixmatch_jax.data.encoders import (
     gathered,
 )
 from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.tokenization import unknown_share
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import POOLED
+
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_SAMPLED_SENTENCES = 2000
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,8 +48,7 @@ class RowEncoder:
         names = DEFAULT_TEXT_TOWERS if text_towers is None else text_towers
         sentences = list(filter(None, rows.sentences))
         texts = [TextEncoder(os.fspath(name), precision) for name in names if sentences]
-        for encoder in texts:
-            encoder.inspect(sentences)
+        _require_readable(sentences, texts)
         pictures = None
         if any(map(any, rows.images)):
             source = os.fspath(extractor or DEFAULT_PICTURE_TOWER)
@@ -60,3 +66,20 @@ class RowEncoder:
             encoded = self.pictures.encoded(rows.used_pictures(), cache)
             blocks = np.split(gathered(keys, encoded, self.pictures.width), len(rows.images[0]))
         return blocks + [encoder.vectors(rows.sentences, cache) for encoder in self.texts]
+
+
+def _require_readable(sentences: Sequence[str], encoders: Sequence[TextEncoder]) -> None:
+    sample = sentences[:: 1 + len(sentences) // _SAMPLED_SENTENCES]
+    for encoder in encoders:
+        name, limit = encoder.extractor.name, encoder.config.max_tokens
+        unknown = unknown_share(encoder.tokenizer, sample)
+        report = f"{unknown:.0%} of the table's words are unknown to {name}"
+        require(
+            unknown <= 0.5,
+            f"{report}; use a tower that knows their language, as with "
+            f"--text_towers={MULTILINGUAL}.",
+        )
+        if unknown >= 0.01:
+            logger.warning(f"{report}.")
+        if (cut := np.mean([len(encoder.token_ids(each)) == limit for each in sample])) >= 0.01:
+            logger.warning(f"{name} reads {limit} tokens, which cuts {cut:.0%} of the sentences.")

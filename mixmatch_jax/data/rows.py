@@ -36,7 +36,7 @@ class Rows:
         return len(self.sentences)
 
     def subset(self, rows: Sequence[int]) -> Self:
-        sentences, images = ([each[row] for row in rows] for each in (self.sentences, self.images))
+        sentences, images = [self.sentences[r] for r in rows], [self.images[r] for r in rows]
         return dataclasses.replace(self, sentences=sentences, images=images)
 
     def used_pictures(self) -> dict[str, Picture | Image]:
@@ -69,8 +69,7 @@ def given_rows(sentences: Any, images: Any) -> Rows:
     checked, keys, pictures, problems = [], [], dict[str, Any](), Problems()
     for row, (text, cell) in enumerate(zip(texts, cells, strict=True)):
         with problems.noting(f"row {row}"):
-            several = isinstance(cell, list | tuple | np.ndarray) and not isinstance(cell, Image)
-            listed = list(cell) if several else [] if _is_missing(cell) else [cell]
+            listed = _listed(cell)
             keys.append(tuple(map(_key, listed)))
             pictures.update(zip(keys[-1], listed, strict=True))
             checked.append("" if _is_missing(text) else _sentence(text))
@@ -78,6 +77,14 @@ def given_rows(sentences: Any, images: Any) -> Rows:
                 raise ValueError("it has no sentence and no picture")
     problems.require_none("Cannot use the input")
     return Rows(checked, keys, pictures)
+
+
+def _listed(cell: Any) -> list[Any]:
+    if isinstance(cell, np.ndarray) and cell.dtype.kind not in "OU":
+        raise ValueError("a picture is an array; give PIL.Image.fromarray of it")
+    if isinstance(cell, list | tuple | np.ndarray) and not isinstance(cell, Image):
+        return list(cell)
+    return [] if _is_missing(cell) else [cell]
 
 
 def _is_missing(cell: Any) -> bool:

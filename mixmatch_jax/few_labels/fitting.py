@@ -25,7 +25,7 @@ from mixmatch_jax.data.rows import as_examples
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.few_labels.blocks import Block, Kind, prompts, unit
-from mixmatch_jax.few_labels.labeled_tables import as_sources, with_labels
+from mixmatch_jax.few_labels.labeled_tables import Tables, as_sources, with_labels
 from mixmatch_jax.few_labels.learned import Learned
 from mixmatch_jax.few_labels.learning import learn
 from mixmatch_jax.few_labels.page import Counts, fit_page, in_words
@@ -34,7 +34,7 @@ from mixmatch_jax.inference.classifier import Classifier
 from mixmatch_jax.inference.loading import FIT_RECORD, LABELED_ROWS
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.two_towers import TWO_TOWERS
-from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime import folders, outputs
 from mixmatch_jax.tasks.task import Task
 from mixmatch_jax.weights.saved_model import SavedModel, write_model
 
@@ -46,7 +46,7 @@ logger = logging.getLogger(__name__)
 
 
 def fit(
-    table: Source | Sequence[Source],
+    table: Tables,
     output: epath.PathLike | None = None,
     *,
     classes: epath.PathLike | Sequence[Any] | None = None,
@@ -96,7 +96,7 @@ def fit_tables(
 ) -> Classifier:
     cache, listed = VectorCache(options.cache), _listed_classes(classes)
     if output:
-        folders.require_free(output, _earlier_fit(output))
+        outputs.output_folder(output, _earlier_fit(output))
         require(
             not folders.is_inside(cache.folder, output),
             f"The cache {cache.folder} lies inside --output; keep the two apart.",
@@ -134,7 +134,7 @@ def fit_tables(
     )
     saved, summary = _saved_model(learned, towers, table, names), in_words(learned, counts)
     if output:
-        trained = [rows.digest(row) for row in np.flatnonzero(~dev & (labels >= 0))]
+        trained = [rows.digest(row) for row in np.flatnonzero(~dev & (labels >= 0)).tolist()]
         with folders.new_folder(output, _earlier_fit(output)) as draft:
             write_model(saved, draft)
             folders.write_json(draft / FIT_RECORD, _record(learned, counts, summary))

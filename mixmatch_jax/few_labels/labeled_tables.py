@@ -5,16 +5,19 @@ import logging
 import os
 import re
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.spreadsheet import Source
 from mixmatch_jax.data.readers.table import Entries, Entry, read_entries
 from mixmatch_jax.errors import require, some_of
 
+Tables: TypeAlias = "Source | Sequence[Source]"
+
 logger = logging.getLogger(__name__)
 
 
-def as_sources(tables: Source | Sequence[Source]) -> list[Source]:
+def as_sources(tables: Tables) -> list[Source]:
     sources = list(tables) if isinstance(tables, list | tuple) else [tables]
     require(sources, "There is no table; give a file's path or a DataFrame.")
     return sources

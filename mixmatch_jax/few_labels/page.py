@@ -40,11 +40,9 @@ def in_words(learned: Learned, counts: Counts) -> str:
         )
     if not counts.unlabeled:
         return "\n".join(lines)
-    verdict = {
-        "helped": "The unlabelled rows helped",
-        "did not help": "The unlabelled rows did not help",
-        "too few labels to tell": "The labels are too few to tell whether the unlabelled rows helped",
-    }[learned.verdict]
+    verdict = f"The unlabelled rows {learned.verdict}"
+    if learned.verdict == "too few labels to tell":
+        verdict = "The labels are too few to tell whether the unlabelled rows helped"
     if learned.gain is not None and learned.gain_interval is not None:
         low, high = (100 * each for each in learned.gain_interval)
         verdict += f": {100 * learned.gain:+.1f} points (between {low:+.1f} and {high:+.1f})"

@@ -21,7 +21,7 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.few_labels.blocks import Block
 from mixmatch_jax.few_labels.choosing import choose_rows
 from mixmatch_jax.few_labels.fitting import named_blocks
-from mixmatch_jax.few_labels.labeled_tables import as_sources, with_labels
+from mixmatch_jax.few_labels.labeled_tables import Tables, as_sources, with_labels
 from mixmatch_jax.inference import tables
 from mixmatch_jax.inference.classifier import Classifier
 from mixmatch_jax.inference.csv_output import as_csv
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 
 
 def suggest(
-    table: Source | Sequence[Source],
+    table: Tables,
     count: int,
     output: epath.PathLike | None = None,
     *,

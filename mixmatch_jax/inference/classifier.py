@@ -9,7 +9,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mixmatch_jax.batch import Inputs
-from mixmatch_jax.config import PRECISIONS
 from mixmatch_jax.data.dataset import NO_IMAGE, Image, Regions
 from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
 from mixmatch_jax.data.readers.region_npz import read_npz
@@ -58,7 +57,6 @@ class Classifier:
         precision: str = "auto",
         summary: str | None = None,
     ) -> None:
-        require(precision in PRECISIONS, f"precision is {precision!r}; use one of {PRECISIONS}.")
         self.saved, self.config, self.task = saved, saved.config, task_of(saved)
         self.classes, self.summary = self.task.classes, summary
         self.has_two_towers = self.config.architecture.backbone == TWO_TOWERS
@@ -72,7 +70,7 @@ class Classifier:
         def forward(weights: Weights, inputs: Any) -> tuple[Array, Array]:
             model = blueprint.bind(weights)
             features = features_of(model, inputs)
-            summed = not self.task.ordered and features.ndim == 3
+            summed = not self.task.ordered and features.ndim == 3  # one for each image
             vectors = features.sum(1) if summed else jax.lax.collapse(features, 1)
             return jax.nn.softmax(model.classify(features)), vectors.astype(np.float32)
 

@@ -30,18 +30,16 @@ from mixmatch_jax.weights.saved_model import load_model
 
 logger = logging.getLogger(__name__)
 
-Path = epath.PathLike
-
 
 def evaluate(
-    model: Path,
-    data: Path | None,
+    model: epath.PathLike,
+    data: epath.PathLike | None,
     split: str = "dev",
     *,
-    output: Path | None = None,
-    mistakes: Path | None = None,
-    subsets: Sequence[Path] = (),
-    phenomena: Path | None = None,
+    output: epath.PathLike | None = None,
+    mistakes: epath.PathLike | None = None,
+    subsets: Sequence[epath.PathLike] = (),
+    phenomena: epath.PathLike | None = None,
     precision: str = "auto",
     max_tokens: int | None = None,
 ) -> dict[str, Any]:
@@ -78,13 +76,13 @@ def evaluate(
 
 
 def evaluate_table(
-    model: Path,
+    model: epath.PathLike,
     table: Source,
     split: str | None = None,
     options: Options | None = None,
     *,
-    output: Path | None = None,
-    mistakes: Path | None = None,
+    output: epath.PathLike | None = None,
+    mistakes: epath.PathLike | None = None,
     **loading: Any,
 ) -> dict[str, Any]:
     """The same for a table's rows. `loading` goes to `load`.
@@ -148,7 +146,7 @@ def _all_classes(
     return (*known, *new), {n: indices[n if n in indices else class_name(n)] for n in labels}
 
 
-def _count_trained_on(model: Path, rows: Rows) -> int | None:
+def _count_trained_on(model: epath.PathLike, rows: Rows) -> int | None:
     """None where the model's folder does not say."""
     if not (path := folders.as_path(model) / LABELED_ROWS).exists():
         return None
@@ -172,7 +170,7 @@ def _scores(
         "examples": len(examples),
         "scored": sum(example.label is not None for example in examples),
         **scores,
-        "single_class": predicts_single_class(scores, known),
+        "single_class": predicts_single_class(scores, known, examples),
         "unknown_classes": list(answers.classes[len(known) :]),
         **by_class,
         **{kind: score_parts(examples, predictions, each) for kind, each in parts.items()},
@@ -183,7 +181,11 @@ class _Files:
     """The files to write, checked before the work."""
 
     def __init__(
-        self, table: Path | None, page: Path | None, classes: Sequence[str], inputs: list[Any]
+        self,
+        table: epath.PathLike | None,
+        page: epath.PathLike | None,
+        classes: Sequence[str],
+        inputs: list[Any],
     ) -> None:
         spelled = {as_csv([[name]]) for name in classes}
 

@@ -5,12 +5,17 @@ from pathlib import Path
 
 import jax
 
+from mixmatch_jax.errors import require
+
+PRECISIONS = ("auto", "float32", "bfloat16")
+
 # On a CPU, narrower models spend too little of their time in matrix products to repay the casts.
 _CPU_BFLOAT16_WIDTH = 512
 
 
 def compute_dtype(precision: str, width: int) -> str:
     """Resolves "auto": bfloat16 where the hardware multiplies in it, and float32 elsewhere."""
+    require(precision in PRECISIONS, f"precision is {precision!r}; use {' or '.join(PRECISIONS)}.")
     if precision != "auto":
         return precision
     device = jax.local_devices()[0]
