@@ -117,8 +117,9 @@ def fit_tables(
         )
 
     towers = RowEncoder.for_rows(rows, options.extractor, text_towers, precision)
+    blocks = named_blocks(towers, towers.blocks(rows, cache), names, cache)
     learned = learn(
-        named_blocks(towers, towers.blocks(rows, cache), names, cache),
+        blocks,
         labels,
         _group_numbers(examples),
         len(names),
@@ -131,6 +132,7 @@ def fit_tables(
         unlabeled=int((labels[~dev] < 0).sum()) * use_unlabeled,
         dev=int((labels[dev] >= 0).sum()),
         classes=len(names),
+        named=any(block.names is not None for block in blocks),
     )
     saved, summary = _saved_model(learned, towers, table, names), in_words(learned, counts)
     if output:

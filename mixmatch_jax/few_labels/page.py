@@ -16,18 +16,19 @@ _MOST_DOUBTED = 24
 
 
 class Counts(NamedTuple):
-    """The rows that were used. `dev` counts the labelled rows of the user's own dev split."""
+    """What was used. `dev` counts labelled dev rows, and `named` says if a tower read the names."""
 
     labeled: int
     unlabeled: int
     dev: int
     classes: int
+    named: bool
 
 
 def in_words(learned: Learned, counts: Counts) -> str:
     lines = [
         f"Learned {counts.classes:,} classes from {counts.labeled:,} labelled rows, "
-        f"{counts.unlabeled:,} unlabelled rows and the class names."
+        f"{counts.unlabeled:,} unlabelled rows{' and the class names' * counts.named}."
     ]
     if learned.accuracy is None or learned.interval is None:
         lines.append("There are too few labels to say what accuracy to expect.")

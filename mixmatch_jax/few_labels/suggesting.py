@@ -116,7 +116,7 @@ def _as_the_model_sees(
     table: tables.CheckedTable, model: Classifier
 ) -> tuple[list[Block], np.ndarray]:
     probabilities, features = map(np.concatenate, zip(*table.outputs(model), strict=True))
-    widths = block_widths(model.config) if model.has_two_towers else (features.shape[1],)
+    widths = block_widths(model.config) if model.inputs.has_two_towers else (features.shape[1],)
     parts = np.split(features, np.cumsum(widths)[:-1], axis=1)
     pictures = len(parts) - len(model.config.text_widths)
     blocks = [Block("picture" if i < pictures else "text", part) for i, part in enumerate(parts)]

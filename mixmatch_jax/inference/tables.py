@@ -43,7 +43,7 @@ def read_for(model: Classifier, source: Source, options: Options, *, labels: boo
     remembered = model.config.columns
     table = read_entries(source, options, labels=labels, remembered=remembered, classes=classes)
     given, found = options.columns, table.columns
-    wants_text = model.reads_text and (not remembered or remembered["sentence"])
+    wants_text = model.inputs.reads_text and (not remembered or remembered["sentence"])
     for kind, absent in (
         ("sentence", wants_text and not found.sentence and given.sentence is None),
         ("image", model.task.num_images and not found.images and not given.images),
@@ -83,7 +83,7 @@ def checked(
     def problem(entry: Entry) -> str | None:
         if options.drop_missing and entry.place in gaps:
             return "its sentence or a picture is missing"
-        return model.problem(entry.sentence, entry.images) if model else None
+        return model.inputs.problem(entry.sentence, entry.images) if model else None
 
     entries = [entry._replace(problem=entry.problem or problem(entry)) for entry in table.entries]
     usable = [row for row, entry in enumerate(entries) if not entry.problem]

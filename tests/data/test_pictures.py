@@ -106,6 +106,12 @@ def test_deep_colour_that_would_come_out_black_is_refused():
         pictures.open_picture(png(4095))
 
 
+def test_a_picture_whose_owner_has_no_name_opens(tmp_path, monkeypatch):
+    photos.picture().save(tmp_path / "a.png")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    assert_array_equal(shown(tmp_path / "a.png"), photos.picture())
+
+
 def test_what_is_transparent_is_white(tmp_path):
     Image.new("RGBA", (2, 2), (9, 9, 9, 0)).save(tmp_path / "clear.png")
     assert_array_equal(shown(tmp_path / "clear.png"), 255)

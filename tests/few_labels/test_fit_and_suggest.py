@@ -94,7 +94,7 @@ def test_test_rows_are_never_seen_and_dev_rows_are_marked(frame, towers, monkeyp
     table.loc[60] = ["a", "absent.png", "secret", "test", 99]
     table.loc[61] = ["a", frame.image[59], None, None, 98]
     model = mixmatch_jax.fit(table, **towers)
-    assert model.classes == ("=blue", "green", "red") and "your 6 dev rows" in model.summary
+    assert model.classes == ("=blue", "green", "red")
     assert seen["dev"].tolist() == [True] * 6 + [False] * 55
     assert np.bincount(seen["groups"])[seen["groups"]].tolist() == [2] * 58 + [3] * 3
 

@@ -3,11 +3,13 @@ import json
 import numpy as np
 import pytest
 from etils import epath
+from scipy import stats
 
+from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
 from mixmatch_jax.data.readers.subsets import read_parts
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference.breakdown import score_parts
+from mixmatch_jax.inference.breakdown import accuracy_interval, class_scores, score_parts
 from mixmatch_jax.inference.csv_output import as_csv
 
 
@@ -37,3 +39,18 @@ def test_nlvr2s_subset_and_phenomena(shared):
 def test_a_spreadsheet_runs_no_cell_and_numbers_stay_numbers():
     assert as_csv([["=A1", "+x", "-2+3", "@x", "-1", "dev-1"]]) == "'=A1,'+x,'-2+3,'@x,-1,dev-1\n"
     assert as_csv([["a;=1", "b\r=2"]]) == "a;'=1,\"b\n'=2\"\n"
+
+
+def test_rows_that_err_together_count_as_one():
+    def interval(copies):
+        examples = [Example("", "", (), 0, str(n), "") for n in range(20) for _ in range(copies)]
+        return accuracy_interval(examples, np.repeat(np.arange(20) < 5, copies).astype(int))
+
+    wilson = stats.binomtest(15, 20).proportion_ci(method="wilson")
+    assert interval(1) == pytest.approx(wilson) and interval(7) == pytest.approx(wilson)
+
+
+def test_the_scores_of_a_thousand_classes_stay_short():
+    examples = [Example("", "", (), label, "", "") for label in range(1000)]
+    scores = class_scores(examples, np.arange(1000) // 2 * 2, list(map(str, range(1000))))
+    assert scores["confusion"]["3"] == {"2": 1} and scores["macro_f1"] == pytest.approx(1 / 3)

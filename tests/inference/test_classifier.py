@@ -22,7 +22,7 @@ from sklearn import metrics
 import mixmatch_jax
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference import classifier
+from mixmatch_jax.inference import classifier, model_inputs
 from mixmatch_jax.inference.evaluation import evaluate_table
 from mixmatch_jax.inference.prediction import predict_table
 from tests import photos, processes
@@ -123,7 +123,7 @@ def test_predict_remembers_the_columns_and_streams_the_rows(model, fitted, monke
     whole = predict_table(model, fitted / "table.csv")
     assert [row.prediction for row in whole] == ["red", "green", "=blue"] * 20
     sizes, chunk = [], classifier.Classifier._chunk_outputs
-    monkeypatch.setattr(classifier, "_MOST_ROWS_PER_CHUNK", 25)
+    monkeypatch.setattr(model_inputs, "_MOST_ROWS_PER_CHUNK", 25)
     monkeypatch.setattr(
         classifier.Classifier,
         "_chunk_outputs",

@@ -7,8 +7,8 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-import transformers
 
+import mixmatch_jax
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.config import DataConfig, OptimizerConfig, TrainConfig
 from mixmatch_jax.data.prepare import prepare
@@ -17,7 +17,7 @@ from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.inference.evaluation import evaluate
-from mixmatch_jax.inference.prediction import predict
+from mixmatch_jax.inference.prediction import predict, predict_table
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.training.starting_point import starting_model
 from mixmatch_jax.weights.saved_model import load_model
@@ -25,21 +25,13 @@ from tests import photos, processes, pytorch_models, tiny
 
 
 @pytest.fixture(scope="module")
-def trained(vit, tmp_path_factory):
+def trained(vit, text_tower, tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     flags = [f"--source={photos.color_table(folder)}", f"--output={folder}/store", "--grid=2"]
     assert run(["prepare", "--format=table", f"--extractor={vit[1]}", *flags]) == 0
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "which", "colour"]
-    tokenizer = transformers.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
-    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24}
-    bert = transformers.BertModel(
-        transformers.BertConfig(vocab_size=7, num_hidden_layers=1, **sizes)
-    )
-    for part in (tokenizer, bert):
-        part.save_pretrained(folder / "bert")
     config = TrainConfig(
         method="supervised",
-        from_bert=str(folder / "bert"),
+        from_bert=str(text_tower),
         model=tiny.ARCHITECTURE,
         data=DataConfig(str(folder / "store")),
         steps=200,
@@ -73,6 +65,41 @@ def test_predict_on_raw_files_agrees_with_evaluate_on_the_store(trained, capsys,
         predict("run", "A dog.", [image, image])
 
 
+def test_a_sentence_that_is_too_long_is_named_excused_or_cut(trained, tmp_path, capsys):
+    rows = [["sentence", "image"], ["red", trained / "0.png"], ["it " * 40, trained / "1.png"]]
+    table = photos.write_csv(tmp_path / "table.csv", rows)
+
+    def predicted(*flags):
+        status = run(["predict", f"--model={trained}/run", f"--table={table}", *flags])
+        printed = capsys.readouterr()
+        return printed.err if status else list(csv.DictReader(printed.out.splitlines()))
+
+    assert "[line 3] the model reads at most 32 tokens" in predicted()
+    assert [bool(row["prediction"]) for row in predicted("--drop_missing")] == [True, False]
+    cut = predict(trained / "run", "it " * 6, [trained / "1.png"]).probabilities["red"]
+    assert float(predicted("--max_tokens=8")[1]["p(red)"]) == pytest.approx(cut, abs=1e-5)
+
+
+def test_a_model_on_ready_made_features_takes_those_and_no_pictures(store, tmp_path):
+    train(tiny.config(store, method="supervised", eval_every=2), tmp_path / "run")
+    dataset = open_store(store)
+    examples = dataset.split("dev")[:3]
+    wanted = predict_examples(load_model(tmp_path / "run"), dataset, examples)
+    rows = [["sentence", "image0", "image1"], *([e.sentence, *e.images] for e in examples)]
+    table = photos.write_csv(tmp_path / "table.csv", rows)
+    found = predict_table(tmp_path / "run", table, Options(features=store.parent / "source"))
+    np.testing.assert_allclose([list(e.probabilities.values()) for e in found], wanted, atol=1e-5)
+
+    model, files = mixmatch_jax.load(tmp_path / "run"), [tmp_path / f"{i}.npz" for i in "01"]
+    for file, image in zip(files, examples[0].images, strict=True):
+        regions = dataset.images.read(np.array(dataset.image_rows[image]))
+        np.savez(file, features=regions.features, boxes=regions.boxes)
+    found = model.predict_proba(examples[0].sentence, files)
+    np.testing.assert_allclose(found, wanted[:1], atol=1e-5)
+    with pytest.raises(UserError, match="reads ready-made features from 'faster-rcnn'"):
+        model.predict("A dog.", [photos.picture()] * 2)
+
+
 def test_features_of_another_extractor_are_refused_with_the_remedy(trained, tmp_path):
     pytorch_models.small_vit(tmp_path / "other", seed=1)
     options = Options(extractor=str(tmp_path / "other"), grid=2)
@@ -88,16 +115,18 @@ def test_features_of_another_extractor_are_refused_with_the_remedy(trained, tmp_
     assert {name.split("/")[2] for name in dropped} == {"features", "feature_norm"}
 
 
-def test_a_table_with_fewer_classes_and_its_page_of_mistakes(trained, vit, tmp_path):
+def test_a_table_with_other_classes_and_its_page_of_mistakes(trained, vit, tmp_path):
     sentence = "<b>Which</b> colour is it?"
     rows = [[f'=1+{n}"><script>', sentence, trained / f"{n}.png", "red", "test"] for n in range(3)]
+    rows.append(["new", sentence, trained / "3.png", "mauve", "test"])
     header = ["id", "sentence", "image", "label", "split"]
     table = photos.write_csv(tmp_path / "test.csv", [header, *rows])
     prepare("table", table, tmp_path / "store", Options(extractor=str(vit[1]), grid=2))
     files = {"output": tmp_path / "out.csv", "mistakes": tmp_path / "page.html"}
     scores = evaluate(trained / "run", tmp_path / "store", "test", **files)
-    assert scores["confusion"]["red"] == {"=blue": 1, "green": 1, "red": 1}
-    assert scores["classes"]["red"] == {"examples": 3, "precision": 1, "recall": 1 / 3}
+    assert scores["confusion"]["red"] == {"=blue": 1, "green": 1, "red": 1, "mauve": 0}
+    assert (scores["accuracy"], scores["unknown_classes"]) == (1 / 4, ["mauve"])
+    assert scores["classes"]["red"] == {"examples": 3, "precision": 1 / 2, "recall": 1 / 3}
     assert scores["classes"]["green"] == {"examples": 0, "precision": 0, "recall": None}
     assert files["output"].read_text().startswith("\"'=1+0")
 
@@ -105,9 +134,9 @@ def test_a_table_with_fewer_classes_and_its_page_of_mistakes(trained, vit, tmp_p
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page)
     assert "script" not in dict(tags) and "&lt;b&gt;Which" in page
-    assert [each["src"][:15] for tag, each in tags if tag == "img"] == ["data:image/jpeg"] * 2
-    first, second = map(float, re.findall(r"\(([\d.]+)%\)", page))
-    assert first >= second
+    assert [each["src"][:15] for tag, each in tags if tag == "img"] == ["data:image/jpeg"] * 3
+    first, second, third = map(float, re.findall(r"\(([\d.]+)%\)", page))
+    assert first >= second >= third
 
 
 def test_the_docs_example_of_ones_own_model():

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import zipfile
 
 import huggingface_hub
 import numpy as np
@@ -63,11 +64,18 @@ def assert_close(ours, theirs, tolerance):
 
 @pytest.mark.parametrize("tower", PICTURE_TOWERS)
 @torch.no_grad()
-def test_a_picture_tower_matches_transformers(tower, tmp_path):
+def test_a_picture_tower_matches_transformers(tower, tmp_path, request):
     name, theirs, tolerance = opened(tower, tmp_path)
     files = [tmp_path / f"{index}.png" for index in range(2)]
     photos.picture().resize((333, 250)).save(files[0])
     photos.picture((200, 30, 90), seed=1).resize((41, 90)).save(files[1])
+    if name == SIGLIP:
+        # On flat pictures a few of its tokens magnify float32's rounding past the tolerance, in
+        # transformers as well (docs/weights.md). Photographs of rooms have no such tokens.
+        with zipfile.ZipFile(request.getfixturevalue("shared") / "data/tables/rooms.zip") as rooms:
+            photograph = Image.open(rooms.open("rooms/images/image1.jpg"))
+            photograph.save(files[0])
+            photograph.crop((100, 0, 220, 200)).save(files[1])
     encoder = PictureEncoder(name, grid=0)
     kind = {"dinov2": "Bit", "vit": "ViT", "clip": "CLIP", "siglip": "Siglip"}
     processor = getattr(transformers, f"{kind[theirs.config.model_type]}ImageProcessorPil")

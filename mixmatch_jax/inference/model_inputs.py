@@ -1,0 +1,139 @@
+"""Raw rows as the arrays that one model reads, in a bounded number of shapes."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from mixmatch_jax.batch import Inputs
+from mixmatch_jax.data.dataset import NO_IMAGE, Image, Regions
+from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
+from mixmatch_jax.data.readers.region_npz import read_npz
+from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.tokenization import tokenize
+from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.inference.batched import task_of
+from mixmatch_jax.models.config import ModelConfig
+from mixmatch_jax.models.two_towers import TWO_TOWERS, picture_blocks
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.weights.saved_model import SavedModel
+
+_BYTES_PER_CHUNK = 64 * 2**20
+_MOST_ROWS_PER_CHUNK = 2048
+_FEWEST_TOKENS = 16
+_USUAL_DETECTIONS = 36
+
+
+class ModelInputs:
+    """Without a picture tower, the model's images must come as ready-made features."""
+
+    def __init__(
+        self,
+        saved: SavedModel[ModelConfig],
+        pictures: PictureEncoder | None,
+        texts: Sequence[TextEncoder],
+    ) -> None:
+        self.saved, self.config, self.task = saved, saved.config, task_of(saved)
+        self.has_two_towers = self.config.architecture.backbone == TWO_TOWERS
+        self.reads_text = bool(texts) or not self.has_two_towers
+        self._pictures, self._texts = pictures, texts
+
+    @property
+    def rows_per_chunk(self) -> int:
+        """How many rows to hold the features of at once."""
+        regions = len(self._pictures.boxes) if self._pictures else _USUAL_DETECTIONS
+        row_bytes = 4 * self.task.num_images * regions * self.config.feature_size
+        return min(_MOST_ROWS_PER_CHUNK, max(1, _BYTES_PER_CHUNK // max(1, row_bytes)))
+
+    def problem(self, sentence: str, images: Sequence[str]) -> str | None:
+        """Why the model cannot read a row, if it cannot."""
+        count = self.task.num_images
+        if count and any(images) and self.task.ordered and len(images) != count:
+            return f"the model takes {count} image(s) with a sentence, and got {len(images)}"
+        if not ((sentence and self.reads_text) or (count and any(images))):
+            return f"it has no {'sentence' if self.reads_text else 'picture'} for the model to read"
+        if self.has_two_towers:
+            return None
+        limit = self.config.architecture.max_positions
+        length = len(self.saved.required_tokenizer().encode(sentence))
+        if min(length, self.saved.max_tokens or length) > limit:
+            return (
+                f"the model reads at most {limit} tokens; shorten the sentence, or set max_tokens"
+            )
+        return None
+
+    def batches(
+        self, rows: Rows, cache: VectorCache | None
+    ) -> Callable[[Int[np.ndarray, " batch"]], Any]:
+        """Encodes the rows, and returns a function from some of their indices to a batch."""
+        images = self._images(rows.used_pictures(), cache) if self.task.num_images else {}
+        texts = [encoder.vectors(rows.sentences, cache) for encoder in self._texts]
+
+        def batch(indices: Int[np.ndarray, " batch"]) -> Any:
+            own = rows.subset(indices.tolist())
+            regions = self._regions(own.images, images)
+            if not self.has_two_towers:
+                return Inputs(*self._tokens(own.sentences), *regions)
+            blocks = picture_blocks(regions.features, regions.mask, self.task.ordered)
+            return np.hstack([blocks, *(vectors[indices] for vectors in texts)])
+
+        return batch
+
+    def _images(self, pictures: Mapping[str, Any], cache: VectorCache | None) -> dict[str, Image]:
+        if self._pictures is None:
+            return {key: self._ready_made(each) for key, each in pictures.items()}
+        encoded = self._pictures.encoded(pictures, cache)
+        return {key: Image(key, features, self._pictures.boxes) for key, features in encoded}
+
+    def _ready_made(self, image: Any) -> Image:
+        if isinstance(image, str | os.PathLike) and os.fspath(image).endswith(".npz"):
+            try:
+                image = read_npz(str(image), folders.as_path(image))
+            except ValueError as error:
+                raise UserError(f"{image} cannot be used: {error}.") from error
+        require(
+            isinstance(image, Image),
+            f"The model reads ready-made features from {self.config.extractor or 'a detector'}, "
+            "not pictures; give those with --features or, from Python, as paths of .npz files.",
+        )
+        require(
+            image.features.shape[1] == self.config.feature_size,
+            f"The model reads {self.config.feature_size} features per region, and {image.id} has "
+            f"{image.features.shape[1]}; give it features from its own extractor.",
+        )
+        return image
+
+    def _regions(self, keys: Sequence[Sequence[str]], images: Mapping[str, Image]) -> Regions:
+        """Ready-made regions are padded to a power of two, as each shape costs a compilation."""
+        count = self.task.num_images
+        slots = count if self.task.ordered else max(1, *map(len, keys))
+        present = [
+            (row, slot, images[key])
+            for row, own in enumerate(keys)
+            for slot, key in enumerate(own)
+            if count and key != NO_IMAGE
+        ]
+        most = max((len(image.boxes) for *_, image in present), default=1)
+        shape = len(keys), slots, len(self._pictures.boxes) if self._pictures else _bucket(most)
+        regions = Regions(
+            np.zeros((*shape, self.config.feature_size), np.float32),
+            np.zeros((*shape, 4), np.float32),
+            np.zeros(shape, bool),
+        )
+        for row, slot, image in present:
+            for array, values in zip(regions, (image.features, image.boxes, True), strict=True):
+                array[row, slot, : len(image.boxes)] = values
+        return regions
+
+    def _tokens(self, sentences: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        tokens = tokenize(self.saved.required_tokenizer(), sentences, self.saved.max_tokens)
+        length = _bucket(max(_FEWEST_TOKENS, int(tokens.lengths.max())))
+        limit = self.config.architecture.max_positions
+        return tokens.padded(np.arange(len(sentences)), min(length, limit))
+
+
+def _bucket(size: int) -> int:
+    return 1 << (size - 1).bit_length()
