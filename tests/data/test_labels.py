@@ -24,6 +24,7 @@ def classes(labels, **options):
         (["-2", "-1", "0", "1"], ["-1", "-2", "0", "1"]),
         (["007", "010", "1E5"], ["007", "010", "1E5"]),
         (["red  car", "red\N{NO-BREAK SPACE}car", "TRUE", "true"], ["True", "red car"]),
+        (["０", "0", "cat\u200b", "cat"], ["0", "cat"]),
         (["'=blue", "=blue", "'tis"], ["'tis", "=blue"]),
     ],
 )
@@ -65,6 +66,7 @@ def test_a_models_own_class_is_not_ambiguous():
         (["0,13", "2,71", "3,14"], "measurements"),
         (np.arange(300) % 100 / 10, "measurements"),
         (np.arange(30) * 137, "measurements"),
+        (["Men's", "Men’s"], "how they are typed"),
         (["7", "007", "8"], "'007' and '7'"),
     ],
 )
@@ -101,5 +103,5 @@ def test_the_survey_counts_classes_and_names_those_that_train_lacks(messages):
     frame = pd.DataFrame({"sentence": "A dog.", "label": ["a", "b, c", "b, c", None, "d"]})
     frame["split"] = ["train", "", "", "", "dev"]
     survey(read_entries(frame, Options()), Options())
-    assert "5 rows, 4 labelled, in 3 classes: 'b, c' 2, 'a' 1, 'd' 1." in messages[0]
-    assert messages[1].startswith("dev has classes that train has no label of: 'd'.")
+    assert "5 rows, 4 labelled, in 3 classes: 'b, c' 2, 'a' 1, 'd' 1." in messages[1]
+    assert messages[2].startswith("dev has classes that train has no label of: 'd'.")

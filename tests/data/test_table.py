@@ -51,6 +51,7 @@ def read(folder, content, name="table.csv", **options):
         ("decomposed.csv", unicodedata.normalize("NFD", CLEAN)),
         ("extra.csv", "".join(f",{line},,\n" for line in CLEAN.splitlines())),
         ("joined.csv", CLEAN.replace("A cow", "\ufeffsentence,image,label\nA cow")),
+        ("no_break.csv", CLEAN.replace(" ", "\N{NO-BREAK SPACE}")),
         ("lines.jsonl", "\n".join(map(json.dumps, OBJECTS))),
         ("array.json", json.dumps(OBJECTS, indent=1)),
     ],
@@ -91,6 +92,21 @@ def test_a_table_as_people_save_it(tmp_path, name, content):
 def test_what_is_ambiguous_is_named(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         list(read(tmp_path, content).images)
+
+
+@pytest.mark.parametrize("header", ["sentence", "sentence,label", "label,sentence"])
+def test_prose_of_several_lines_is_not_a_stray_quote(tmp_path, header):
+    review = "Good, cheap, and fast.\nStill, it broke."
+    row = header.replace("sentence", f'"{review}"').replace("label", "x")
+    (tmp_path / "table.csv").write_text(f"{header}\n{row}\n")
+    assert [r.cells["sentence"] for r in read_table(tmp_path / "table.csv", "sentence").rows] == [
+        review
+    ]
+
+
+def test_integers_that_pandas_wrote_as_floats(tmp_path):
+    [example] = read(tmp_path, "id,sentence,image,group\n5.0,A dog.,a,7.0\n").splits["train"]
+    assert (example.id, example.group) == ("5", "group 7")
 
 
 LETTERS = st.characters(exclude_categories=["Cs", "Cc"], exclude_characters=",;")

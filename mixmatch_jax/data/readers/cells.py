@@ -6,6 +6,8 @@ import decimal
 import math
 import numbers
 import os
+import re
+import unicodedata
 import uuid
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -47,7 +49,12 @@ class Table(NamedTuple):
 
 
 def column_name(heading: Any) -> str:
-    return str(as_cell(heading)).replace("\ufeff", "").strip().casefold()
+    return plain(str(as_cell(heading))).replace("\ufeff", "").strip().casefold()
+
+
+def plain(text: str) -> str:
+    """Without differences that nobody sees: how an accent is encoded, and no-break spaces."""
+    return re.sub("[\xa0\u2007\u202f]", " ", unicodedata.normalize("NFC", text))
 
 
 def as_cell(value: Any) -> Cell:
@@ -115,7 +122,10 @@ def header_score(cells: Iterable[Any], known_columns: Collection[str]) -> int:
 
 
 def no_header(source: object, beginning: str, known_columns: Collection[str]) -> UserError:
+    if not beginning:
+        return UserError(f"{source} is empty; give it a header and some rows.")
+    flags = ", or give --sentence_column or --image_column" * ("image" in known_columns)
     return UserError(
         f"{source} has no header with a column {' or '.join(map(repr, list(known_columns)[:2]))}; "
-        f"it begins {beginning[:100]!r}. Add a header, or correct the column's name."
+        f"it begins {beginning[:100]!r}. Add a header, or correct the column's name{flags}."
     )

@@ -42,10 +42,12 @@ def delimited_table(path: epath.Path, known_columns: Collection[str]) -> Table:
 
 def _swallows_a_row(cells: list[str], columns: int, delimiter: str) -> bool:
     """Whether a cell of several lines holds the rest of its row, and the start of a later one."""
+    between_cells = re.compile(f"{re.escape(delimiter)}(?! )")  # in prose, a space follows it
     for index, cell in enumerate(cells):
-        first, *others = (line.count(delimiter) for line in cell.split("\n"))
-        if others and first >= columns - 1 - index and others[-1] >= index:
-            return True
+        if "\n" in cell:
+            first, *_, last = (len(between_cells.findall(line)) for line in cell.split("\n"))
+            if first + last and first >= columns - 1 - index and last >= index:
+                return True
     return False
 
 

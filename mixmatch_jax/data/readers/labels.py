@@ -11,22 +11,24 @@ from mixmatch_jax.tasks.task import TRUTH_VALUES
 
 MAX_CLASSES = 1000
 _MAY_MEAN_MISSING = re.compile(
-    r"None|(?i:n/?a|n\.a\.|<na>|nan|null|\\n|unlabell?ed|[-–—?.]+|#n/a|#[a-z/0]+[!?])"
+    r"None|(?i:n/?a|n\.a\.|<na>|nan|-?inf|null|\\n|unlabell?ed|[-–—?.]+|#n/a|#[a-z/0]+[!?])"
 )
 _NUMBERS_FOR_MISSING = {"-1", "-9", "-99", "-100", "-999", "-9999"}
 # With a leading zero it is a code, such as 007, and an exponent counts only as programs write it.
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]{1,2})?")
 _ANY_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
+_INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
+_TYPED_PLAINLY = str.maketrans("０１２３４５６７８９．−－–—‘’“”", "0123456789.----''\"\"")
 _MOST_NUMERIC_CLASSES = 20
 _LITERALLY = "give --literal_labels if"
 
 
 def class_name(cell: str) -> str:
     """One spelling for each class, however a spreadsheet or pandas has written it."""
-    name = re.sub(r"[^\S\n]+", " ", unicodedata.normalize("NFC", cell).strip())
+    name = re.sub(r"[^\S\n]+", " ", unicodedata.normalize("NFC", _INVISIBLE.sub("", cell))).strip()
     if name.capitalize() in TRUTH_VALUES:
         return name.capitalize()
-    if _NUMBER.fullmatch(number := name.replace("−", "-")):
+    if _NUMBER.fullmatch(number := name.translate(_TYPED_PLAINLY)):
         digits = f"{Decimal(number):f}"
         digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
         return "0" if digits == "-0" else digits
@@ -75,12 +77,15 @@ def class_list(labels: Iterable[str], source: object, *, literal: bool = False) 
     )
     spellings = collections.defaultdict(list)
     for name in classes:
-        key = _value(name) if _ANY_NUMBER.fullmatch(name) and not literal else name.casefold()
+        key: Decimal | str = name.casefold()
+        if not literal:
+            is_number = _ANY_NUMBER.fullmatch(name)
+            key = _value(name) if is_number else name.casefold().translate(_TYPED_PLAINLY)
         spellings[key].append(repr(name))
     alike = [" and ".join(each) for each in spellings.values() if len(each) > 1]
     require(
         not alike,
-        f"{source} has labels that differ only in letter case or in how a number is written: "
+        f"{source} has labels that differ only in letter case or in how they are typed: "
         f"{some_of(alike)}; spell them alike if they are one class, and more differently if not.",
     )
     return tuple(classes)

@@ -3,7 +3,7 @@
 from etils import epath
 
 from mixmatch_jax.data.readers.annotations import sentence_text
-from mixmatch_jax.data.readers.cells import Row
+from mixmatch_jax.data.readers.cells import Row, plain
 from mixmatch_jax.data.readers.spreadsheet import TABLE_SUFFIXES, read_table
 from mixmatch_jax.data.readers.text_files import read_text
 from mixmatch_jax.errors import Problems, require
@@ -24,7 +24,7 @@ def read_sentences(path: epath.Path) -> list[str]:
 def read_pairs(path: epath.Path) -> list[tuple[str, str]]:
     """From a table with the columns `start` and `end`."""
     rows = read_table(path, "start", "end").rows
-    return [(start, end) for start, end in _columns(path, rows, "start", "end")]
+    return [(plain(start), plain(end)) for start, end in _columns(path, rows, "start", "end")]
 
 
 def _columns(path: epath.Path, rows: list[Row], *names: str) -> list[list[str]]:

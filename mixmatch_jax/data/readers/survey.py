@@ -59,10 +59,11 @@ def report(table: Entries) -> None:
         logger.warning(
             f"{table.name} has no label column, so no row has a label; see --label_column."
         )
-    labeled = sum(entry.label is not None for entry in table.entries)
+    if not (table.columns.sentence and table.columns.images):
+        logger.info(f"{table.name} has only {'text' if table.columns.sentence else 'pictures'}.")
     listed = [f"{name[:80]!r} {count:,}" for name, count in counts.most_common()]
     logger.info(
-        f"{table.name}: {len(table.entries):,} rows, {labeled:,} labelled, in "
+        f"{table.name}: {len(table.entries):,} rows, {counts.total():,} labelled, in "
         f"{len(counts):,} classes{': ' * bool(counts)}{some_of(listed, _CLASSES_SHOWN)}."
     )
     splits: dict[str, list[str]] = collections.defaultdict(list)

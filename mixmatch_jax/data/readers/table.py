@@ -3,14 +3,13 @@
 import collections
 import dataclasses
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from etils import epath
 
 from mixmatch_jax.data.readers.annotations import sentence_text
-from mixmatch_jax.data.readers.cells import Row
+from mixmatch_jax.data.readers.cells import Row, plain
 from mixmatch_jax.data.readers.columns import find_columns, likely_names, recalled
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.labels import ambiguous_labels, class_name
@@ -21,6 +20,7 @@ from mixmatch_jax.runtime import folders
 _SPLITS = {"train(ing)?|unlabell?ed": "train", "dev|val(id(ation)?)?": "dev", "testing": "test"}
 # Our own CSV files put this before text that a spreadsheet would run as a formula.
 _APOSTROPHE = re.compile(r"(?:^|(?<=[;\t\n]))'(?=[ \"]*+[=+\-@＝＋－＠])")
+_FLOAT = re.compile(r"^([0-9]+)\.0+$")  # an integer, as pandas writes it in a column of floats
 _EMPTY = "the row has no sentence and no picture; fill it, delete it, or give --drop_missing"
 
 
@@ -93,6 +93,8 @@ def read_entries(
         raise UserError(f"{name} needs a column of sentences or of pictures; name one of them.")
     missing = set(map(class_name, options.missing_labels))
     entries = [_entry(row, columns, str(at), missing) for at, row in enumerate(table.rows, 1)]
+    if all(_FLOAT.match(entry.id) for entry in entries):  # not where 1.0 stands beside 1.1
+        entries = [entry._replace(id=entry.id.partition(".")[0]) for entry in entries]
     names = {entry.label for entry in entries if entry.label}
     doubts = {} if options.literal_labels else ambiguous_labels(names.union(classes))
     ids = collections.Counter(entry.id for entry in entries)
@@ -124,10 +126,10 @@ def _entry(row: Row, columns: Columns, number: str, missing_labels: Collection[s
     entry = Entry(
         place=row.place,
         id=cell(columns.id, _name) if columns.id else number,
-        sentence=cell(columns.sentence, lambda text: sentence_text(_composed(text))),
+        sentence=cell(columns.sentence, lambda text: sentence_text(plain(text))),
         images=tuple(map(cell, columns.images)),
         label=label if label and label not in missing_labels else None,
-        group=cell(columns.group, _composed) or None,
+        group=cell(columns.group, lambda text: _FLOAT.sub(r"\1", plain(text))) or None,
         split=cell(columns.split, _split_name) or None,
     )
     if not entry.id:
@@ -135,17 +137,13 @@ def _entry(row: Row, columns: Columns, number: str, missing_labels: Collection[s
     return entry._replace(problem=problems[0] if problems else None)
 
 
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
-
-
 def _name(text: str) -> str:
-    return _APOSTROPHE.sub("", _composed(text))
+    return _APOSTROPHE.sub("", plain(text))
 
 
 def _split_name(cell: str) -> str:
     """A misspelt split would silently keep its rows from training."""
-    cell = _composed(cell).casefold()
+    cell = plain(cell).casefold()
     for pattern, name in _SPLITS.items():
         if re.fullmatch(pattern, cell):
             return name
