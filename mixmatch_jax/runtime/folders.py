@@ -74,18 +74,6 @@ def replacing(path: epath.Path) -> Iterator[epath.Path]:
         draft.unlink(missing_ok=True)
 
 
-def output_file(path: epath.PathLike, others: Iterable[epath.PathLike | None] = ()) -> epath.Path:
-    """Fails before the work is done, not after. `others` are files that it must not replace."""
-    target = as_path(path)
-    require(not target.is_dir(), f"{target} is a folder; name a file to write.")
-    require(
-        all(os.path.realpath(target) != os.path.realpath(as_path(each)) for each in others if each),
-        f"{target} is also given for another purpose; name another file to write.",
-    )
-    target.parent.mkdir(parents=True, exist_ok=True)
-    return target
-
-
 def write_text(path: epath.Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_bytes(text.encode())

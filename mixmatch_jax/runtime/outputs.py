@@ -1,6 +1,7 @@
 """What output flags name. Only an earlier output of the same kind is ever replaced."""
 
 import contextlib
+import csv
 import json
 import os
 import re
@@ -30,7 +31,7 @@ _RESERVED = re.compile(
 class Kind(NamedTuple):
     """A kind of output, such as "predictions".
 
-    `recognizes` tells by a file's content whether it is one. It may raise ValueError for no.
+    `recognizes` tells by a file's content whether it is one. Failing to parse it means no.
     """
 
     name: str
@@ -145,5 +146,5 @@ def _is_ours(folder: epath.Path) -> bool:
 def _is_earlier_output(path: epath.Path, kind: Kind) -> bool:
     try:
         return kind.recognizes(path)
-    except ValueError:
+    except (ValueError, csv.Error):
         return False

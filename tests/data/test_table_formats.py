@@ -166,6 +166,16 @@ def test_columns_of_other_things_do_not_count_as_misnamed():
         assert len(rows(pd.DataFrame({kind: ["a.jpg"] * 4} | others))) == 4
 
 
+def test_a_column_may_also_be_the_id_or_group_but_a_label_is_only_that():
+    frame = pd.DataFrame({"sentence": ["A dog"], "image": ["a.jpg"], "group": ["pets"]})
+    fields = ("id", "images", "label", "group")
+    both = Columns(id="image", group="image")
+    assert rows(frame, *fields, columns=both) == [("a.jpg", ("a.jpg",), None, "a.jpg")]
+    assert rows(frame, *fields, columns=Columns(label="group")) == [("1", ("a.jpg",), "pets", None)]
+    with pytest.raises(UserError, match="both an input and the label"):
+        rows(frame, columns=Columns(label="image"))
+
+
 def test_a_models_columns_are_remembered_unless_flags_name_others():
     frame = pd.DataFrame({"title": ["A dog"], "text": ["A cat"], "photo": ["a.jpg"]})
     remembered = {"sentence": "title", "images": [], "label": "kind", "id": None}

@@ -46,11 +46,11 @@ def recalled(given: Columns, remembered: Mapping[str, Any], table: Table) -> Col
 def find_columns(table: Table, options: Options, source: str) -> Columns:
     """The table's name for each kind of column that it has."""
     given, present = options.columns, f"it has {some_of(table.columns, 30)}"
-    chosen = {column_name(name) for name in likely_names(given, None)[: -len(_USUAL_NAMES)]}
+    taken = {column_name(given.sentence), column_name(given.label)}
 
     def found(kind: str, name: str | None) -> str | None:
-        if name is None:  # a column that a flag has given another role is not taken again
-            return kind if kind in table.columns and kind not in chosen - {"id"} else None
+        if name is None:  # with --label_column=group, that column is not also the group
+            return kind if kind in table.columns and kind not in taken else None
         require(
             not name or column_name(name) in table.columns,
             f"{source} has no column {column_name(name)!r}, {present}; "
@@ -77,7 +77,7 @@ def find_columns(table: Table, options: Options, source: str) -> Columns:
         not columns.label or columns.label not in (columns.sentence, *columns.images),
         f"The column {columns.label!r} cannot be both an input and the label; check the flags.",
     )
-    used = {*dataclasses.astuple(columns), *columns.images, *_USUAL_NAMES}
+    used = {columns.sentence, *columns.images, columns.label, *_USUAL_NAMES}
     others = {name: _sample(table, name) for name in table.columns if name not in used}
 
     def require_no_lookalike(kind: str, looks: Callable[[str, list[str]], bool]) -> None:

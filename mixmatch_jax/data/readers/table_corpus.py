@@ -24,7 +24,8 @@ def read_table_corpus(source: Source, options: Options, cache: epath.Path) -> Co
     table = survey.without_gaps(table, options)
     classes = survey.classes_of(table, options)
     supply = _find_images(table, options, cache)
-    survey.report(table)
+    readable = [e for e in table.entries if all(name in supply.ids for name in e.images if name)]
+    survey.report(table._replace(entries=readable))
     examples = regrouped([_example(entry, supply.ids, classes) for entry in table.entries])
     splits = _given_splits(table.entries, examples)
     if "train" in splits and "dev" not in splits:
