@@ -18,6 +18,7 @@ from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.inference.evaluation import evaluate
 from mixmatch_jax.inference.prediction import predict, predict_table
+from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.training.starting_point import starting_model
 from mixmatch_jax.weights.saved_model import load_model
@@ -32,7 +33,7 @@ def trained(vit, text_tower, tmp_path_factory):
     config = TrainConfig(
         method="supervised",
         from_bert=str(text_tower),
-        model=tiny.ARCHITECTURE,
+        model=Architecture(language_layers=0, object_layers=0, cross_layers=1),
         data=DataConfig(str(folder / "store")),
         steps=200,
         batch_size=8,
