@@ -1,7 +1,7 @@
 """Hides the train labels of a labelled table, and fills them in later as a person would.
 
-    python examples/withhold_labels.py hide products/table.csv products/shop.csv
-    python examples/withhold_labels.py fill products/table.csv next.csv
+python examples/withhold_labels.py hide products/table.csv products/shop.csv
+python examples/withhold_labels.py fill products/table.csv next.csv
 """
 
 import sys

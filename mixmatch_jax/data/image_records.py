@@ -9,11 +9,13 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 from etils import epath
+from etils.epath import backend, stat_utils
 from jaxtyping import Int
 from tensorflow_datasets.proto import tf_example_pb2
 
@@ -71,11 +73,30 @@ class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):  # ty
         return _UncompressedWriter(self.info.file_format)
 
 
+@contextlib.contextmanager
+def _stat_without_owners() -> Iterator[None]:
+    """TFDS sizes its shards with epath's `stat`, which fails for a user who has no name.
+
+    That is the usual user in a container.
+    """
+
+    def stat(path: epath.PathLike) -> stat_utils.StatResult:
+        found = os.stat(path)
+        return stat_utils.StatResult(os.path.isdir(path), found.st_size, int(found.st_mtime))
+
+    with mock.patch.object(backend.os_backend, "stat", stat):
+        yield
+
+
 def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> list[str]:
     """Returns the shards' paths within the folder."""
     builder = RegionFeatures(folder, images, at_most)
     # TFDS prints that it is downloading, which it is not.
-    with tempfile.TemporaryDirectory() as downloads, contextlib.redirect_stdout(io.StringIO()):
+    with (
+        tempfile.TemporaryDirectory() as downloads,
+        contextlib.redirect_stdout(io.StringIO()),
+        _stat_without_owners(),
+    ):
         builder.download_and_prepare(
             download_dir=downloads,
             download_config=tfds.download.DownloadConfig(try_download_gcs=False),

@@ -1,6 +1,7 @@
 """From a table to a store, and the store's fingerprint."""
 
 import json
+import pwd
 import shutil
 
 import numpy as np
@@ -108,6 +109,11 @@ def test_incomplete_rows_are_kept_and_counted(tmp_path, messages, monkeypatch, i
     dropped = prepared(tmp_path / "dropped", gaps, drop_missing=True)
     assert [each.id for split in dropped.splits.values() for each in split] == ["1", "4"]
     assert any("2 of 4 rows are incomplete" in line and "dropped" in line for line in messages)
+
+
+def test_a_user_without_a_name_can_prepare(fingerprint, tmp_path, monkeypatch):
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert prepared(tmp_path).fingerprint() == fingerprint
 
 
 def test_a_row_with_nothing_to_read_is_refused_or_dropped(tmp_path):

@@ -46,7 +46,7 @@ def recalled(given: Columns, remembered: Mapping[str, Any], table: Table) -> Col
 def find_columns(table: Table, options: Options, source: str) -> Columns:
     """The table's name for each kind of column that it has."""
     given, present = options.columns, f"it has {some_of(table.columns, 30)}"
-    taken = {column_name(given.sentence), column_name(given.label)}
+    taken = {column_name(given.sentence), column_name(given.label)} & {"label", "group", "split"}
 
     def found(kind: str, name: str | None) -> str | None:
         if name is None:  # with --label_column=group, that column is not also the group
