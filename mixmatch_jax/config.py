@@ -16,9 +16,9 @@ from mixmatch_jax.methods import Method, Methods, name_of
 from mixmatch_jax.models.classifier import require_backbone
 from mixmatch_jax.models.config import BUILT_IN_BACKBONES, Architecture
 from mixmatch_jax.models.two_towers import TWO_TOWERS
+from mixmatch_jax.runtime.precision import PRECISIONS
 
 DEFAULT_STEPS = 1000
-PRECISIONS = ("auto", "float32", "bfloat16")
 BERT_SIZES = ("width", "num_heads", "mlp_width", "max_positions")
 TWO_TOWER_SIZES = ("backbone", "cross_layers", "mlp_width")
 ASK_FOR_AN_OBJECTIVE = (

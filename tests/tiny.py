@@ -1,16 +1,24 @@
 """Small files in NLVR2's real formats, and a model small enough to compile in a moment."""
 
 import base64
+import contextlib
 import dataclasses
+import itertools
 import json
+from unittest import mock
 
 import numpy as np
 
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.data.batches import TrainingBatches
+from mixmatch_jax.data.dataset import Dataset, Example, Regions
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.models.config import Architecture
+from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.training.finetuning import train
 
 ARCHITECTURE = Architecture(
     width=16, num_heads=2, mlp_width=24, language_layers=0, object_layers=0, cross_layers=1
@@ -99,3 +107,53 @@ def random_inputs(
 
 def metrics(workdir):
     return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def clusters(classes=3, rows=None, sentence=lambda index: "", group=str):
+    """Generated rows in memory, each with one pooled vector near its class's corner."""
+    rows = rows or {"train": 60, "dev": 12, "test": 12}
+    labels = np.arange(sum(rows.values())) % classes
+    vectors = np.random.default_rng(0).normal(4 * np.eye(classes)[labels], 1).astype(np.float32)
+    examples = (
+        Example(str(i), sentence(i), (str(i),), label, group(i), str(i // 2))
+        for i, label in enumerate(labels.tolist())
+    )
+    return Dataset(
+        name="clusters",
+        task=Task(tuple(f"class {index}" for index in range(classes)), 1, ordered=True),
+        splits={name: list(itertools.islice(examples, count)) for name, count in rows.items()},
+        images=Regions(
+            vectors[:, None], np.ones((len(labels), 1, 4), "f"), np.ones((len(labels), 1), bool)
+        ),
+        image_rows={str(row): row for row in range(len(labels))},
+        feature_size=classes,
+        extractor=Extractor("corners"),
+    )
+
+
+def edited(dataset, split, edit):
+    """`edit` gives the fields to change in an example of that split."""
+    examples = [dataclasses.replace(each, **edit(each)) for each in dataset.splits[split]]
+    return dataclasses.replace(dataset, splits={**dataset.splits, split: examples})
+
+
+def linear(kind=TrainConfig, **settings):
+    """Two towers without adapters, which compile soonest."""
+    model = Architecture(backbone="two_towers", cross_layers=0)
+    defaults = {"steps": 20, "batch_size": 8, "method": "supervised", "model": model}
+    return kind(**defaults | settings)
+
+
+def interrupted(config, workdir, dataset=None, at_step=12):
+    """Leaves a run as a crash at that step does."""
+    read = TrainingBatches.__call__
+
+    def read_or_fail(self, step, *host):
+        if step == at_step:
+            raise ConnectionError
+        return read(self, step, *host)
+
+    failing = mock.patch.object(TrainingBatches, "__call__", read_or_fail)
+    with failing, contextlib.suppress(ConnectionError):
+        train(config, workdir, dataset)
+    assert not (workdir / "result.json").exists()

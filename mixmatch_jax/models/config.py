@@ -46,9 +46,9 @@ class Architecture(LayerSizes):
     box_embeddings: bool = True
 
     def validate(self) -> None:
-        frozen = self.backbone == "two_towers"
+        joins_in_layers = self.backbone in ("lxmert", "single_stream")
         for name, size in dataclasses.asdict(self).items():
-            optional = name.endswith("_layers") and (name != "cross_layers" or frozen)
+            optional = name.endswith("_layers") and (name != "cross_layers" or not joins_in_layers)
             least = 0 if optional else 1
             if type(size) is int:
                 require(size >= least, f"The model's {name} is {size}; use {least} or more.")

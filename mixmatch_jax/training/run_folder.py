@@ -84,8 +84,9 @@ def _unbind(folder: epath.Path) -> None:
                 folders.remove(path)
     (folder / "first_round/.lock").unlink(missing_ok=True)
     for part in _SUBFOLDERS:
-        with contextlib.suppress(OSError):  # it is absent, or holds something of the user's
-            (folder / part).rmdir()
+        if not folders.contents(folder / part):
+            with contextlib.suppress(OSError, ValueError):  # it is absent, or holds a hidden file
+                (folder / part).rmdir()
     if folders.contents(folder) == [folder / CONFIG]:
         (folder / CONFIG).unlink()
 

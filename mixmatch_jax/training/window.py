@@ -51,7 +51,7 @@ class Window:
         self.settle()
         means = jax.tree.map(lambda *values: np.mean(values, axis=0).tolist(), *self._arrived)
         rate = self._timed_steps * self._examples_per_step / (time.perf_counter() - self._since)
-        means |= self._judge(self._guesses) if self._judge else {}
+        means |= self._judge(self._guesses) if self._judge and self._guesses else {}
         self._arrived, self._guesses = [], {}
         self.restart_clock()
         return {"loss": means["loss"], **means, "examples_per_second": round(rate, 1)}

@@ -140,11 +140,22 @@ def test_guess_diagnostics():
     assert result.metrics["guess_share"].tolist() == [0, 1]
 
 
-def test_mean_teacher_guesses_with_the_teacher():
-    class Halving(Transparent):
-        def encode(self, embeddings, key=None):
-            return embeddings / 2
+class Halving(Transparent):
+    def encode(self, embeddings, key=None):
+        return embeddings / 2
 
+
+@pytest.mark.parametrize("name", ["mixmatch", "fixmatch", "softmatch", "group_match"])
+def test_other_methods_guess_with_the_live_weights(name):
+    method, batch = methods.Methods()[name], BATCH._replace(groups=jnp.array([0, 0]))
+    same, other = (
+        method.loss(Transparent(), teacher, method.init(2), batch, 1, jax.random.key(0)).metrics
+        for teacher in (Transparent(), Halving())
+    )
+    jax.tree.map(np.testing.assert_array_equal, same, other)
+
+
+def test_mean_teacher_guesses_with_the_teacher():
     loss = (
         quiet(methods.MeanTeacher)
         .loss(Transparent(), Halving(), {}, BATCH, 1, jax.random.key(0))

@@ -1,0 +1,92 @@
+"""Each method must gain from unlabelled rows, on generated clusters where they are of use.
+
+Two classes differ along one of many directions, which a few labels cannot find by themselves.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mixmatch_jax import methods, ops
+from mixmatch_jax.batch import Batch
+from mixmatch_jax.config import DataConfig
+from mixmatch_jax.training.finetuning import train
+from tests import tiny
+
+DRAWS, ROWS, LABELED, WIDTH, STEPS = 3, 256, 8, 48, 60
+LABELS = np.arange(ROWS) % 2
+POINTS = np.random.default_rng(0).normal(size=(DRAWS, ROWS, WIDTH)).astype(np.float32)
+POINTS += (2 * LABELS[:, None] - 1) * 2 / WIDTH**0.5
+
+
+@dataclasses.dataclass
+class Linear:
+    kernel: jax.Array
+
+    def embed(self, inputs, key=None):
+        return inputs
+
+    def encode(self, embeddings, key=None):
+        return embeddings
+
+    def classify(self, features):
+        return features @ self.kernel
+
+
+def accuracy(method):
+    """On the rows whose labels were withheld, as a mean over the draws."""
+
+    def one_draw(points):
+        groups = np.arange(ROWS - LABELED) // 2
+        batch = Batch(points[:LABELED], LABELS[:LABELED], points[LABELED:], groups)
+
+        def step(carry, index):
+            kernel, average, state = carry
+
+            def loss(kernel):
+                models, key = (Linear(kernel), Linear(average)), jax.random.key(index)
+                outcome = method.loss(*models, state, batch, index / STEPS, key)
+                return outcome.loss, outcome.state
+
+            gradient, state = jax.grad(loss, has_aux=True)(kernel)
+            kernel -= 0.5 * gradient
+            return (kernel, 0.7 * average + 0.3 * kernel, state), None
+
+        start = batch.labeled.T @ np.eye(2)[batch.labels] / LABELED  # so first guesses are no noise
+        (kernel, _, _), _ = jax.lax.scan(step, (start, start, method.init(2)), jnp.arange(STEPS))
+        return ((points @ kernel).argmax(-1) == LABELS)[LABELED:].mean()
+
+    return float(jax.jit(jax.vmap(one_draw))(POINTS).mean())
+
+
+@pytest.fixture(scope="module")
+def bar():
+    return accuracy(methods.Supervised(noise=0.1)) + 0.02
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in methods.NAMES if methods.Methods()[name].uses_unlabeled]
+)
+def test_the_unlabelled_term_beats_the_labels_alone(name, bar, monkeypatch):
+    def unmixed(key, size, **_):
+        """Mixing would carry the guesses into MixMatch's labelled term."""
+        return ops.Mixing(jnp.ones(size), jnp.arange(size))
+
+    monkeypatch.setattr(ops, "draw_mixing", unmixed)
+    method = methods.Methods()[name]
+    if name == "mixmatch":  # the paper's weight is too small to show in so few steps
+        method.unlabeled_weight *= 10
+    assert accuracy(method) > bar
+
+
+def test_the_second_round_of_self_training_beats_the_first(tmp_path):
+    data = tiny.clusters(classes=2, rows={"train": ROWS, "dev": 2 * ROWS})
+    images = data.images._replace(features=POINTS.reshape(-1, 1, WIDTH))
+    data = dataclasses.replace(data, images=images, feature_size=WIDTH)
+    config = tiny.linear(method="batch_self_training", steps=100, batch_size=64)
+    config.data = DataConfig(labeled_count=LABELED)
+    result = train(config, tmp_path, data)
+    assert result["dev"]["accuracy"] > result["first_round"]["dev"]["accuracy"] + 0.02
