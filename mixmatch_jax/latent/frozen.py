@@ -12,7 +12,8 @@ from jaxtyping import Array, Float
 
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.gpt2 import Gpt2
-from mixmatch_jax.models.layers import Dense, Embedding, product
+from mixmatch_jax.models.layers import Dense, Embedding
+from mixmatch_jax.models.products import product
 
 _WORDS = "words/table"
 
@@ -57,7 +58,7 @@ def _applied(matrix: Matrix, transposed: Matrix, inputs: Matrix) -> Matrix:
     def from_the_left(weights: Matrix, rows: Matrix) -> Matrix:
         # Without the barriers, XLA folds the transposes away and swaps the operands back.
         columns = jax.lax.optimization_barrier(rows.T.astype(inputs.dtype))
-        outputs = product("oi,ir->or", weights.astype(inputs.dtype), columns)
+        outputs = product(weights.astype(inputs.dtype), columns)
         return jax.lax.optimization_barrier(outputs).T
 
     @jax.custom_gradient

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int, PRNGKeyArray
@@ -19,6 +18,7 @@ from mixmatch_jax.models.layers import (
     States,
     mask_bias,
     run_layer,
+    tanh_gelu,
 )
 from mixmatch_jax.ops import Dropout
 
@@ -51,9 +51,8 @@ class Gpt2(nnx.Module):
         self.head_shape = config.sizes.num_heads, width // config.sizes.num_heads
         self.words = Embedding(config.vocab_size, width, padded=False)
         self.positions = Embedding(config.max_positions, width, padded=False)
-        # GPT-2 was trained with the tanh approximation, which is JAX's default.
         self.layers = nnx.List(
-            PreNormLayer(config.sizes, EPSILON, jax.nn.gelu, compute.dtype)
+            PreNormLayer(config.sizes, EPSILON, tanh_gelu, compute.dtype)
             for _ in range(config.num_layers)
         )
         self.norm = LayerNorm(width, EPSILON)
@@ -76,7 +75,8 @@ class Gpt2(nnx.Module):
         return self._logits(states)
 
     def empty_cache(self, batch: int, length: int) -> Cache:
-        zeros = jnp.zeros((batch, length, *self.head_shape), self.compute.dtype)
+        heads, depth = self.head_shape
+        zeros = jnp.zeros((batch, heads, length, depth), self.compute.dtype)
         return [Memory(zeros, zeros) for _ in self.layers]
 
     def next_logits(
@@ -87,7 +87,7 @@ class Gpt2(nnx.Module):
         cache: Cache,
     ) -> tuple[Float[Array, "batch vocabulary"], Cache]:
         """Reads one more token of each text. The cache holds those before it."""
-        bias = mask_bias((jnp.arange(cache[0].keys.shape[1]) <= position).astype(float))[None]
+        bias = mask_bias((jnp.arange(cache[0].keys.shape[-2]) <= position).astype(float))[None]
         states = (self.words(ids) + self.positions(position) + steering)[:, None]
         updated = []
         for layer, memory in zip(self.layers, cache, strict=True):

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from mixmatch_jax.models.blueprint import weight
 from mixmatch_jax.models.config import LayerSizes
+from mixmatch_jax.models.products import product
 from mixmatch_jax.ops import Dropout
 
 MASKED_SCORE = -10_000.0
@@ -20,7 +21,7 @@ BERT_EPSILON = 1e-12
 States = Float[Array, "*batch length width"]
 MaskBias = Float[Array, "*batch length"]
 PairBias = Float[Array, "*batch queries keys"]
-Heads = Float[Array, "*batch length heads depth"]
+Heads = Float[Array, "*batch heads length depth"]
 
 
 class Memory(NamedTuple):
@@ -35,11 +36,16 @@ def mask_bias(mask: Float[Array, "*batch length"]) -> MaskBias:
     return jnp.maximum(jnp.log(mask), MASKED_SCORE)
 
 
-# Recomputing these two in the backward pass is cheaper than keeping their intermediate values.
+# Recomputing GELU and LayerNorm in the backward pass is cheaper than keeping what is inside them.
 @jax.checkpoint
 def gelu(inputs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     wide = inputs.astype(jnp.float32)
     return (0.5 * wide * (1 + jax.lax.erf(wide * math.sqrt(0.5)))).astype(inputs.dtype)
+
+
+def tanh_gelu(inputs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """In bfloat16 each of its steps would be rounded, which on a CPU costs more than the step."""
+    return jax.nn.gelu(inputs.astype(jnp.float32), approximate=True).astype(inputs.dtype)
 
 
 @functools.partial(jax.checkpoint, static_argnums=3)
@@ -56,19 +62,6 @@ def _normalized(
     return (normalized * scale + bias).astype(inputs.dtype)
 
 
-def product(subscripts: str, left: Array, right: Array) -> Array:
-    """Sums in float32. Accelerators round float32 factors unless asked for full precision.
-
-    Naming bfloat16's algorithm keeps the backward products in it too, whose incoming gradient
-    is float32.
-    """
-    precision = "highest" if left.dtype == jnp.float32 else "BF16_BF16_F32"
-    right = right.astype(left.dtype)
-    return jnp.einsum(
-        subscripts, left, right, precision=precision, preferred_element_type=jnp.float32
-    )
-
-
 def _starting_std(width: int) -> float:
     """BERT's 0.02 at its width of 768, and larger for narrow models so that signals keep scale."""
     return 0.02 * math.sqrt(768 / width)
@@ -81,7 +74,7 @@ class Dense(nnx.Module):
 
     def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         rows = inputs.reshape(-1, inputs.shape[-1])
-        outputs = product("ri,io->ro", rows, self.kernel[...]) + self.bias[...]
+        outputs = product(rows, self.kernel[...]) + self.bias[...]
         return outputs.reshape(*inputs.shape[:-1], -1).astype(inputs.dtype)
 
 
@@ -100,7 +93,8 @@ class Embedding(nnx.Module):
 
     def scores(self, states: Float[Array, "*batch width"]) -> Float[Array, "*batch size"]:
         """The table as an output layer."""
-        return product("...w,vw->...v", states, self.table[...])
+        rows = states.reshape(-1, states.shape[-1])
+        return product(rows, self.table[...], transposed=True).reshape(*states.shape[:-1], -1)
 
 
 class LayerNorm(nnx.Module):
@@ -137,14 +131,14 @@ class Attention(nnx.Module):
 
     def attend(self, states: States, memory: Memory, bias: PairBias, dropout: Dropout) -> States:
         queries = self._by_head(self.query(states))
-        scores = product("...qhd,...khd->...hqk", queries, memory.keys)
+        scores = product(queries, memory.keys, transposed=True)
         scores = scores / math.sqrt(queries.shape[-1]) + bias[..., None, :, :]
         weights = dropout(jax.nn.softmax(scores)).astype(states.dtype)
-        attended = product("...hqk,...khd->...qhd", weights, memory.values).astype(states.dtype)
-        return dropout(self.output(jax.lax.collapse(attended, -2)))
+        attended = product(weights, memory.values).astype(states.dtype)
+        return dropout(self.output(jax.lax.collapse(attended.swapaxes(-2, -3), -2)))
 
     def _by_head(self, states: States) -> Heads:
-        return states.reshape(*states.shape[:-1], self.num_heads, -1)
+        return states.reshape(*states.shape[:-1], self.num_heads, -1).swapaxes(-2, -3)
 
 
 class FeedForward(nnx.Module):
@@ -197,7 +191,7 @@ class PreNormLayer(nnx.Module):
         memory = self.attention.memory(normalized)
         if cache is not None:
             write = functools.partial(
-                jax.lax.dynamic_update_slice_in_dim, start_index=position, axis=-3
+                jax.lax.dynamic_update_slice_in_dim, start_index=position, axis=-2
             )
             memory = jax.tree.map(write, cache, memory)
         states += self.attention.attend(normalized, memory, bias, dropout)

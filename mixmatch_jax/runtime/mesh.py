@@ -17,7 +17,12 @@ AXIS = "data"
 _CPU_COMPILER_OPTIONS = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    "xla_cpu_prefer_vector_width": 512,
 }
+
+
+def compiler_options(platform: str) -> dict[str, Any] | None:
+    return _CPU_COMPILER_OPTIONS if platform == "cpu" else None
 
 
 class Layout:
@@ -67,9 +72,10 @@ class Layout:
 
     def gathered(self, weights: dict[str, AnyArray]) -> dict[str, AnyArray]:
         """Inside a compiled function: whole weights, lest the compiler gather the batch instead."""
+        if not self._shard_state:
+            return weights
         return jax.lax.with_sharding_constraint(weights, self.whole)
 
     def jit(self, function: Callable[..., Any], **settings: Any) -> Any:
-        return jax.jit(
-            function, compiler_options=_CPU_COMPILER_OPTIONS if self.on_cpu else None, **settings
-        )
+        options = compiler_options(self.mesh.devices.flat[0].platform)
+        return jax.jit(function, compiler_options=options, **settings)

@@ -133,13 +133,33 @@ def test_a_mixed_mask_weighs_attention(pair):
     assert_allclose(model.encode(halves), model.encode(whole), atol=1e-5)
 
 
-def test_bfloat16_covers_the_backward_products_too(pair):
-    _, saved = pair
-    blueprint = Classifier.blueprint(saved.config, Compute("bfloat16"))
-    gradient = jax.grad(
-        lambda weights: features_of(blueprint.bind(weights), tiny.random_inputs(3)).sum()
-    )
-    text = jax.jit(gradient).lower(saved.weights).as_text()
-    products = [line for line in text.splitlines() if "dot_general" in line]
-    in_float32 = [line for line in products if "lhs_precision_type = bf16" not in line]
-    assert len(products) > 50 and len(in_float32) == 2  # the boxes' projection and its gradient
+def test_bfloat16_gradients_are_as_close_to_float32_as_autocasts(pair):
+    theirs, saved = pair
+    inputs = tiny.random_inputs(3)
+    direction = np.random.default_rng(0).normal(size=(3, 2, 24)).astype(np.float32)
+    blueprint = Classifier.blueprint(saved.config, Compute("bfloat16", rematerialize=True))
+    ours = jax.jit(
+        jax.grad(lambda weights: (features_of(blueprint.bind(weights), inputs) * direction).sum())
+    )(saved.weights)
+    names = [name for name in ours if blueprint.trains(name)]
+
+    def pytorchs(autocast):
+        theirs.zero_grad()
+        with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+            pooled = run_lxmert(theirs, inputs)[2]
+        (pooled * torch.tensor(direction)).sum().backward()
+        own = {n: theirs.get_parameter(pytorch_name(saved.config.architecture, n)) for n in names}
+        return {name: swap_layout(name, each.grad.numpy().copy()) for name, each in own.items()}
+
+    exact = pytorchs(autocast=False)
+
+    def error(gradients):
+        squares = [
+            (np.square(gradients[n] - exact[n]).sum(), np.square(exact[n]).sum()) for n in names
+        ]
+        return np.sqrt(np.divide(*np.sum(squares, 0)))
+
+    errors = error(ours), error(pytorchs(autocast=True))
+    print("relative errors of ours and of autocast's:", *errors)
+    assert all(each.dtype == np.float32 for each in ours.values())
+    assert 0 < errors[0] < min(0.05, 2 * errors[1])
