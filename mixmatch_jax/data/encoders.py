@@ -102,9 +102,12 @@ class _Encoder(abc.ABC, Generic[Item]):
             return jax.device_put([array[rows] for array in arrays], self._layout.by_row)
 
         with contextlib.closing(prefetch(load, range(len(batches)))) as loaded:
-            for (keys, _), inputs in zip(batches, loaded, strict=True):
-                features = self._features(self._tower(*inputs))
-                yield from zip(keys, np.asarray(features), strict=False)
+            started = (self._features(self._tower(*inputs)) for inputs in loaded)
+            # The device starts on the next batch before this one is waited for and stored.
+            ahead = itertools.pairwise(itertools.chain(started, [None]))
+            for (keys, _), (features, _) in zip(batches, ahead, strict=True):
+                by_row = np.asarray(features).reshape(len(features), -1, self.width)
+                yield from zip(keys, by_row, strict=False)
 
     def _batches(self, items: Mapping[str, Item]) -> Iterator[tuple[list[str], int]]:
         """Keys of one length, with the size to fill them up to: a full batch, or the smallest."""
@@ -122,10 +125,10 @@ class _Encoder(abc.ABC, Generic[Item]):
     @abc.abstractmethod
     def _inputs(self, items: Sequence[Item]) -> Sequence[Any]: ...
 
-    def _features(self, encoded: Encoded) -> Float[Array | np.ndarray, "batch regions width"]:
+    def _features(self, encoded: Encoded) -> Float[Array, "batch *regions width"]:
         if self.extractor.grid:
             return grid_regions(encoded.tokens, self.extractor.grid)
-        return np.asarray(encoded.pooled)[:, None]
+        return encoded.pooled
 
 
 class PictureEncoder(_Encoder[Picture]):

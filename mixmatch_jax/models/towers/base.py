@@ -13,7 +13,9 @@ from jaxtyping import Array, Float
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.config import LayerSizes
-from mixmatch_jax.models.layers import PreNormLayer, gelu
+from mixmatch_jax.models.layers import PreNormLayer, States, gelu, tanh_gelu
+from mixmatch_jax.ops import Dropout
+from mixmatch_jax.runtime.mesh import compiler_options
 
 Settings = dict[str, Any]
 """The content of a Hugging Face JSON file."""
@@ -21,12 +23,13 @@ Tensors = dict[str, np.ndarray]
 
 
 def _quick_gelu(inputs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    return inputs * jax.nn.sigmoid(1.702 * inputs)
+    wide = inputs.astype(np.float32)
+    return (wide * jax.nn.sigmoid(1.702 * wide)).astype(inputs.dtype)
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": gelu,
-    "gelu_pytorch_tanh": jax.nn.gelu,
+    "gelu_pytorch_tanh": tanh_gelu,
     "quick_gelu": _quick_gelu,
 }
 
@@ -56,6 +59,10 @@ class Tower(nnx.Module):
 
     @abc.abstractmethod
     def __init__(self, config: Any, dtype: str) -> None: ...
+
+    @staticmethod
+    def through(layer: Any, states: States, bias: Array) -> States:
+        return layer(states, bias, Dropout(0, None))[0]
 
     @classmethod
     def adapted(cls, tensors: Tensors, config: Any) -> Tensors:
@@ -117,6 +124,11 @@ def layer_key_map(layer: str, *modules: str) -> dict[str, str]:
     return {f"layers/#/{a}": f"{layer}.#.{b}" for a, b in zip(ours, modules, strict=True)}
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def run_stage(tower: Tower, method: str, *arguments: Any) -> Any:
-    return getattr(tower, method)(*arguments)
+def run_stage(stage: Callable[..., Any], *arguments: Any) -> Any:
+    """Compiles `stage` once for all modules of one structure, which come among the arguments."""
+    return _compiled(stage)(*arguments)
+
+
+@functools.cache
+def _compiled(stage: Callable[..., Any]) -> Callable[..., Any]:
+    return jax.jit(stage, compiler_options=compiler_options(jax.default_backend()))

@@ -17,7 +17,6 @@ from mixmatch_jax.models.layers import (
     States,
     TransformerLayer,
     mask_bias,
-    run_layer,
 )
 from mixmatch_jax.models.towers.base import Encoded, Settings, layer_key_map, require_settings
 from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig, TextTower
@@ -60,8 +59,9 @@ class BertTower(TextTower):
         states = self.words(jnp.asarray(ids)) + positions + self.segments(jnp.zeros(1, int))
         return self.norm(states).astype(self.dtype), mask_bias(jnp.asarray(mask, jnp.float32))
 
-    def through(self, layer: Any, states: States, bias: Array) -> States:
-        return run_layer(layer, states, bias, Dropout(0, None))
+    @staticmethod
+    def through(layer: Any, states: States, bias: Array) -> States:
+        return layer(states, bias, Dropout(0, None))
 
     def finish(self, states: States, ids: Ids, mask: Mask) -> Encoded:
         tokens, real = states.astype(jnp.float32), mask[..., None]

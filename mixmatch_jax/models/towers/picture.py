@@ -15,7 +15,7 @@ from PIL import Image
 from mixmatch_jax.batch import AnyArray
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.config import LayerSizes
-from mixmatch_jax.models.layers import Dense, States, run_layer
+from mixmatch_jax.models.layers import Dense, States
 from mixmatch_jax.models.towers.base import (
     BASE_SIZES,
     Encoded,
@@ -26,7 +26,6 @@ from mixmatch_jax.models.towers.base import (
     run_stage,
     transformer_fields,
 )
-from mixmatch_jax.ops import Dropout
 
 Pixels = UInt8[AnyArray, "*batch size size 3"]
 
@@ -104,10 +103,10 @@ class PictureTower(Tower):
         self.layers = pre_norm_layers(config, dtype)
 
     def __call__(self, pixels: Pixels) -> Encoded:
-        states = run_stage(self, "embed", pixels)
+        states = run_stage(type(self).embed, self, pixels)
         for layer in self.layers:
-            states, _ = run_layer(layer, states, np.zeros((1, 1), np.float32), Dropout(0, None))
-        return run_stage(self, "finish", states)
+            states = run_stage(self.through, layer, states, np.zeros((1, 1), np.float32))
+        return run_stage(type(self).finish, self, states)
 
     @abc.abstractmethod
     def embed(self, pixels: Pixels) -> States: ...

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from mixmatch_jax.batch import AnyArray
 from mixmatch_jax.models.config import LayerSizes
-from mixmatch_jax.models.layers import States, run_layer
+from mixmatch_jax.models.layers import States
 from mixmatch_jax.models.towers.base import (
     BASE_SIZES,
     Encoded,
@@ -20,7 +20,6 @@ from mixmatch_jax.models.towers.base import (
     run_stage,
     transformer_fields,
 )
-from mixmatch_jax.ops import Dropout
 
 Ids = Int[AnyArray, "batch tokens"]
 Mask = Bool[AnyArray, "batch tokens"]
@@ -82,16 +81,13 @@ class TextTower(Tower):
     layers: Any
 
     def __call__(self, ids: Ids, mask: Mask) -> Encoded:
-        states, bias = run_stage(self, "embed", ids, mask)
+        states, bias = run_stage(type(self).embed, self, ids, mask)
         for layer in self.layers:
-            states = self.through(layer, states, bias)
-        return run_stage(self, "finish", states, ids, mask)
+            states = run_stage(self.through, layer, states, bias)
+        return run_stage(type(self).finish, self, states, ids, mask)
 
     @abc.abstractmethod
     def embed(self, ids: Ids, mask: Mask) -> tuple[States, Array]: ...
-
-    def through(self, layer: Any, states: States, bias: Array) -> States:
-        return run_layer(layer, states, bias, Dropout(0, None))[0]
 
     @abc.abstractmethod
     def finish(self, states: States, ids: Ids, mask: Mask) -> Encoded: ...
