@@ -1,32 +1,73 @@
-"""Each contender runs in a process of its own, with its own memory and threads."""
+"""Each contender lives in a process of its own, with its own Python, memory and threads."""
 
-import multiprocessing
-from collections.abc import Callable, Iterator
+import socket
+import subprocess
+import sys
 from importlib import import_module
-from typing import Any
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, Self
+
+ROOT = Path(__file__).parent.parent
 
 
-def isolated(
-    target: str, *arguments: Any, seconds_left: Callable[[], float | None] = lambda: None
-) -> Iterator[Any]:
-    """What the generator "module:function" yields in a new process, until it or the time ends."""
-    context = multiprocessing.get_context("spawn")
-    receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_serve, args=(target, arguments, sender))
-    process.start()
-    sender.close()
-    try:
-        while receiver.poll(seconds_left()):
-            yield receiver.recv()
-    except EOFError:
-        pass
-    finally:
-        process.kill()
-        process.join()
+class Lost(Exception):
+    """The process has died, or has not answered in time."""
 
 
-def _serve(target: str, arguments: tuple[Any, ...], pipe: Any) -> None:
-    module, function = target.split(":")
-    result = getattr(import_module(module), function)(*arguments)
-    for message in result if isinstance(result, Iterator) else [result]:
-        pipe.send(message)
+class Process:
+    """Runs functions named as "module:function", and keeps one object to call the methods of."""
+
+    def __init__(self, python: str | None = None) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [python or sys.executable, "-m", "benchmarks.isolation", str(theirs.fileno())],
+                cwd=ROOT,
+                pass_fds=[theirs.fileno()],
+            )
+        self._pipe = Connection(ours.detach())
+
+    def call(self, target: str, *arguments: Any, seconds: float | None = None) -> Any:
+        """`target` is a function, a class to make the kept object from, or that object's method."""
+        try:
+            self._pipe.send((target, arguments))
+            if self._pipe.poll(seconds):
+                return self._pipe.recv()
+        except (EOFError, OSError):
+            pass
+        self.close()
+        raise Lost(target)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._pipe.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def isolated(target: str, *arguments: Any, python: str | None = None) -> Any:
+    """What "module:function" returns in a new process."""
+    with Process(python) as process:
+        return process.call(target, *arguments)
+
+
+def _serve(pipe: Connection) -> None:
+    kept = None
+    while True:
+        target, arguments = pipe.recv()
+        module, _, name = target.rpartition(":")
+        function = getattr(import_module(module) if module else kept, name)
+        result = function(*arguments)
+        if isinstance(function, type):
+            kept, result = result, None
+        pipe.send(result)
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

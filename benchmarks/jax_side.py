@@ -1,12 +1,13 @@
 """This project's steps, built by the same calls that `train` and `evaluate` make."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from benchmarks import workload
+from benchmarks.turns import Stopwatch
 from benchmarks.workload import Case
 from mixmatch_jax.batch import Batch, Inputs
 from mixmatch_jax.config import OptimizerConfig
@@ -38,40 +39,52 @@ def _matrix_rate(dtype: str) -> float:
     product = jax.jit(
         lambda x: jnp.dot(x, x, precision="highest", preferred_element_type="float32")
     )
-    timing = workload.measure(lambda: product(matrix), jax.block_until_ready, repeats=3)
-    return 2 * size**3 / timing["fastest"]
+    watch = Stopwatch(lambda: product(matrix), jax.block_until_ready)
+    return 2 * size**3 / min(watch.seconds() for _ in range(3))
 
 
-def run(case: Case) -> Iterator[tuple[str, dict[str, Any]]]:
-    release_memory_after_compiling()
-    for task in case.tasks:
-        yield task, _measure(case, task)
+class Contender:
+    def __init__(self, case: Case) -> None:
+        release_memory_after_compiling()
+        jax.config.update("jax_enable_compilation_cache", False)
+        self._sizes = Architecture(**workload.MODELS[case.model]._asdict())
+        nlvr2 = Task(TRUTH_VALUES, workload.IMAGES, ordered=True)
+        config = ModelConfig(self._sizes, workload.VOCABULARY, workload.FEATURES, nlvr2)
+        self._blueprint = Classifier.blueprint(config, Compute(case.dtype))
+        self._layout = Layout(devices=jax.devices()[:1])
+        examples = workload.random_examples(case.batch_size)
+        labels = examples.pop("labels")
+        self._batch = Batch(Inputs(**examples), labels)
 
+    def start(self, task: str) -> float:
+        """The seconds of its first step."""
+        vars(self).pop("_watch", None)  # frees the last task's weights
+        step = self._inference() if task == "inference" else self._training(task)
+        self._watch = Stopwatch(step, jax.block_until_ready)
+        return self._watch.first_seconds
 
-def _measure(case: Case, task: str) -> dict[str, Any]:
-    sizes = Architecture(**workload.MODELS[case.model]._asdict())
-    nlvr2 = Task(TRUTH_VALUES, workload.IMAGES, ordered=True)
-    config = ModelConfig(sizes, workload.VOCABULARY, workload.FEATURES, nlvr2)
-    blueprint = Classifier.blueprint(config, Compute(case.dtype))
-    layout = Layout(devices=jax.devices()[:1])
-    examples = workload.random_examples(case.batch_size)
-    labels = examples.pop("labels")
-    batch = Batch(Inputs(**examples), labels)
-    if task == "mixmatch":
-        half = case.batch_size // 2
-        unlabeled = jax.tree.map(lambda array: array[half:], batch.labeled)
-        batch = jax.tree.map(lambda array: array[:half], batch)._replace(unlabeled=unlabeled)
-    batch = layout.put_batch(batch)
+    def seconds(self) -> float:
+        return self._watch.seconds()
 
-    if task == "inference":
-        weights = layout.move(blueprint.initial_weights(0))
-        forward = Predictor(blueprint, layout).forward
+    def peak_bytes(self) -> int:
+        on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+        return on_device or workload.peak_resident_bytes()
 
-        def step() -> jax.Array:
-            return forward(weights, batch.labeled)
-    else:
-        optimizer = OptimizerConfig(workload.LEARNING_RATE)
-        learner = Learner(blueprint, Methods()[task], optimizer, 10_000, sizes.width, num_classes=2)
+    def _inference(self) -> Callable[[], jax.Array]:
+        weights = self._layout.move(self._blueprint.initial_weights(0))
+        inputs = self._layout.put_batch(self._batch.labeled)
+        forward = Predictor(self._blueprint, self._layout).forward
+        return lambda: forward(weights, inputs)
+
+    def _training(self, task: str) -> Callable[[], jax.Array]:
+        batch, layout, blueprint = self._batch, self._layout, self._blueprint
+        if task == "mixmatch":
+            half = len(batch.labels) // 2
+            unlabeled = jax.tree.map(lambda array: array[half:], batch.labeled)
+            batch = jax.tree.map(lambda array: array[:half], batch)._replace(unlabeled=unlabeled)
+        batch = layout.put_batch(batch)
+        optimizer, width = OptimizerConfig(workload.LEARNING_RATE), self._sizes.width
+        learner = Learner(blueprint, Methods()[task], optimizer, 10_000, width, num_classes=2)
         state = learner.initial_state(layout, blueprint.initial_weights(0))
         train_step = learner.compile_step(layout)
 
@@ -80,6 +93,4 @@ def _measure(case: Case, task: str) -> dict[str, Any]:
             state, metrics = train_step(state, batch)
             return metrics["loss"]
 
-    timing = workload.measure(step, jax.block_until_ready, case.repeats)
-    on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-    return timing | {"peak_bytes": on_device or workload.peak_resident_bytes()}
+        return step

@@ -40,7 +40,7 @@ def measure(rows: int, extractor: str | None) -> dict[str, float]:
 
 def main(_: list[str]) -> None:
     for rows in flags.FLAGS.rows:
-        (row,) = isolated("benchmarks.prepare_table:measure", int(rows), flags.FLAGS.extractor)
+        row = isolated("benchmarks.prepare_table:measure", int(rows), flags.FLAGS.extractor)
         print(json.dumps(row), flush=True)
 
 

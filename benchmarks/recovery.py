@@ -20,6 +20,8 @@ from absl import app, flags
 
 from benchmarks.isolation import isolated
 from benchmarks.recovery_torch import torch_descent
+from benchmarks.turns import REST_SECONDS
+from benchmarks.workload import worthwhile_dtypes
 from mixmatch_jax.batch import PADDING, Packed
 from mixmatch_jax.data.packing import Ids
 from mixmatch_jax.data.readers.sentences import read_sentences
@@ -45,7 +47,7 @@ class Timed:
             start = time.perf_counter()
             self.descend(text, fits._replace(steps=np.full_like(fits.steps, self.max_steps)))
             self.totals["warm_up_seconds"] += time.perf_counter() - start
-        time.sleep(0.3)  # the last contender's threads spin for a while before they rest
+        time.sleep(REST_SECONDS)
         start = time.perf_counter()
         after = self.descend(text, fits)
         self.totals["seconds"] += time.perf_counter() - start
@@ -96,11 +98,10 @@ def main(_: list[str]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
     pool = read_sentences(folders.as_path(values.sentences))
     sentences = random.Random(0).sample(pool, min(values.count, len(pool)))
-    (device,) = isolated("benchmarks.torch_side:describe_device")
-    rates = device["matrix_flops"]
-    dtypes = [dtype for dtype in rates if rates[dtype] > max(rates.values()) / 2]
+    device = isolated("benchmarks.torch_side:describe_device")
+    dtypes = worthwhile_dtypes(device["matrix_flops"])
     case = values.model, dtypes, sentences, values.max_steps, values.compile
-    (rows,) = isolated("benchmarks.recovery:contest", *case)
+    rows = isolated("benchmarks.recovery:contest", *case)
     print(*rows, sep="\n")
     enough = 0.9 * max(row["reached"] for row in rows)  # a precision that fails does not count
     ours, theirs = (

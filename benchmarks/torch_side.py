@@ -1,7 +1,6 @@
 """The same steps on transformers' `LxmertModel`, with a fused optimizer."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks import workload
+from benchmarks.turns import Stopwatch
 from benchmarks.workload import Case
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -22,8 +22,8 @@ def describe_device() -> dict[str, Any]:
     for dtype in ("float32", "bfloat16"):
         size = 1024 if DEVICE == "cpu" else 8192
         matrix = torch.randn(size, size, dtype=getattr(torch, dtype), device=DEVICE)
-        timing = workload.measure(functools.partial(torch.mm, matrix, matrix), _wait, repeats=2)
-        rates[dtype] = 2 * size**3 / timing["fastest"]
+        watch = Stopwatch(functools.partial(torch.mm, matrix, matrix), wait)
+        rates[dtype] = 2 * size**3 / min(watch.seconds() for _ in range(3))
     return {
         "platform": DEVICE,
         "version": torch.__version__,
@@ -111,18 +111,25 @@ class Peer:
         return loss.detach()
 
 
-def run(case: Case) -> Iterator[tuple[str, dict[str, Any]]]:
-    peer = Peer(case)
-    arrays = workload.random_examples(case.batch_size)
-    examples = {name: torch.tensor(array, device=DEVICE) for name, array in arrays.items()}
-    for task in case.tasks:
-        timing = workload.measure(
-            functools.partial(getattr(peer, task), examples), _wait, case.repeats
-        )
+class Contender:
+    def __init__(self, case: Case) -> None:
+        self._peer = Peer(case)
+        arrays = workload.random_examples(case.batch_size)
+        self._examples = {name: torch.tensor(each, device=DEVICE) for name, each in arrays.items()}
+
+    def start(self, task: str) -> float:
+        """The seconds of its first step."""
+        self._watch = Stopwatch(functools.partial(getattr(self._peer, task), self._examples), wait)
+        return self._watch.first_seconds
+
+    def seconds(self) -> float:
+        return self._watch.seconds()
+
+    def peak_bytes(self) -> int:
         on_device = torch.cuda.max_memory_allocated() if DEVICE == "cuda" else None
-        yield task, timing | {"peak_bytes": on_device or workload.peak_resident_bytes()}
+        return on_device or workload.peak_resident_bytes()
 
 
-def _wait(_: object) -> None:
+def wait(_: object) -> None:
     if DEVICE == "cuda":
         torch.cuda.synchronize()

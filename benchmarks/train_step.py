@@ -1,92 +1,132 @@
-"""Times this project and transformers' LXMERT on the same shapes, each in its own process.
+"""Times this project and transformers' LXMERT on the same shapes, taking turns step by step.
 
     python -m benchmarks.train_step --output=results.json
 
-It needs no network. With a GPU it runs there, at batch 32 and 256.
+It needs no network. With a GPU it runs there, at batch 32 and 256. All contenders are alive at
+once, and each needs up to 7 GB on a CPU.
 """
 
+import contextlib
 import dataclasses
+import functools
 import json
 import os
 import platform
+import statistics
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from absl import app, flags
 
-from benchmarks.isolation import isolated
-from benchmarks.report import as_table, speedups
-from benchmarks.workload import MODELS, TASKS, Case, needed_flops
+from benchmarks.isolation import Lost, Process, isolated
+from benchmarks.report import Row, as_table, with_speedups
+from benchmarks.turns import take_turns
+from benchmarks.workload import MODELS, TASKS, Case, needed_flops, worthwhile_dtypes
 from mixmatch_jax.runtime.allocator import request_huge_pages
 
 _OUTPUT = flags.DEFINE_string("output", None, "Where to write the JSON.", required=True)
 _MODEL = flags.DEFINE_enum("model", "full", list(MODELS), "toy only checks that all of it runs.")
-_REPEATS = flags.DEFINE_integer("repeats", 3, "Timed samples per row.", lower_bound=1)
+_TASKS = flags.DEFINE_multi_enum("task", TASKS, TASKS, "May be given several times.")
+_ROUNDS = flags.DEFINE_integer("rounds", 5, "Timed turns per contender.", lower_bound=1)
 _COMPILE = flags.DEFINE_bool("compile", True, "Also time PyTorch under torch.compile.")
+_PAPER = flags.DEFINE_bool("paper", False, "Also time the paper's set-up, which takes 11 GB.")
+_DTYPE = flags.DEFINE_enum(
+    "dtype", None, ["float32", "bfloat16"], "For both sides. Unset, each gets its best."
+)
+_PYTHONS = flags.DEFINE_list("python", [sys.executable], "For our side; each is a contender.")
+_PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "A Python that has PyTorch.")
 _BUDGET = flags.DEFINE_integer(
     "budget", None, "Seconds after which rows are given up. Unset, 570 on a GPU and no limit else."
 )
 
+Device = dict[str, Any]
+Contest = tuple[list[Case], list[str]]
 
-def cases(ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[Case]:
-    """In order of importance, since a budget may cut the list short."""
-    on_gpu = ours["platform"] == "gpu"
-    rates = theirs["matrix_flops"]
-    # Where bfloat16 products run at under half the rate of float32's, no step can gain from them.
-    dtypes = [dtype for dtype in rates if rates[dtype] > max(rates.values()) / 2]
-    base = Case("jax", ours["default_dtype"], TASKS, 32, _MODEL.value, _REPEATS.value)
-    peer = dataclasses.replace(base, framework="torch", dtype=max(rates, key=rates.get))
-    yield base
-    yield from (dataclasses.replace(peer, dtype=dtype) for dtype in dtypes)
-    yield dataclasses.replace(peer, dtype="float32", tasks=("mixmatch",), paper=True)
-    if on_gpu:
-        yield dataclasses.replace(base, batch_size=256)
-    if _COMPILE.value:
-        yield dataclasses.replace(peer, compiled=True)
-    if on_gpu:
-        yield dataclasses.replace(peer, batch_size=256)
+
+def contests(ours: dict[str, Device], theirs: Device) -> Iterator[Contest]:
+    """Contenders with their tasks, in order of importance, as a budget may cut the list short."""
+    own = [
+        Case("jax", each["version"], python, _DTYPE.value or each["default_dtype"], _MODEL.value)
+        for python, each in ours.items()
+    ]
+    dtypes = [_DTYPE.value] if _DTYPE.value else worthwhile_dtypes(theirs["matrix_flops"])
+    eager = [Case("torch", theirs["version"], _PEER_PYTHON.value, d, _MODEL.value) for d in dtypes]
+    compiled = [dataclasses.replace(eager[0], compiled=True)] if _COMPILE.value else []
+    if theirs["platform"] == "cpu":
+        yield own + eager + compiled, _TASKS.value
+    else:  # torch.compile comes last, as it alone can use up the budget
+        yield own + eager, _TASKS.value
+        yield [dataclasses.replace(case, batch_size=256) for case in own + eager[:1]], _TASKS.value
+        yield own + compiled, _TASKS.value
+    if _PAPER.value:
+        yield [*own, dataclasses.replace(eager[0], dtype="float32", paper=True)], ["mixmatch"]
+
+
+def contest_rows(
+    cases: list[Case], tasks: list[str], seconds_left: Callable[[], float | None]
+) -> Iterator[list[Row]]:
+    """The rows of each task. A contender that runs out of time or memory has no seconds."""
+    with contextlib.ExitStack() as stack:
+        processes = {case.name: stack.enter_context(Process(case.python)) for case in cases}
+
+        def call(case: Case, *arguments: Any) -> Any:
+            with contextlib.suppress(Lost):
+                return processes[case.name].call(*arguments, seconds=seconds_left())
+
+        def turn(name: str) -> float:
+            return processes[name].call("seconds", seconds=seconds_left())
+
+        for case in cases:
+            call(case, f"benchmarks.{case.framework}_side:Contender", case)
+        for task in tasks:
+            first = {case.name: call(case, "start", task) for case in cases}
+            times = take_turns({n: functools.partial(turn, n) for n in processes}, _ROUNDS.value)
+            rows = []
+            for case in cases:
+                row = {"name": case.name, "task": task, **dataclasses.asdict(case), "seconds": []}
+                if case.name in times and (peak := call(case, "peak_bytes")):
+                    median = statistics.median(times[case.name])
+                    row |= {
+                        "seconds": times[case.name],
+                        "compile_seconds": max(0, first[case.name] - median),
+                        "peak_bytes": peak,
+                        "flops": needed_flops(MODELS[case.model], task, case.batch_size) / median,
+                    }
+                rows.append(row)
+            yield with_speedups(rows)
 
 
 def main(_: list[str]) -> None:
     start = time.monotonic()
     request_huge_pages()  # as our commands do, and for the peer as well
-    (ours,), (theirs,) = (
-        isolated(f"benchmarks.{name}_side:describe_device") for name in ("jax", "torch")
-    )
-    if (ours["platform"] == "cpu") != (theirs["platform"] == "cpu"):
-        raise SystemExit(f"JAX runs on {ours['platform']} and PyTorch on {theirs['platform']}.")
-    budget = _BUDGET.value or (570 if ours["platform"] == "gpu" else None)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
+    ours = {
+        python: isolated("benchmarks.jax_side:describe_device", python=python)
+        for python in _PYTHONS.value
+    }
+    theirs = isolated("benchmarks.torch_side:describe_device", python=_PEER_PYTHON.value)
+    devices = [*ours.values(), theirs]
+    if len({each["platform"] == "cpu" for each in devices}) > 1:
+        raise SystemExit(f"They run on {' and '.join(each['platform'] for each in devices)}.")
+    budget = _BUDGET.value or (None if theirs["platform"] == "cpu" else 570)
 
     def seconds_left() -> float | None:
         return budget and max(0, budget - (time.monotonic() - start))
 
     machine = {"processor": platform.machine(), "cores": os.cpu_count()}
     results: dict[str, Any] = {"machine": machine, "jax": ours, "torch": theirs, "rows": []}
-    results["not_measured"] = []
-    planned = list(cases(ours, theirs))
-    if ours["platform"] == "cpu":  # with no budget to keep, each row gets a memory peak of its own
-        # By task, so that the rows to be compared are close in time on a machine that drifts.
-        planned = [
-            dataclasses.replace(c, tasks=(t,)) for t in TASKS for c in planned if t in c.tasks
-        ]
-    for case in planned:
-        side = isolated(f"benchmarks.{case.framework}_side:run", case, seconds_left=seconds_left)
-        timings = dict(side) if seconds_left() != 0 else {}
-        rate = max(each["matrix_flops"][case.dtype] for each in (ours, theirs))
-        for task in case.tasks:
-            row = {"name": case.name, "task": task, **dataclasses.asdict(case)}
-            del row["tasks"]
-            if task not in timings:
-                results["not_measured"].append(row)
-                continue
-            flops = needed_flops(MODELS[case.model], task, case.batch_size)
-            share = flops / timings[task]["seconds"] / rate
-            results["rows"].append(row | timings[task] | {"share_of_matrix_rate": share})
-        results |= speedups(results["rows"], results["not_measured"])
-        Path(_OUTPUT.value).write_text(json.dumps(results, indent=2) + "\n")
-    print(as_table(results))
+    for contest in contests(ours, theirs):
+        for rows in contest_rows(*contest, seconds_left):
+            for row in rows:
+                if row["seconds"]:
+                    rate = max(each["matrix_flops"][row["dtype"]] for each in devices)
+                    row["share_of_matrix_rate"] = row["flops"] / rate
+            results["rows"] += rows
+            Path(_OUTPUT.value).write_text(json.dumps(results, indent=2) + "\n")
+    print(as_table(results["rows"]))
 
 
 if __name__ == "__main__":

@@ -20,14 +20,14 @@ from etils import epath
 
 from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import TrainConfig
-from mixmatch_jax.data.tokenization import word_tokenizer
+from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.runtime.allocator import request_huge_pages
 from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.training.compilation import cache_compilations
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.finetuning_job import finetuning_job
 from mixmatch_jax.training.journal import read_rows
-from mixmatch_jax.training.starting_point import starting_model
+from mixmatch_jax.training.starting_point import starting_classifier
 
 _CONFIG = flags.DEFINE_string("config", None, "A training config.", required=True)
 _STEPS = flags.DEFINE_integer("steps", 1000, "The length of the run.", lower_bound=400)
@@ -39,11 +39,9 @@ def _bare_rate(name: str, steps: int) -> float:
     config = load_config(name, TrainConfig)
     config.steps = steps
     dataset = load_dataset(config.data.path)
-    sentences = [example.sentence for example in dataset.split("train")]
-    model = starting_model(
-        config, dataset.task, dataset.feature_size, lambda: word_tokenizer(sentences)
-    )
-    job = finetuning_job(config, model, dataset, label_split(config, dataset))
+    towers = TextTowers()
+    model = starting_classifier(config, dataset, towers)
+    job = finetuning_job(config, model, dataset, label_split(config, dataset), towers)
     state = job.learner.initial_state(job.layout, job.initial_weights())
     step = job.learner.compile_step(job.layout)
     batches = [job.layout.put_batch(job.batches(index, 0, 1)) for index in range(_BARE_STEPS)]

@@ -1,16 +1,13 @@
-"""What both sides of the comparison are given, and how they are timed."""
+"""What both sides of the comparison are given."""
 
 import dataclasses
 import resource
-import statistics
 import sys
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-TASKS = ("supervised", "mixmatch", "inference")
+TASKS = ("inference", "supervised", "mixmatch")  # by memory, as a peak covers the earlier tasks
 IMAGES, REGIONS, TOKENS, FEATURES, VOCABULARY = 2, 36, 20, 2048, 30_522
 LEARNING_RATE, WEIGHT_DECAY, CLIP_NORM, ALPHA = 5e-5, 0.01, 5.0, 0.75
 
@@ -39,18 +36,18 @@ class Case:
     """
 
     framework: str
+    version: str
+    python: str
     dtype: str
-    tasks: tuple[str, ...]
-    batch_size: int
     model: str
-    repeats: int
+    batch_size: int = 32
     compiled: bool = False
     paper: bool = False
 
     @property
     def name(self) -> str:
         suffix = " compiled" * self.compiled + " as in the paper" * self.paper
-        return f"{self.framework} {self.dtype}{suffix}"
+        return f"{self.framework} {self.version} {self.dtype}{suffix}"
 
 
 def random_examples(count: int) -> dict[str, np.ndarray]:
@@ -66,34 +63,10 @@ def random_examples(count: int) -> dict[str, np.ndarray]:
     }
 
 
-def timed(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def measure(step: Callable[[], Any], wait: Callable[[Any], object], repeats: int) -> dict[str, Any]:
-    """Seconds per step, after a first step that compiles and warms up.
-
-    Fast steps are timed in bursts with one wait at the end, as a training loop would run them.
-    """
-
-    def burst(length: int) -> float:
-        return timed(lambda: wait([step() for _ in range(length)])) / length
-
-    first = burst(1)
-    samples = [burst(1)]
-    if samples[0] < 0.5:
-        burst(3)
-        samples = [burst(max(2, min(10, int(0.5 / samples[0])))) for _ in range(repeats)]
-    samples += [burst(1) for _ in range(repeats - len(samples))]
-    median = statistics.median(samples)
-    return {
-        "seconds": median,
-        "fastest": min(samples),
-        "slowest": max(samples),
-        "compile_seconds": max(0.0, first - median),
-    }
+def worthwhile_dtypes(matrix_flops: dict[str, float]) -> list[str]:
+    """The fastest first. No step can gain from one whose products run far behind."""
+    ranked = sorted(matrix_flops, key=matrix_flops.__getitem__, reverse=True)
+    return [each for each in ranked if matrix_flops[each] > 2 / 3 * matrix_flops[ranked[0]]]
 
 
 def peak_resident_bytes() -> int:

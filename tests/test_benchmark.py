@@ -1,5 +1,6 @@
 """That the benchmark compares like with like. Nothing here asserts a speed."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -8,8 +9,8 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks import report, workload
-from benchmarks.recovery_torch import torch_descent
+from benchmarks import report, turns, workload
+from benchmarks.isolation import Process
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.latent import recovery
 from mixmatch_jax.latent.language import LanguageModel, framed_ids
@@ -36,35 +37,45 @@ def test_the_count_of_operations_is_close_to_the_compilers():
     )
 
 
-def test_speedups_are_against_the_fastest_peer():
-    def row(framework, seconds, **changes):
-        usual = {"task": "mixmatch", "batch_size": 32, "compiled": False, "paper": False}
-        return usual | {"framework": framework, "seconds": seconds} | changes
+def test_speedups_pair_each_round_with_the_closest_peer():
+    def speedups(*peers):
+        usual = {"framework": "torch", "compiled": False, "paper": False}
+        rows = [usual | row for row in ({"framework": "jax", "seconds": [1, 2, 4]}, *peers)]
+        return report.with_speedups(rows)[0]["speedups"]
 
-    rows = [
-        row("jax", 2),
-        row("torch", 5),
-        row("torch", 3, compiled=True),
-        row("torch", 9, paper=True),
-    ]
-    ratios = report.speedups([*rows, row("torch", 1, batch_size=256)], [])
-    assert [ratios[name]["mixmatch"] for name in ratios] == [1.5, 2.5, 1.5, 4.5]
-    assert not report.speedups(rows[:2], not_measured=rows[2:])["speedup"]
+    eager, paper = {"seconds": [3, 8, 8]}, {"seconds": [5, 10, 20], "paper": True}
+    assert speedups(eager, paper, {"seconds": [2, 6, 4], "compiled": True}) == {
+        "best": (2, 1, 3),
+        "eager": (3, 2, 4),
+        "compiled": (2, 1, 3),
+        "paper": (5, 5, 5),
+    }
+    assert speedups(eager, {"seconds": [], "compiled": True}) == {"eager": (3, 2, 4)}
+
+
+def test_contenders_alternate_and_a_lost_one_is_left_out(monkeypatch):
+    monkeypatch.setattr(turns, "REST_SECONDS", 0)
+    clock = itertools.count().__next__
+    with Process() as dying:
+        contenders = {"a": clock, "lost": lambda: dying.call("os:_exit", 1), "b": clock}
+        assert turns.take_turns(contenders, 3) == {"a": [0, 3, 4], "b": [1, 2, 5]}
 
 
 @pytest.mark.slow
 def test_the_whole_command_on_a_toy_model(tmp_path):
-    flags = ["--model=toy", "--nocompile", "--repeats=1", f"--output={tmp_path / 'out.json'}"]
+    flags = ["--model=toy", "--nocompile", "--rounds=1", f"--output={tmp_path / 'out.json'}"]
     subprocess.run(
         [sys.executable, "-m", "benchmarks.train_step", *flags], cwd=processes.ROOT, check=True
     )
     results = json.loads((tmp_path / "out.json").read_text())
-    assert set(results["speedup"]) == set(workload.TASKS)
-    assert not results["not_measured"]
+    compared = [row["task"] for row in results["rows"] if "best" in row["speedups"]]
+    assert compared == list(workload.TASKS)
 
 
 @pytest.mark.parametrize("copies", [1, 14], ids=["short row", "long row"])
 def test_pytorchs_recovery_loop_takes_the_same_steps_as_ours(small_gpt2, copies):
+    from benchmarks.recovery_torch import torch_descent  # the other tests need no PyTorch
+
     folder, settings = small_gpt2[1], Settings(max_steps=4)
     model = LanguageModel(load_gpt2(folder))
     texts = framed_ids(model.saved, ["A dog", "café"] * copies)

@@ -1,0 +1,126 @@
+"""Times SigLIP's two towers on a table's rows, here and in transformers, taking turns.
+
+    python -m benchmarks.encoding --table=table.csv --output=results.json
+
+The table has the columns `sentence` and `image`. Both sides start from the files. From start to
+exit, each run finds the weights downloaded, and no vector or compiled program in any cache.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import app, flags
+
+from benchmarks.isolation import ROOT, Process, isolated
+from benchmarks.table_rows import read_rows, write_rows
+from benchmarks.turns import Spread, speedup, take_turns, timed
+from benchmarks.workload import worthwhile_dtypes
+from mixmatch_jax.runtime.allocator import request_huge_pages
+
+_TABLE = flags.DEFINE_string("table", None, "A CSV file.", required=True)
+_OUTPUT = flags.DEFINE_string("output", None, "Where to write the JSON.", required=True)
+_MODEL = flags.DEFINE_string("model", "google/siglip-base-patch16-224", "A SigLIP checkpoint.")
+_ROWS = flags.DEFINE_integer("rows", 600, "Rows to encode from start to exit.")
+_RUNS = flags.DEFINE_integer("runs", 3, "Turns from start to exit.", lower_bound=0)
+_TURN_ROWS = flags.DEFINE_integer("turn_rows", 32, "Rows per turn in steady state.")
+_ROUNDS = flags.DEFINE_integer("rounds", 5, "Turns in steady state.", lower_bound=0)
+_COMPILE = flags.DEFINE_bool("compile", True, "In steady state, also time torch.compile.")
+_PYTHONS = flags.DEFINE_list("python", [sys.executable], "For our side; each is a contender.")
+_PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "A Python that has PyTorch.")
+
+Rows = list[tuple[str, str]]
+Times = dict[str, list[float]]
+Sides = dict[str, tuple[str, str]]
+"""Each contender's Python and dtype, by its name, which starts with its framework's."""
+
+
+def steady_state(rows: Rows, sides: Sides) -> dict[str, Times]:
+    with contextlib.ExitStack() as stack:
+        processes = {}
+        for name, (python, dtype) in sides.items():
+            framework = name.split()[0]
+            for compiled in [(), (True,)][: 2 if framework == "torch" and _COMPILE.value else 1]:
+                process = stack.enter_context(Process(python))
+                target = f"benchmarks.encoding_{framework}:Siglip"
+                process.call(target, _MODEL.value, dtype, *compiled)
+                processes[name + " compiled" * len(compiled)] = process
+        times = {}
+        for kind, items in zip(("sentences", "pictures"), zip(*rows, strict=True), strict=True):
+            turns = {
+                name: functools.partial(process.call, "seconds", kind, items)
+                for name, process in processes.items()
+            }
+            for warm_up in turns.values():
+                warm_up()
+            times[kind] = take_turns(turns, _ROUNDS.value)
+    both = {n: np.add(*(each[n] for each in times.values())).tolist() for n in processes}
+    return times | {"rows": both}
+
+
+def start_to_exit(rows: Rows, sides: Sides) -> dict[str, Times]:
+    vectors = {}
+
+    def run(name: str) -> float:
+        (python, dtype), model = sides[name], _MODEL.value
+        with tempfile.TemporaryDirectory() as folder:
+            table, output = Path(folder, "table.csv"), Path(folder, "vectors.npz")
+            write_rows(table, rows)
+            command = ["benchmarks.encoding_torch", table, model, dtype, output]
+            if name.startswith("jax"):
+                command = ["mixmatch_jax", "embed", f"--table={table}", f"--output={output}"]
+                command += [f"--extractor={model}", f"--text_towers={model}"]
+                command += [f"--precision={dtype}", f"--cache={folder}/vectors"]
+            cold = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/compiled"}
+            seconds = timed(
+                lambda: subprocess.run([python, "-m", *command], cwd=ROOT, env=cold, check=True)
+            )
+            vectors[name] = np.load(output)["vectors"]
+        return seconds
+
+    times = take_turns({name: functools.partial(run, name) for name in sides}, _RUNS.value)
+    first, *others = (each / np.linalg.norm(each, axis=1)[:, None] for each in vectors.values())
+    if (cosine := min((first * other).sum(1).min() for other in others)) < 0.99:
+        raise SystemExit(f"The contenders' vectors differ: one cosine is {cosine:.3f}.")
+    return {"start to exit": times}
+
+
+def summary(times: Times) -> dict[str, Any]:
+    peers = [seconds for name, seconds in times.items() if name.startswith("torch")]
+    ours = {name: speedup(each, *peers) for name, each in times.items() if name.startswith("jax")}
+    return {"seconds": times, "speedups": ours}
+
+
+def main(_: list[str]) -> None:
+    request_huge_pages()
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch shares the GPU
+    sides: Sides = {}
+    for python in _PYTHONS.value:
+        device = isolated("benchmarks.jax_side:describe_device", python=python)
+        dtype = device["default_dtype"]
+        sides[f"jax {device['version']} {dtype}"] = python, dtype
+    device = isolated("benchmarks.torch_side:describe_device", python=_PEER_PYTHON.value)
+    for dtype in worthwhile_dtypes(device["matrix_flops"]):
+        sides[f"torch {device['version']} {dtype}"] = _PEER_PYTHON.value, dtype
+    rows, results = read_rows(_TABLE.value), {}
+    for measure, count, turns in (
+        (steady_state, _TURN_ROWS.value, _ROUNDS.value),
+        (start_to_exit, _ROWS.value, _RUNS.value),
+    ):
+        for kind, times in measure(rows[:count], sides).items() if turns else ():
+            results[kind] = {"rows": len(rows[:count]), **summary(times)}
+            for name, seconds in times.items():
+                ratio = results[kind]["speedups"].get(name, "")
+                print(f"| {kind} | {name} | {Spread.of(seconds)} | {ratio} |", flush=True)
+            Path(_OUTPUT.value).write_text(json.dumps(results, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    app.run(main)

@@ -1,0 +1,36 @@
+"""This project's side of the benchmarks of encoding and of single predictions."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import mixmatch_jax
+from benchmarks.turns import timed
+from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
+
+
+class Siglip:
+    def __init__(self, name: str, dtype: str) -> None:
+        self._encoders = {
+            "pictures": PictureEncoder(name, precision=dtype),
+            "sentences": TextEncoder(name, dtype),
+        }
+
+    def seconds(self, kind: str, items: Sequence[str]) -> float:
+        keyed = {str(index): item for index, item in enumerate(items)}
+        return timed(lambda: list(self._encoders[kind].encoded(keyed, quiet=True)))
+
+
+class SingleRows:
+    def __init__(self, folder: str) -> None:
+        self._model = mixmatch_jax.load(folder)
+
+    def towers(self) -> list[str]:
+        config = self._model.config
+        return [tower.name for tower in (config.extractor, *config.text_towers) if tower]
+
+    def seconds(self, sentence: str, picture: str) -> float:
+        return timed(lambda: self._model.predict([sentence], [picture]))
+
+    def resident_megabytes(self) -> float:
+        """Linux only."""
+        return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024 / 1e6

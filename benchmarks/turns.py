@@ -1,0 +1,60 @@
+"""Timing on a machine whose speed drifts: contenders take turns, and are compared turn by turn."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+from benchmarks.isolation import Lost
+
+REST_SECONDS = 0.2  # the last contender's threads spin for a while before they sleep
+
+
+class Spread(NamedTuple):
+    median: float
+    lowest: float
+    highest: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        return cls(statistics.median(values), min(values), max(values))
+
+    def __str__(self) -> str:
+        return f"{self.median:.3g} ({self.lowest:.3g}–{self.highest:.3g})"
+
+
+def timed(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def take_turns(turns: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+    """The seconds that each turn reports. A contender that is lost on the way is left out."""
+    seconds: dict[str, list[float]] = {name: [] for name in turns}
+    for index in range(rounds):
+        for name in list(seconds)[:: -1 if index % 2 else 1]:
+            time.sleep(REST_SECONDS)
+            try:
+                seconds[name].append(turns[name]())
+            except Lost:
+                del seconds[name]
+    return seconds
+
+
+def speedup(ours: Sequence[float], *peers: Sequence[float]) -> Spread:
+    """The ratios of times in the same round, against the peer that comes closest to us."""
+    return min(Spread.of([b / a for a, b in zip(ours, peer, strict=True)]) for peer in peers)
+
+
+class Stopwatch:
+    """Warms a step up, and then times it. Fast steps run in bursts, as in a training loop."""
+
+    def __init__(self, step: Callable[[], Any], wait: Callable[[Any], object]) -> None:
+        self._step, self._wait, self._burst = step, wait, 1
+        self.first_seconds = self.seconds()
+        if (second := self.seconds()) < 0.5:
+            self._burst = max(2, min(10, int(0.5 / second)))
+
+    def seconds(self) -> float:
+        return timed(lambda: self._wait([self._step() for _ in range(self._burst)])) / self._burst
