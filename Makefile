@@ -1,8 +1,10 @@
 PYTHON ?= python3
+# Python 3.12 gets a newer JAX than 3.11. The variable lets pyenv's shim find it.
+NEWEST_PYTHON ?= PYENV_VERSION=3.12 python3.12
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2
 
-.PHONY: install demo test test-slow test-exhaustive lint
+.PHONY: install demo test test-newest test-slow test-exhaustive lint
 
 install: .venv/.installed
 
@@ -11,6 +13,9 @@ demo: .venv/.installed
 
 test: .venv/.installed-dev
 	$(PYTEST) --dist=loadfile
+
+test-newest: .venv-newest/.installed
+	.venv-newest/bin/pytest --numprocesses=2 --dist=loadfile
 
 test-slow: .venv/.installed-dev
 	$(PYTEST) -m slow
@@ -34,3 +39,9 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable '.[dev]'
 	touch $@ .venv/.installed
+
+# Without PyTorch, so the tests that compare with it are left out.
+.venv-newest/.installed: pyproject.toml
+	$(NEWEST_PYTHON) -m venv .venv-newest
+	.venv-newest/bin/python -m pip install --editable '.[test]'
+	touch $@

@@ -1,5 +1,7 @@
+import importlib.util
 import logging
 import os
+import re
 from pathlib import Path
 
 import huggingface_hub.constants
@@ -7,7 +9,7 @@ import hypothesis
 import jax
 import pytest
 
-from tests import pytorch_models, tiny
+from tests import tiny
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=30, database=None
@@ -16,6 +18,14 @@ hypothesis.settings.load_profile("seeded")
 
 if jax.__version_info__ < (0, 11):  # its older code generator compiles tiny models twice as fast
     os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_cpu_use_fusion_emitters=false"
+
+if importlib.util.find_spec("torch") is None:  # as in `make test-newest`
+    _NEEDS_TORCH = re.compile(r"(?m)^(import|from) .*\b(torch|pytorch_models)\b")
+    collect_ignore = [
+        path
+        for path in Path(__file__).parent.rglob("test_*.py")
+        if _NEEDS_TORCH.search(path.read_text("utf-8"))
+    ]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -62,27 +72,33 @@ def store(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def vit(tmp_path_factory):
+def pytorch_models():
+    pytest.importorskip("torch")
+    return importlib.import_module("tests.pytorch_models")
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory, pytorch_models):
     """transformers' model, and the folder that it is saved in."""
     folder = tmp_path_factory.mktemp("vit")
     return pytorch_models.small_vit(folder), folder
 
 
 @pytest.fixture(scope="session")
-def small_gpt2(tmp_path_factory):
+def small_gpt2(tmp_path_factory, pytorch_models):
     folder = tmp_path_factory.mktemp("gpt2")
     return pytorch_models.small_gpt2(folder), folder
 
 
 @pytest.fixture(scope="session")
-def text_tower(tmp_path_factory):
+def text_tower(tmp_path_factory, pytorch_models):
     folder = tmp_path_factory.mktemp("text_tower")
     pytorch_models.small_text_tower(folder)
     return folder
 
 
 @pytest.fixture(scope="session")
-def siglip(tmp_path_factory):
+def siglip(tmp_path_factory, pytorch_models):
     folder = tmp_path_factory.mktemp("siglip")
     pytorch_models.small_siglip(folder)
     return folder
