@@ -30,9 +30,9 @@ class Block:
 
 
 def prompts(kind: Kind, class_name: str) -> list[str]:
-    """The sentences that stand for a class, to be compared with pictures or with text."""
+    """The sentences that stand for a class. The same ones serve both kinds of block."""
     name = re.sub(r"(?<=\w)[-_]+(?=\w)", " ", class_name)
-    return [f"a photo of {name}." if kind == "picture" else name]
+    return [name, f"a photo of {name}.", f"This is about {name}."]
 
 
 def unit(vectors: Float[np.ndarray, "*rows width"]) -> Float[np.ndarray, "*rows width"]:
@@ -56,31 +56,45 @@ def content_order(blocks: Sequence[Block], seed: int) -> Indices:
 
 
 class Space:
-    """The blocks side by side as `two_towers.normalized` gives them, centred on `rows`."""
+    """The blocks side by side as `two_towers.normalized` gives them, centred on `rows`.
+
+    Attributes:
+        columns: where each block lies, by a name for people to read.
+    """
 
     def __init__(self, blocks: Sequence[Block], rows: Indices) -> None:
         self.blocks = blocks
-        self.centers = [_mean_direction(block, rows) for block in blocks]
-        self.widths = [len(center) for center in self.centers]
+        self.center = np.concatenate([_mean_direction(block, rows) for block in blocks])
+        self.width = len(self.center)
+        self.columns: dict[str, slice] = {}
+        kinds, start = [block.kind for block in blocks], 0
+        for index, block in enumerate(blocks):
+            number = f" {kinds[: index + 1].count(block.kind)}" * (kinds.count(block.kind) > 1)
+            self.columns[block.kind + number] = slice(start, start + block.vectors.shape[1])
+            start += block.vectors.shape[1]
+        # Pictures and text count the same, however many blocks each has.
+        self.shares = [1 / (kinds.count(kind) * len(set(kinds))) for kind in kinds]
 
     def __getitem__(self, rows: Indices) -> Float[np.ndarray, "rows width"]:
-        parts = []
-        for block, center in zip(self.blocks, self.centers, strict=True):
-            vectors = block.vectors[rows].astype(np.float32, copy=False)
-            parts.append(unit(unit(vectors) - center) * vectors.any(-1, keepdims=True))
-        return np.hstack(parts)
+        result = np.empty((len(rows), self.width), np.float32)
+        for places in chunks(np.arange(len(rows))):
+            for block, columns in zip(self.blocks, self.columns.values(), strict=True):
+                vectors = block.vectors[rows[places]].astype(np.float32, copy=False)
+                centred = unit(vectors) - self.center[columns]
+                result[places, columns] = unit(centred) * vectors.any(-1, keepdims=True)
+        return result
 
-    def shares(self) -> Float[np.ndarray, " width"]:
-        """Each column's weight in a squared distance, so that pictures and text count the same."""
-        kinds = [block.kind for block in self.blocks]
-        shares = [1 / (kinds.count(kind) * len(set(kinds))) for kind in kinds]
-        return np.repeat(np.float32(shares), self.widths)
+    def per_column(self, values: Sequence[float]) -> Float[np.ndarray, " width"]:
+        """Repeats each block's value for all of its columns."""
+        widths = [block.vectors.shape[1] for block in self.blocks]
+        return np.repeat(np.array(values, np.float32), widths)
 
 
 def _mean_direction(block: Block, rows: Indices) -> Float[np.ndarray, " width"]:
-    total, present = np.zeros(block.vectors.shape[1]), 0
+    """Counts one row of zeros too, so that a lone row is not centred away."""
+    total, count = np.zeros(block.vectors.shape[1]), 1
     for chunk in chunks(rows):
         vectors = block.vectors[chunk].astype(np.float32, copy=False)
         total += unit(vectors).sum(0)
-        present += vectors.any(-1).sum()
-    return (total / max(1, present)).astype(np.float32)
+        count += vectors.any(-1).sum()
+    return (total / count).astype(np.float32)

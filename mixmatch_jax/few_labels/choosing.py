@@ -1,11 +1,26 @@
-"""Which rows to label next."""
+"""Which rows to label next.
+
+Each pick is the row whose label would most reduce a ridge regression's variance over the table
+(transductive experimental design). That favours rows that many others resemble, and that no
+labelled row does. A model's doubts weigh both the picks and the rows whose variance counts.
+"""
 
 from collections.abc import Sequence
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from mixmatch_jax.few_labels.blocks import Block, Indices, Space
+from mixmatch_jax.few_labels.blocks import Block, Indices, Space, content_order
+from mixmatch_jax.few_labels.components import principal_components
+
+# The variance of a label's noise, where a row has length 1.
+NOISE = 1.0
+# A larger table is sampled. Picks past the limit are random, which by then is as good.
+_MOST_ROWS, _MOST_PICKS = 16_384, 2048
+# Rows within this squared distance of a labelled one are copies, and come last.
+_SAME = 1e-4
 
 
 def choose_rows(
@@ -17,14 +32,67 @@ def choose_rows(
     probabilities: Float[np.ndarray, "rows classes"] | None = None,
     seed: int = 0,
 ) -> Indices:
-    """Up to `count` rows that are eligible and not taken, spread over the data."""
-    rows = np.flatnonzero(taken | eligible)
-    vectors = Space(blocks, rows)[rows]
-    doubt = 1 if probabilities is None else 1.01 - probabilities[rows].max(-1)
-    nearest = (vectors @ vectors[taken[rows]].T).max(-1, initial=-len(blocks))
-    free, chosen = ~taken[rows], []
-    for _ in range(min(count, free.sum())):
-        chosen.append(np.where(free, doubt * (len(blocks) - nearest), -np.inf).argmax())
-        free[chosen[-1]] = False
-        nearest = np.maximum(nearest, vectors @ vectors[chosen[-1]])
-    return rows[chosen]
+    """Up to `count` rows that are eligible and not yet `taken`, the most useful first."""
+    order = content_order(blocks, seed)
+    free = order[(eligible & ~taken)[order]]
+    rows = np.concatenate([free[:_MOST_ROWS], order[taken[order]][:_MOST_ROWS]])
+    picks = min(count, len(free), _MOST_PICKS)
+    if not picks:
+        return free[:0]
+    doubt = np.ones(len(rows)) if probabilities is None else _doubt(probabilities[rows])
+    with jax.default_matmul_precision("highest"):
+        places = _design(_points(blocks, rows), doubt / doubt.mean(), taken[rows], picks)
+    chosen = rows[np.asarray(places)[:picks]]
+    return np.concatenate([chosen, free[~np.isin(free, chosen)]])[:count]
+
+
+def _doubt(probabilities: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray, " rows"]:
+    """Near 1 where the two likeliest classes tie, and near 0 where the model is sure."""
+    second, first = np.partition(probabilities, -2)[:, -2:].T
+    return 1.001 - (first - second)
+
+
+def _points(blocks: Sequence[Block], rows: Indices) -> Float[Array, "rows components"]:
+    space = Space(blocks, rows)
+    vectors = space[rows] * np.sqrt(space.per_column(space.shares))
+    parts = [principal_components(vectors[:, columns]).points for columns in space.columns.values()]
+    return principal_components(np.hstack(parts)).points
+
+
+@jax.jit
+def _design(
+    points: Float[Array, "rows components"],
+    doubt: Float[Array, " rows"],
+    taken: Bool[Array, " rows"],
+    picks: int,
+) -> Int[Array, " most_picks"]:
+    """Greedy. Each pick changes the weights' covariance, and each row's score, by rank one."""
+    known, lengths = points * taken[:, None], jnp.square(points).sum(-1)
+    moments = (points * doubt[:, None]).T @ points / len(points)
+    covariance = jnp.linalg.inv(jnp.eye(points.shape[1]) + known.T @ known / NOISE)
+    reach = points @ covariance
+    benefit, variance = (reach @ moments * reach).sum(-1), (reach * points).sum(-1)
+
+    def copies_of(row: Array) -> Bool[Array, " rows"]:
+        return lengths + lengths[row] - 2 * (points @ points[row]) < _SAME
+
+    def pick(step: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        chosen, used, copy, covariance, benefit, variance = state
+        score = jnp.where(copy, -1, doubt * benefit / (variance + NOISE))
+        row = jnp.where(used, -jnp.inf, score).argmax()
+        update = covariance @ points[row] / jnp.sqrt(variance[row] + NOISE)
+        overlap, moved = points @ update, moments @ update
+        return (
+            chosen.at[step].set(row),
+            used.at[row].set(True),
+            copy | copies_of(row),
+            covariance - jnp.outer(update, update),
+            benefit + overlap * (overlap * (update @ moved) - points @ (2 * covariance @ moved)),
+            variance - jnp.square(overlap),
+        )
+
+    # The taken rows come last.
+    first_taken = len(points) - taken.sum()
+    copy = jax.lax.fori_loop(first_taken, len(points), lambda row, c: c | copies_of(row), taken)
+    start = jnp.zeros(_MOST_PICKS, int), taken, copy, covariance, benefit, variance
+    return jax.lax.fori_loop(0, picks, pick, start)[0]

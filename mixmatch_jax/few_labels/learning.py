@@ -1,15 +1,30 @@
-"""From vectors and few labels to a calibrated classifier."""
+"""From vectors and few labels to one calibrated linear classifier.
+
+Heads are added in three stages, and each stage starts from the blend of those before it: class
+names and sizes, regressions on the labelled rows, and mixtures on the unlabelled rows.
+"""
 
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import special
+from tqdm.auto import tqdm
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.few_labels.blocks import Block, Space, chunks, unit
-from mixmatch_jax.few_labels.learned import Candidate, HeldOut, Learned
+from mixmatch_jax.few_labels.assessment import assess
+from mixmatch_jax.few_labels.blending import Blend, blend
+from mixmatch_jax.few_labels.blocks import Block, Indices, Space, chunks, content_order
+from mixmatch_jax.few_labels.folds import Folds
+from mixmatch_jax.few_labels.heads import name_heads, size_head
+from mixmatch_jax.few_labels.learned import Learned
+from mixmatch_jax.few_labels.mixture import mixture_heads
+from mixmatch_jax.few_labels.ridge import ridge_heads
 from mixmatch_jax.models import two_towers
+
+# The mixtures see a random sample of a larger table, which bounds their time and memory.
+MOST_POOL_ROWS = 32_768
 
 
 def learn(
@@ -22,47 +37,51 @@ def learn(
     use_unlabeled: bool = True,
     seed: int = 0,
 ) -> Learned:
-    """Fits ridge regression beside the class names. A label of -1 marks an unlabelled row."""
-    train = np.ones(len(labels), bool) if dev is None else ~dev
-    rows = np.flatnonzero(train & (labels >= 0))
+    """Fits a classifier, and estimates its accuracy on new rows.
+
+    Args:
+        labels: -1 marks an unlabelled row.
+        groups: rows of one group are held out together.
+        dev: rows that are never trained on. Their labels help to weigh the heads, and give the
+            accuracy if there are enough of them.
+        use_unlabeled: if False, the result is that of a table without the unlabelled rows.
+    """
+    dev = np.zeros(len(labels), bool) if dev is None else dev
+    folds = Folds(content_order(blocks, seed), labels, groups, dev, num_classes)
     require(
-        len(rows) or any(block.names is not None for block in blocks),
-        "No row has a label, and these towers cannot read the class names; label some rows.",
+        len(folds.labeled) or any(block.names is not None for block in blocks),
+        "No training row has a label, and these towers cannot read the class names; "
+        "label some rows.",
     )
-    space = Space(blocks, np.flatnonzero(train) if use_unlabeled else rows)
-    names = np.hstack(
-        [
-            np.zeros((num_classes, width)) if b.names is None else unit(b.names - b.names.mean(0))
-            for b, width in zip(blocks, space.widths, strict=True)
-        ]
-    ).T
-    vectors, targets = space[rows], np.eye(num_classes)[labels[rows]]
-    inverse = np.linalg.inv(vectors @ vectors.T + np.eye(len(rows)))
-    dual = inverse @ targets
-    kernel = 8 * (names + vectors.T @ dual)
-    left_out = 8 * (vectors @ names + targets - dual / np.diag(inverse)[:, None])
-    accuracy = float(np.mean(left_out.argmax(-1) == labels[rows])) if len(rows) else None
-    return Learned(
-        two_towers.linear_weights(np.concatenate(space.centers), kernel, np.zeros(num_classes)),
-        (Candidate("labels and names", False, accuracy, 1.0),),
-        None,
-        None,
-        None,
-        None,
-        "too few labels to tell",
-        HeldOut(rows, special.softmax(left_out, -1)),
-    )
+    with jax.default_matmul_precision("highest"):
+        final = labeled_only = _from_labels(Space(blocks, folds.labeled), folds)
+        if use_unlabeled and len(folds.unlabeled):
+            pool = np.concatenate([folds.labeled[: MOST_POOL_ROWS // 2], folds.unlabeled])
+            final = _from_all_rows(blocks, folds, pool[:MOST_POOL_ROWS])
+    return assess(final, labeled_only, folds)
+
+
+def _from_labels(space: Space, folds: Folds) -> Blend:
+    start = blend([*name_heads(space, folds), size_head(space, folds)], space, folds)
+    if not len(folds.labeled):
+        return start
+    return blend([*start.heads, *ridge_heads(space, folds, start.total)], space, folds)
+
+
+def _from_all_rows(blocks: Sequence[Block], folds: Folds, pool: Indices) -> Blend:
+    space = Space(blocks, pool)
+    anchor = _from_labels(space, folds)
+    mixtures = mixture_heads(space, folds, pool, anchor.total)
+    bar = tqdm(mixtures, "mixtures", len(blocks), leave=False, disable=None, unit="")
+    return blend([*anchor.heads, *bar], space, folds)
 
 
 def probabilities(
     weights: dict[str, np.ndarray], blocks: Sequence[Block]
 ) -> Float[np.ndarray, "rows classes"]:
     """What `TwoTowers` predicts with these weights."""
-    widths = [block.vectors.shape[1] for block in blocks]
-    parts = []
-    for rows in chunks(np.arange(len(blocks[0].vectors))):
-        vectors = np.hstack([block.vectors[rows] for block in blocks])
-        states = two_towers.normalized(vectors, weights[two_towers.CENTER], widths)
-        logits = two_towers.SCALE * states @ weights["head/kernel"] + weights["head/bias"]
-        parts.append(special.softmax(np.asarray(logits), -1))
-    return np.concatenate(parts)
+    space = Space(blocks, np.arange(0))
+    space.center = weights[two_towers.CENTER]
+    kernel, bias = two_towers.SCALE * weights["head/kernel"], weights["head/bias"]
+    rows = np.arange(len(blocks[0].vectors))
+    return np.concatenate([special.softmax(space[c] @ kernel + bias, -1) for c in chunks(rows)])

@@ -1,0 +1,67 @@
+"""What held-out labels say about accuracy, with 95% intervals that allow for groups."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import special
+
+from mixmatch_jax.few_labels.learned import Interval, Verdict
+
+FEWEST_LABELS = 10
+# A gain that is surely below this is reported as none.
+_SMALL_GAIN = 0.02
+
+
+class Sample:
+    """Held-out rows, each with a weight. Rows of one group may be right or wrong together."""
+
+    def __init__(
+        self, groups: Int[np.ndarray, " rows"], weights: Float[np.ndarray, " rows"]
+    ) -> None:
+        self.group = np.unique(groups, return_inverse=True)[1]
+        self.weights, self.size = weights, float(weights.sum())
+        self.groups = len(np.unique(self.group[weights > 0]))
+        self.is_enough = self.size >= FEWEST_LABELS and self.groups > 1
+
+    def mean(self, values: np.ndarray) -> float:
+        return float(np.average(values, weights=self.weights))
+
+    def accuracy(
+        self, right: Bool[np.ndarray, " rows"], shift: float = 0
+    ) -> tuple[float, Interval]:
+        """Wilson's interval. It reaches both the measured accuracy and that plus `shift`."""
+        measured, spread = self.mean(right), self._quantile() ** 2 / self._effective_size(right)
+        expected = float(np.clip(measured + shift, 0, 1))
+
+        def bound(share: float, side: int) -> float:
+            half = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
+            return float(np.clip((share + spread / 2 + side * half) / (1 + spread), 0, 1))
+
+        return expected, (bound(min(measured, expected), -1), bound(max(measured, expected), 1))
+
+    def gain(
+        self, right: Bool[np.ndarray, " rows"], right_before: Bool[np.ndarray, " rows"]
+    ) -> tuple[float, Interval]:
+        """Paired. One more win and one more loss keep the interval open where no row differs."""
+        change = right.astype(float) - right_before
+        gain, size = self.mean(change), self._effective_size(change)
+        variance = (size * self.mean((change - gain) ** 2) + 2) / (size + 2)
+        half = float(self._quantile() * np.sqrt(variance / (size + 2)))
+        return gain, (max(-1.0, gain - half), min(1.0, gain + half))
+
+    def _quantile(self) -> float:
+        return special.stdtrit(self.groups - 1, 0.975)
+
+    def _effective_size(self, values: np.ndarray) -> float:
+        """How many independent rows would be as informative as these."""
+        errors = values - self.mean(values)
+        together = np.square(np.bincount(self.group, self.weights * errors)).sum()
+        apart = self.weights @ np.square(errors)
+        return self.size * (apart / together if together > apart else 1)
+
+
+def verdict(gain_interval: Interval | None) -> Verdict:
+    if gain_interval and gain_interval[0] > 0:
+        return "helped"
+    if gain_interval and gain_interval[1] < _SMALL_GAIN:
+        return "did not help"
+    return "too few labels to tell"

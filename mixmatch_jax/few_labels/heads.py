@@ -1,0 +1,80 @@
+"""Linear heads, and the two kinds that need no solver: class names and class sizes."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from mixmatch_jax.few_labels.blocks import Indices, Space, chunks, unit
+from mixmatch_jax.few_labels.folds import Folds
+
+
+class Prior(NamedTuple):
+    """What a head's weight in the blend is taken to be before any label is seen."""
+
+    mean: float
+    deviation: float
+
+
+NAMES, LABELS = "class names alone", "labelled-only head"
+NAMES_PRIOR = Prior(12.0, 10.0)
+SIZES_PRIOR = Prior(0.5, 0.5)
+_AS_IT_IS = Prior(1.0, 1.0)
+
+
+@dataclasses.dataclass(frozen=True)
+class Head:
+    """A linear map from a `Space` to logits, once for each fit of `Folds`.
+
+    Attributes:
+        family: heads of one family are shown to the user as one candidate.
+    """
+
+    family: str
+    kernel: Float[np.ndarray, "fits width classes"]
+    bias: Float[np.ndarray, "fits classes"]
+    prior: Prior = _AS_IT_IS
+
+    def logits(
+        self, vectors: Float[np.ndarray, "rows width"], fits: Int[np.ndarray, " rows"]
+    ) -> Float[np.ndarray, "rows classes"]:
+        """Each row's logits under the fit that is named for it."""
+        result = self.bias[fits]
+        for fit in np.unique(fits):
+            result[fits == fit] += vectors[fits == fit] @ self.kernel[fit]
+        return result
+
+    def held_out(
+        self, space: Space, folds: Folds, rows: Indices
+    ) -> Float[np.ndarray, "rows classes"]:
+        """Each row's logits under the fit that did not see it."""
+        parts = [self.logits(space[chunk], folds.of_row[chunk]) for chunk in chunks(rows)]
+        return np.concatenate([self.bias[:0], *parts])
+
+
+def name_heads(space: Space, folds: Folds) -> list[Head]:
+    """For each block that has names, the cosine between a row and each class's name."""
+    heads = []
+    for block, columns, share in zip(
+        space.blocks, space.columns.values(), space.shares, strict=True
+    ):
+        if block.names is not None:
+            names = unit(block.names)
+            kernel = np.zeros((space.width, folds.num_classes), np.float32)
+            kernel[columns] = unit(names - names.mean(0)).T
+            heads.append(
+                Head(
+                    NAMES,
+                    np.broadcast_to(kernel, (folds.fits, *kernel.shape)),
+                    np.zeros((folds.fits, folds.num_classes), np.float32),
+                    NAMES_PRIOR._replace(mean=share * NAMES_PRIOR.mean),
+                )
+            )
+    return heads
+
+
+def size_head(space: Space, folds: Folds) -> Head:
+    """Prefers the classes that have more labels."""
+    kernel = np.broadcast_to(np.float32(0), (folds.fits, space.width, folds.num_classes))
+    return Head(LABELS, kernel, np.log1p(folds.counts()), SIZES_PRIOR)

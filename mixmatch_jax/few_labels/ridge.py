@@ -1,0 +1,101 @@
+"""The heads that learn from labelled rows: ridge regressions, solved exactly for every fit."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+from scipy import special
+
+from mixmatch_jax.few_labels.blocks import Indices, Space, chunks
+from mixmatch_jax.few_labels.folds import Folds
+from mixmatch_jax.few_labels.heads import LABELS, Head, Prior
+
+CORRECTION_PRIOR = Prior(3.0, 5.0)
+BLOCK_PRIOR = Prior(2.0, 3.0)
+_MOST_ROWS_FOR_DUAL = 1024
+
+# Maps rows and their vectors to what each head should predict for them.
+Targets = Callable[[Indices, np.ndarray], Float[np.ndarray, "heads rows classes"]]
+
+
+def ridge_heads(space: Space, folds: Folds, start: Head) -> list[Head]:
+    """One head on all blocks that corrects `start`, and one on each block by itself."""
+    counts, blocks = folds.counts(), len(space.blocks)
+    frequencies = counts[-1] / counts[-1].sum()
+
+    def targets(rows: Indices, vectors: np.ndarray) -> np.ndarray:
+        truth = folds.labels[rows, None] == np.arange(folds.num_classes)
+        guess = special.softmax(vectors @ start.kernel[-1] + start.bias[-1], -1)
+        return np.stack([truth - guess] + [truth - frequencies] * blocks)
+
+    variances = np.stack([space.per_column(each) for each in [space.shares, *np.eye(blocks)]])
+    # A regression's output grows with its class's number of labels, which drowns rare classes.
+    scale = np.sqrt(counts[-1][counts[-1] > 0].mean() / np.maximum(1, counts))
+    priors = [BLOCK_PRIOR._replace(mean=share * BLOCK_PRIOR.mean) for share in space.shares]
+    kernels = regress(space, folds, targets, variances)
+    return [
+        Head(LABELS, kernel * scale[:, None], np.zeros_like(counts), prior)
+        for kernel, prior in zip(kernels, [CORRECTION_PRIOR, *priors], strict=True)
+    ]
+
+
+def regress(
+    space: Space, folds: Folds, targets: Targets, variances: Float[np.ndarray, "heads width"]
+) -> Float[np.ndarray, "heads fits width classes"]:
+    """Minimises the squared error plus each weight's square over its variance."""
+    rows = folds.labeled
+    if len(rows) <= _MOST_ROWS_FOR_DUAL:
+        # Padding to a power of two lets most refits use the same compiled program.
+        padded = np.resize(rows, max(128, 1 << (len(rows) - 1).bit_length()))
+        seen = folds.seen(padded) & (np.arange(len(padded)) < len(rows))
+        vectors = space[padded]
+        return np.asarray(_dual(vectors, targets(padded, vectors), seen, variances))
+
+    grams = np.zeros((folds.fits, space.width, space.width), np.float32)
+    products = np.zeros((len(variances), folds.fits, space.width, folds.num_classes), np.float32)
+    for fold in range(folds.fits):
+        for chunk in chunks(rows[folds.of_row[rows] == fold]):
+            vectors = space[chunk]
+            grams[fold] += vectors.T @ vectors
+            products[:, fold] += vectors.T @ targets(chunk, vectors)
+    products = products.sum(1, keepdims=True) - products
+    return np.asarray(_primal(grams.sum(0) - grams, products, variances))
+
+
+def _solve(gram: Float[Array, "n n"], right: Float[Array, "n classes"]) -> Array:
+    return jax.scipy.linalg.solve(gram + jnp.eye(len(gram)), right, assume_a="pos")
+
+
+@jax.jit
+def _dual(
+    vectors: Float[Array, "rows width"],
+    targets: Float[Array, "heads rows classes"],
+    seen: Bool[Array, "fits rows"],
+    variances: Float[Array, "heads width"],
+) -> Float[Array, "heads fits width classes"]:
+    def head(inputs: tuple[Array, Array]) -> Array:
+        wanted, variance = inputs
+        scaled = (vectors * variance).T
+        gram = vectors @ scaled
+        return jax.lax.map(
+            lambda mask: scaled @ _solve(gram * mask * mask.T, wanted * mask), seen[..., None]
+        )
+
+    return jax.lax.map(head, (targets, variances))
+
+
+@jax.jit
+def _primal(
+    grams: Float[Array, "fits width width"],
+    products: Float[Array, "heads fits width classes"],
+    variances: Float[Array, "heads width"],
+) -> Float[Array, "heads fits width classes"]:
+    def head(inputs: tuple[Array, Array]) -> Array:
+        product, scale = inputs
+        return jax.lax.map(
+            lambda fit: scale * _solve(fit[0] * scale * scale.T, scale * fit[1]), (grams, product)
+        )
+
+    return jax.lax.map(head, (products, jnp.sqrt(variances)[..., None]))

@@ -1,0 +1,49 @@
+"""Generated tables of vectors, in which the classes may or may not be the clusters."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mixmatch_jax.few_labels.blocks import Block
+from mixmatch_jax.few_labels.learning import learn, probabilities
+
+CLASSES, ROWS, WIDTH = 4, 600, 48
+
+
+class Table(NamedTuple):
+    blocks: list
+    truth: np.ndarray
+
+    def rows(self, rows):
+        blocks = [Block(each.kind, each.vectors[rows], each.names) for each in self.blocks]
+        return Table(blocks, self.truth[rows])
+
+    def labels(self, count):
+        return np.where(np.arange(len(self.truth)) < count, self.truth, -1)
+
+    def learn(self, labels, groups=None, classes=CLASSES, **settings):
+        labels = self.labels(labels) if isinstance(labels, int) else labels
+        groups = np.arange(len(labels)) if groups is None else groups
+        return learn(self.blocks, labels, groups, classes, **settings)
+
+    def accuracy(self, learned):
+        return np.mean(probabilities(learned.weights, self.blocks).argmax(-1) == self.truth)
+
+
+def clusters(seed=0, apart=(0.35, 0.35), name_noise=None, distraction=0.0):
+    """A train and a test table with a picture and a text block. Rows take the classes in turn.
+
+    `apart` sets the classes apart in each block, and `distraction` adds clusters of other rows.
+    """
+    random = np.random.default_rng(seed)
+    truth = np.arange(4 * ROWS) % CLASSES
+    other = random.integers(CLASSES, size=len(truth))
+    blocks = []
+    for kind, distance in zip(("picture", "text"), apart, strict=True):
+        means, other_means, errors = random.normal(size=(3, CLASSES, WIDTH))
+        vectors = distance * means[truth] + distraction * other_means[other]
+        vectors += 0.5 + random.normal(size=vectors.shape)
+        names = None if name_noise is None else np.float32(means + name_noise * errors)
+        blocks.append(Block(kind, np.float32(vectors), names))
+    table = Table(blocks, truth)
+    return table.rows(slice(ROWS)), table.rows(slice(ROWS, None))
