@@ -22,6 +22,6 @@ def get_config() -> TrainConfig:
         steps=500,
         batch_size=64,
         unlabeled_batch_size=256,
-        eval_every=100,
-        optimizer=OptimizerConfig(learning_rate=1e-3),
+        eval_every=50,
+        optimizer=OptimizerConfig(learning_rate=3e-4),
     )

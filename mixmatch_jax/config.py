@@ -80,7 +80,7 @@ class OptimizerConfig:
 
     Attributes:
         learning_rate: the peak rate. Unset, the paper's 5e-5 times 768 / width, and for two
-            towers 1e-3.
+            towers 3e-4.
         warmup: the share of the run over which the rate rises from 0. It then falls to 0.
         weight_decay: decoupled, on every weight.
         clip_norm: the limit on the gradient's global norm.

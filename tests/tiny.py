@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 from mixmatch_jax.batch import Inputs
-from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.config import OptimizerConfig, TrainConfig
 from mixmatch_jax.data.batches import TrainingBatches
 from mixmatch_jax.data.dataset import Dataset, Example, Regions
 from mixmatch_jax.data.prepare import prepare
@@ -141,7 +141,7 @@ def linear(kind=TrainConfig, **settings):
     """Two towers without adapters, which compile soonest."""
     model = Architecture(backbone="two_towers", cross_layers=0)
     defaults = {"steps": 20, "batch_size": 8, "method": "supervised", "model": model}
-    return kind(**defaults | settings)
+    return kind(**defaults | {"optimizer": OptimizerConfig(0.02)} | settings)
 
 
 def interrupted(config, workdir, dataset=None, at_step=12):

@@ -28,7 +28,8 @@ from mixmatch_jax.weights.saved_model import SavedModel
 
 logger = logging.getLogger(__name__)
 
-_TWO_TOWERS_RATE = 1e-3
+_TWO_TOWERS_RATE = 3e-4
+_BIAS = "head/bias"
 
 Pools = Callable[[Sequence[Example], str], AnyPool]
 """Makes a pool of these examples, which messages call by this name."""
@@ -47,12 +48,16 @@ def finetuning_job(
         return pool_for(model, examples, dataset, name, towers)
 
     def initial_weights() -> Weights:
-        needs_center = _is_two_towers(model) and CENTER not in model.weights
+        carried_over = set(model.weights)
         weights = completed_weights(model, blueprint, config.seed)
-        if needs_center:
+        if _is_two_towers(model) and CENTER not in carried_over:
             pool = pools(dataset.split("train"), "train")
             assert isinstance(pool, VectorPool)
             weights[CENTER] = np.asarray(center_of(pool.vectors, block_widths(model.config)))
+        if _is_two_towers(model) and _BIAS not in carried_over:
+            # Centred vectors cannot tell how common a class is, and the bias would learn it slowly.
+            counts = 1 + np.bincount(batches.labels, minlength=len(dataset.task.classes))
+            weights[_BIAS] = np.log(counts / counts.sum(), dtype=np.float32)
         return weights
 
     layout = Layout(shard_state=config.shard_state)

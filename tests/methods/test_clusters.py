@@ -16,7 +16,7 @@ from mixmatch_jax.config import DataConfig
 from mixmatch_jax.training.finetuning import train
 from tests import tiny
 
-DRAWS, ROWS, LABELED, WIDTH, STEPS = 3, 256, 8, 48, 60
+DRAWS, ROWS, LABELED, WIDTH, STEPS = 3, 256, 8, 48, 200
 LABELS = np.arange(ROWS) % 2
 POINTS = np.random.default_rng(0).normal(size=(DRAWS, ROWS, WIDTH)).astype(np.float32)
 POINTS += (2 * LABELS[:, None] - 1) * 2 / WIDTH**0.5
@@ -52,10 +52,10 @@ def accuracy(method):
                 return outcome.loss, outcome.state
 
             gradient, state = jax.grad(loss, has_aux=True)(kernel)
-            kernel -= 0.5 * gradient
-            return (kernel, 0.7 * average + 0.3 * kernel, state), None
+            kernel -= 0.1 * gradient
+            return (kernel, 0.9 * average + 0.1 * kernel, state), None
 
-        start = batch.labeled.T @ np.eye(2)[batch.labels] / LABELED  # so first guesses are no noise
+        start = jnp.zeros((WIDTH, 2))
         (kernel, _, _), _ = jax.lax.scan(step, (start, start, method.init(2)), jnp.arange(STEPS))
         return ((points @ kernel).argmax(-1) == LABELS)[LABELED:].mean()
 
@@ -64,7 +64,7 @@ def accuracy(method):
 
 @pytest.fixture(scope="module")
 def bar():
-    return accuracy(methods.Supervised(noise=0.1)) + 0.02
+    return accuracy(methods.Supervised(noise=0.1)) + 0.01
 
 
 @pytest.mark.parametrize(

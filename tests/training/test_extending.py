@@ -182,7 +182,6 @@ def test_a_study_compares_all_three(tmp_path, monkeypatch):
         Arm("bag", {"model.backbone": "bag", "model.width": 12}),
     )
     config = tiny.linear(StudyConfig, arms=arms, fractions=(0.5,), num_seeds=2)
-    config.optimizer.learning_rate = 0.02
     monkeypatch.setattr(studies, "load_dataset", lambda path: tiny.clusters())
     rows = studies.study(config, "study")["rows"]
     assert [row["uses_unlabeled"] for row in rows] == [False, True, False, False]
