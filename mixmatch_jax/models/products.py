@@ -28,14 +28,14 @@ def _product(left: Matrices, right: Matrices, summed: tuple[int, int]) -> Matric
     """`summed` names the axis of each factor that is summed over."""
     right = right.astype(left.dtype)
     # Accelerators round float32 factors unless asked for full precision.
-    precision = "highest" if left.dtype == jnp.float32 else "BF16_BF16_F32"
+    precision = "highest" if left.dtype == jnp.float32 else "default"
     if left.dtype != jnp.float32 and jax.default_backend() == "cpu":
         # There XLA goes back to float32 for a factor that is not stored row by row and, before
         # JAX 0.12, for a sum over the left factor's rows.
         if summed[0] == _ROWS and jax.__version_info__ < (0, 12):
             left, summed = left.mT, (_COLUMNS, summed[1])
         left, right = _by_row(left), _by_row(right)
-    axes, batch = tuple((left.ndim + axis,) for axis in summed), tuple(range(left.ndim - 2))
+    axes, batch = ((left.ndim + summed[0],), (left.ndim + summed[1],)), tuple(range(left.ndim - 2))
     return jax.lax.dot_general(left, right, (axes, (batch, batch)), precision, jnp.float32)
 
 
