@@ -21,6 +21,7 @@ from mixmatch_jax.weights.from_pytorch import from_pytorch
 
 @pytest.fixture(scope="module")
 def expected(shared):
+    pytest.importorskip("torch")  # to read the original's .pth files
     return np.load(shared / "reference/expected.npz")
 
 
