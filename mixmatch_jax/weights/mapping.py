@@ -13,6 +13,8 @@ from mixmatch_jax.weights.pytorch_files import Tensors
 
 logger = logging.getLogger(__name__)
 
+_STRIP = 16
+
 
 def name_in(modules: Mapping[str, str], ours: str) -> str:
     """PyTorch's name of a weight, from a table of modules in which "#" is a layer's index."""
@@ -48,11 +50,21 @@ def mapped_weights(
         elif not np.isfinite(array).all():
             problems.append(f"{theirs} holds NaN or infinity")
         else:
-            weights[ours] = np.ascontiguousarray(array)
+            weights[ours] = _stored_by_row(array)
     require(not problems, f"{source} cannot be converted: {some_of(problems)}. Use a whole copy.")
     if not quiet:
         report("Left out", tensors.keys() - set(map(name_of, weights)))
     return weights
+
+
+def _stored_by_row(array: AnyArray) -> np.ndarray:
+    """Copies a transposed matrix in strips that fit the processor's cache, which is far faster."""
+    if array.ndim != 2 or np.asarray(array).flags.c_contiguous:
+        return np.ascontiguousarray(array)
+    copy = np.empty(array.shape, array.dtype)
+    for start in range(0, array.shape[1], _STRIP):
+        copy[:, start : start + _STRIP] = array[:, start : start + _STRIP]
+    return copy
 
 
 def report(heading: str, names: Iterable[str]) -> None:
