@@ -34,7 +34,7 @@ def assess(final: Blend, labeled_only: Blend, folds: Folds) -> Learned:
         if final is not labeled_only:
             gain, gain_interval = sample.gain(right, right_before)
             shift = 0 if on_dev else _selection_shift(final, folds, sample.mean(chances.max(-1)))
-        accuracy, interval = sample.accuracy(right, shift)
+        accuracy, interval = sample.accuracy(right, shift, cross_validated=not on_dev)
 
     before = sample.mean(right_before) if sample.size else None
     head, order = final.total, np.argsort(folds.held_out)

@@ -16,7 +16,7 @@ from mixmatch_jax.few_labels.blocks import Block, Indices, Space, content_order
 from mixmatch_jax.few_labels.components import principal_components
 
 # The variance of a label's noise, where a row has length 1.
-NOISE = 1.0
+NOISE = 0.3
 # A larger table is sampled. Picks past the limit are random, which by then is as good.
 _MOST_ROWS, _MOST_PICKS = 16_384, 2048
 # Rows within this squared distance of a labelled one are copies, and come last.
@@ -52,11 +52,13 @@ def _doubt(probabilities: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray
     return 1.001 - (first - second)
 
 
-def _points(blocks: Sequence[Block], rows: Indices) -> Float[Array, "rows components"]:
+def _points(blocks: Sequence[Block], rows: Indices) -> Float[np.ndarray, "rows components"]:
     space = Space(blocks, rows)
     vectors = space[rows] * np.sqrt(space.per_column(space.shares))
     parts = [principal_components(vectors[:, columns]).points for columns in space.columns.values()]
-    return principal_components(np.hstack(parts)).points
+    points = principal_components(np.hstack(parts)).points
+    # Without an intercept, labels elsewhere would seem to settle the cluster at the centre.
+    return np.pad(points, ((0, 0), (0, 1)), constant_values=0.2)
 
 
 @jax.jit

@@ -9,6 +9,9 @@ from mixmatch_jax.few_labels.learned import Interval, Verdict
 FEWEST_LABELS = 10
 # A gain that is surely below this is reported as none.
 _SMALL_GAIN = 0.02
+# In cross-validation each row helps to predict the others, so their errors go together. On
+# generated noise, the accuracy's variance is about this many times that of independent rows.
+_SHARED_TRAINING = 1.5
 
 
 class Sample:
@@ -26,10 +29,11 @@ class Sample:
         return float(np.average(values, weights=self.weights))
 
     def accuracy(
-        self, right: Bool[np.ndarray, " rows"], shift: float = 0
+        self, right: Bool[np.ndarray, " rows"], shift: float = 0, cross_validated: bool = False
     ) -> tuple[float, Interval]:
         """Wilson's interval. It reaches both the measured accuracy and that plus `shift`."""
-        measured, spread = self.mean(right), self._quantile() ** 2 / self._effective_size(right)
+        size = self._effective_size(right) / (_SHARED_TRAINING if cross_validated else 1)
+        measured, spread = self.mean(right), self._quantile() ** 2 / size
         expected = float(np.clip(measured + shift, 0, 1))
 
         def bound(share: float, side: int) -> float:

@@ -17,7 +17,7 @@ from mixmatch_jax.few_labels.components import principal_components
 from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import Head, Prior
 
-MIXTURE_PRIOR = Prior(0.2, 0.2)
+MIXTURE_PRIOR = Prior(0.2, 0.1)
 ANCHOR_STRENGTH = 2.0
 ROUNDS = 4
 # Each class's mean is pulled towards the overall mean as if by this many rows.

@@ -23,12 +23,11 @@ Targets = Callable[[Indices, np.ndarray], Float[np.ndarray, "heads rows classes"
 def ridge_heads(space: Space, folds: Folds, start: Head) -> list[Head]:
     """One head on all blocks that corrects `start`, and one on each block by itself."""
     counts, blocks = folds.counts(), len(space.blocks)
-    frequencies = counts[-1] / counts[-1].sum()
 
     def targets(rows: Indices, vectors: np.ndarray) -> np.ndarray:
         truth = folds.labels[rows, None] == np.arange(folds.num_classes)
         guess = special.softmax(vectors @ start.kernel[-1] + start.bias[-1], -1)
-        return np.stack([truth - guess] + [truth - frequencies] * blocks)
+        return np.stack([truth - guess] + [truth] * blocks, dtype=np.float32)
 
     variances = np.stack([space.per_column(each) for each in [space.shares, *np.eye(blocks)]])
     # A regression's output grows with its class's number of labels, which drowns rare classes.
@@ -44,7 +43,11 @@ def ridge_heads(space: Space, folds: Folds, start: Head) -> list[Head]:
 def regress(
     space: Space, folds: Folds, targets: Targets, variances: Float[np.ndarray, "heads width"]
 ) -> Float[np.ndarray, "heads fits width classes"]:
-    """Minimises the squared error plus each weight's square over its variance."""
+    """Minimises the squared error plus each weight's square over its variance.
+
+    Each fit centres its own targets. The vectors may add up to zero, and then the sum of the
+    training rows' targets would give away those of the held-out rows.
+    """
     rows = folds.labeled
     if len(rows) <= _MOST_ROWS_FOR_DUAL:
         # Padding to a power of two lets most refits use the same compiled program.
@@ -53,15 +56,18 @@ def regress(
         vectors = space[padded]
         return np.asarray(_dual(vectors, targets(padded, vectors), seen, variances))
 
-    grams = np.zeros((folds.fits, space.width, space.width), np.float32)
-    products = np.zeros((len(variances), folds.fits, space.width, folds.num_classes), np.float32)
+    # A column of ones makes the same products hold each fold's sums.
+    width = space.width + 1
+    grams = np.zeros((folds.fits, width, width), np.float32)
+    products = np.zeros((len(variances), folds.fits, width, folds.num_classes), np.float32)
     for fold in range(folds.fits):
         for chunk in chunks(rows[folds.of_row[rows] == fold]):
-            vectors = space[chunk]
+            vectors = np.pad(space[chunk], ((0, 0), (0, 1)), constant_values=1)
             grams[fold] += vectors.T @ vectors
-            products[:, fold] += vectors.T @ targets(chunk, vectors)
-    products = products.sum(1, keepdims=True) - products
-    return np.asarray(_primal(grams.sum(0) - grams, products, variances))
+            products[:, fold] += vectors.T @ targets(chunk, vectors[:, :-1])
+    grams, products = grams.sum(0) - grams, products.sum(1, keepdims=True) - products
+    products -= grams[..., -1:] / grams[:, -1:, -1:] * products[:, :, -1:]
+    return np.asarray(_primal(grams[:, :-1, :-1], products[:, :, :-1], variances))
 
 
 def _solve(gram: Float[Array, "n n"], right: Float[Array, "n classes"]) -> Array:
@@ -79,9 +85,12 @@ def _dual(
         wanted, variance = inputs
         scaled = (vectors * variance).T
         gram = vectors @ scaled
-        return jax.lax.map(
-            lambda mask: scaled @ _solve(gram * mask * mask.T, wanted * mask), seen[..., None]
-        )
+
+        def fit(mask: Array) -> Array:
+            centred = wanted - (wanted * mask).sum(0) / jnp.maximum(1, mask.sum())
+            return scaled @ _solve(gram * mask * mask.T, centred * mask)
+
+        return jax.lax.map(fit, seen[..., None])
 
     return jax.lax.map(head, (targets, variances))
 

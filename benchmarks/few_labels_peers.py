@@ -1,0 +1,87 @@
+"""scikit-learn's classifiers on the vectors that `fit` gets, each with several settings."""
+
+import functools
+import itertools
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
+
+from benchmarks.few_labels_tasks import Split
+from mixmatch_jax.few_labels.blocks import Space
+
+PEERS = ("logistic regression", "self-training", "label spreading")
+_MOST_NEIGHBOURS = 30
+
+Predictions = Iterator[tuple[str, np.ndarray]]
+
+
+class Peers:
+    """Each method yields a setting, and the labels that it predicts for the scored rows."""
+
+    def __init__(self, train: Split, scored: Split) -> None:
+        space = Space(train.blocks, np.arange(len(train.labels)))
+        scale = np.sqrt(space.per_column(space.shares))
+        self.train = space[np.arange(len(train.labels))] * scale
+        space.blocks = scored.blocks
+        self.scored = space[np.arange(len(scored.labels))] * scale
+
+    def predictions(self, peer: str, labels: np.ndarray) -> dict[str, np.ndarray]:
+        method = (self._logistic, self._self_training, self._spreading)[PEERS.index(peer)]
+        with warnings.catch_warnings(action="ignore"):  # of rare classes, and of slow convergence
+            return dict(method(labels))
+
+    def _logistic(self, labels: np.ndarray) -> Predictions:
+        # The solution lies in the span of the labelled rows, where it is found much sooner.
+        known = self.train[labels >= 0]
+        basis = np.linalg.qr(known.T)[0]
+        known, scored = known @ basis, self.scored @ basis
+        for penalty, weights in itertools.product((1, 10, 100, 1000), (None, "balanced")):
+            model = LogisticRegression(C=penalty, class_weight=weights, max_iter=300)
+            model.fit(known, labels[labels >= 0])
+            yield f"C={penalty}, class_weight={weights}", model.predict(scored)
+
+    def _self_training(self, labels: np.ndarray) -> Predictions:
+        train, scored = self._components
+        for penalty, weights, threshold in SELF_TRAINING:
+            head = LogisticRegression(C=penalty, class_weight=weights, warm_start=True)
+            model = SelfTrainingClassifier(head, threshold=threshold, max_iter=5)
+            setting = f"C={penalty}, class_weight={weights}, threshold={threshold}"
+            yield setting, model.fit(train, labels).predict(scored)
+
+    def _spreading(self, labels: np.ndarray) -> Predictions:
+        # Rows stand for themselves by number, so that their neighbours are found only once.
+        numbers = np.arange(len(self._neighbours))[:, None]
+        train, scored = numbers[: len(labels)], numbers[len(labels) :]
+        for count, alpha in itertools.product((7, 15, _MOST_NEIGHBOURS), (0.2, 0.6, 0.9)):
+            model = LabelSpreading(functools.partial(self._graph, count), alpha=alpha)
+            yield f"n_neighbors={count}, alpha={alpha}", model.fit(train, labels).predict(scored)
+
+    def _graph(self, count: int, train: np.ndarray, rows: np.ndarray) -> sparse.csr_matrix:
+        ends = self._neighbours[rows[:, 0], :count].ravel()
+        starts = np.repeat(np.arange(len(rows)), count)
+        graph = sparse.csr_matrix((np.ones(len(ends)), (ends, starts)), (len(train), len(rows)))
+        return graph + graph.T if rows[0] == train[0] else graph
+
+    @functools.cached_property
+    def _components(self) -> tuple[np.ndarray, np.ndarray]:
+        components = PCA(min(256, *self.train.shape), random_state=0).fit(self.train)
+        return components.transform(self.train), components.transform(self.scored)
+
+    @functools.cached_property
+    def _neighbours(self) -> np.ndarray:
+        """The nearest train rows of each train row, and then of each scored row."""
+        products = np.vstack([self.train, self.scored]) @ self.train.T
+        return np.argsort(-products)[:, :_MOST_NEIGHBOURS]
+
+
+SELF_TRAINING = (
+    (100, None, 0.9),
+    (100, "balanced", 0.7),
+    (10, "balanced", 0.5),
+    (1000, None, 0.99),
+)

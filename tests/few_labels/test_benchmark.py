@@ -1,0 +1,55 @@
+"""That the benchmark follows its protocol. It runs on generated clusters here."""
+
+import hashlib
+
+import numpy as np
+import pytest
+from etils import epath
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks import few_labels, few_labels_report
+from benchmarks.few_labels_peers import Peers
+from benchmarks.few_labels_tasks import Split, Task
+from tests.few_labels.clusters import CLASSES, ROWS, clusters
+
+
+@pytest.fixture(scope="module")
+def task():
+    splits = [
+        Split(table.blocks, table.truth, np.arange(len(table.truth)), np.arange(len(table.truth)))
+        for table in clusters()
+    ]
+    return Task("clusters", CLASSES, *splits)
+
+
+def test_a_draw_keeps_the_smallest_hashes(task):
+    ranked = sorted(range(ROWS), key=lambda row: hashlib.sha256(f"3:{row}".encode()).hexdigest())
+    assert np.flatnonzero(task.train.drawn(3, 20)).tolist() == sorted(ranked[:20])
+
+
+def test_calibration_error_by_hand():
+    chances = np.array([[0.9, 0.1], [0.9, 0.1], [0.45, 0.55], [0.55, 0.45]])
+    error = few_labels.calibration_error(chances, np.array([0, 1, 1, 0]))
+    assert error == pytest.approx((0.4 + 0.45) / 2)
+
+
+def test_the_quick_logistic_regression_is_the_plain_one(task):
+    peers, labels = (
+        Peers(task.train, task.test),
+        np.where(np.arange(ROWS) < 30, task.train.labels, -1),
+    )
+    plain = LogisticRegression(C=10).fit(peers.train[:30], labels[:30]).predict(peers.scored)
+    quick = peers.predictions("logistic regression", labels)["C=10, class_weight=None"]
+    assert np.mean(plain == quick) > 0.995
+
+
+def test_every_method_learns_and_a_second_run_repeats_nothing(task, tmp_path, monkeypatch):
+    wanted, file = [(30, 0, method) for method in few_labels.METHODS], epath.Path(tmp_path / "runs")
+    runs = few_labels.run([task], wanted, file, "float32")
+    table = few_labels_report.accuracies(runs, 30)
+    assert list(table) == list(few_labels.METHODS) and min(row[-1] for row in table.values()) > 70
+    few_labels_report.plot(runs)
+
+    monkeypatch.setattr(few_labels, "learn", None)
+    again = few_labels.run([task], wanted, file, "float32")
+    assert few_labels_report.as_markdown(again) == few_labels_report.as_markdown(runs)
