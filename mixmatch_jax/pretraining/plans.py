@@ -54,7 +54,8 @@ def counting_plan(config: PretrainConfig, dataset: Dataset) -> Plan:
         model.config.architecture.max_positions >= generator.max_tokens,
         f"The grammar needs model.max_positions of {generator.max_tokens} or more.",
     )
-    logger.info("The counting objective trains on generated shapes, not on the pairs in data.path.")
+    if config.data.path:
+        logger.info("The counting objective trains on generated shapes, not on the data's pairs.")
     batches = generator.batches(model.required_tokenizer(), config.batch_size)
     return Plan("generated", model, generator.module, generator.objective, *batches, True)
 

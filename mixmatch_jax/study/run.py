@@ -50,6 +50,7 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
         logger.info("Another process is still training the rest, and will write the results.")
         return None
 
+    identity.record_data(grid.folder, grid.dataset)  # for version 1, whose runs have now checked it
     *cells, ceiling = (grid.scored(*cell) for cell in config.cells())
     groups = [example.group for example in grid.test]
     results = {
@@ -131,7 +132,7 @@ class _Grid:
         self.folder.mkdir(parents=True, exist_ok=True)
         if hosts.on_any_host(not (self.folder / _MANIFEST).exists()):
             run_folder.write_json(self.folder / _MANIFEST, self._manifest())
-        identity.record_data(self.folder, self.dataset)
+            identity.record_data(self.folder, self.dataset)
 
     def _manifest(self) -> dict[str, Any]:
         return {

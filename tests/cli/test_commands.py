@@ -72,7 +72,7 @@ def test_from_pytorch_weights_through_the_papers_config_and_back(tmp_path, capsy
         ("prepare --format=nlvr --source=. --output=out", "holds none of train.json"),
         ("convert --source=model_LXRT.pth --output=out", "model_LXRT.pth does not exist"),
         ("evaluate --model=. --data=.", "is not a model"),
-        ("predict --model=. --sentence=Dogs", "Give --sentence and --images"),
+        ("predict --model=.", "Give --sentence and --images"),
         ("interpolate --start=Dogs", "Give --start and --end"),
         ("interpolate --start=Dogs --end=", "end of pair 1] the sentence is empty"),
         ("finetune_gpt2 --workdir=run", "nothing to train on"),
