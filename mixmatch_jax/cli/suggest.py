@@ -34,4 +34,4 @@ def run(values: flags.FlagValues) -> None:
         seed=values.seed,
     )
     both = shlex.join(f"--table={name}" for name in [*fit.tables(values), values.output])
-    print(f"Wrote {len(ids):,} rows to {values.output}. Fill in their labels, and give fit {both}")
+    print(f"Wrote {len(ids):,} rows to {values.output}. Fill in their labels, then run fit {both}")
