@@ -133,15 +133,17 @@ def fit_tables(
         dev=int((labels[dev] >= 0).sum()),
         classes=len(names),
         named=any(block.names is not None for block in blocks),
+        unlisted_singles=0 if listed else int((np.bincount(labels + 1)[1:] == 1).sum()),
     )
     saved, summary = _saved_model(learned, towers, table, names), in_words(learned, counts)
     if output:
         trained = [rows.digest(row) for row in np.flatnonzero(~dev & (labels >= 0)).tolist()]
+        texts = [encoder.extractor.name for encoder in towers.texts]
         with folders.new_folder(output, _earlier_fit(output)) as draft:
             write_model(saved, draft)
             folders.write_json(draft / FIT_RECORD, _record(learned, counts, summary))
             folders.write_json(draft / LABELED_ROWS, {"rows": trained}, indent=None)
-            page = fit_page(learned, summary, examples, names, rows.pictures)
+            page = fit_page(learned, summary, examples, names, rows.pictures, texts)
             folders.write_text(draft / PAGE, page)
     return Classifier(saved, towers.pictures, towers.texts, precision, summary)
 

@@ -13,16 +13,24 @@ from mixmatch_jax.inference.breakdown import class_scores
 from mixmatch_jax.inference.mistakes import Answers
 
 _MOST_DOUBTED = 24
+_SINGLES_THAT_SUGGEST_MORE = 3
 
 
 class Counts(NamedTuple):
-    """What was used. `dev` counts labelled dev rows, and `named` says if a tower read the names."""
+    """What was used.
+
+    Attributes:
+        dev: the labelled rows of the user's own dev split.
+        named: whether a tower could read the class names.
+        unlisted_singles: the classes that have one label, unless the user has listed the classes.
+    """
 
     labeled: int
     unlabeled: int
     dev: int
     classes: int
     named: bool
+    unlisted_singles: int
 
 
 def in_words(learned: Learned, counts: Counts) -> str:
@@ -38,6 +46,11 @@ def in_words(learned: Learned, counts: Counts) -> str:
         lines.append(
             f"Expect about {learned.accuracy:.0%} accuracy on new rows like these "
             f"(between {low:.0%} and {high:.0%}), going by {basis}."
+        )
+    if counts.unlisted_singles >= _SINGLES_THAT_SUGGEST_MORE:
+        lines.append(
+            f"{counts.unlisted_singles:,} classes have one label, so others may have none. Their "
+            "rows would be wrong; list every class with --classes."
         )
     if not counts.unlabeled:
         return "\n".join(lines)
@@ -56,6 +69,7 @@ def fit_page(
     examples: Sequence[Example],
     classes: Sequence[str],
     pictures: Mapping[str, Any],
+    text_towers: Sequence[str],
 ) -> str:
     rows, shares = learned.held_out
     held_out = [examples[row] for row in rows]
@@ -69,6 +83,8 @@ def fit_page(
         )
         for each in learned.candidates
     ]
+    numbered = enumerate(text_towers if len(text_towers) > 1 else (), 1)
+    legend = "".join(f" Text {number} is {name}." for number, name in numbered)
     return pages.page(
         "Fitted classifier",
         pages.element("h1", "Fitted classifier"),
@@ -77,7 +93,7 @@ def fit_page(
         pages.element(
             "p",
             "Each candidate was scored on labelled rows whose labels it had not seen. The model "
-            "blends them, with more weight on those whose probabilities were better.",
+            "blends them, with more weight on those whose probabilities were better." + legend,
         ),
         pages.table(("candidate", "uses unlabelled rows", "accuracy", "weight"), candidates),
         pages.element("h2", "Classes"),

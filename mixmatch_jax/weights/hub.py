@@ -46,7 +46,8 @@ class Repository:
         )
         if isinstance(config, str) and _weight_files(folder := epath.Path(config).parent):
             return cls(name, folder, revision)
-        folder = _download(name, revision, _SMALL_FILES)
+        with huggingface_hub.utils.disable_progress_bars():
+            folder = _download(name, revision, _SMALL_FILES)
         return cls(name, folder, folder.name)
 
     def weight_files(self) -> list[epath.Path]:
