@@ -141,7 +141,7 @@ def test_a_table_with_other_classes_and_its_page_of_mistakes(trained, vit, tmp_p
 
 
 def test_the_docs_example_of_ones_own_model():
-    (code,) = re.findall(
+    *_, code = re.findall(
         r"(?s)```python\n(.*?)```", (processes.ROOT / "docs/python.md").read_text()
     )
     assert len(code.splitlines()) < 30
