@@ -15,7 +15,15 @@ from benchmarks.few_labels_tasks import Split
 from mixmatch_jax.few_labels.blocks import Space
 
 PEERS = ("logistic regression", "self-training", "label spreading")
-_MOST_NEIGHBOURS = 30
+_MOST_NEIGHBOURS = 80
+# C, class_weight and threshold.
+_SELF_TRAINING = (
+    (100, None, 0.9),
+    (100, "balanced", 0.7),
+    (10, "balanced", 0.8),
+    (10, "balanced", 0.5),
+    (10, "balanced", 0.2),
+)
 
 Predictions = Iterator[tuple[str, np.ndarray]]
 
@@ -40,14 +48,14 @@ class Peers:
         known = self.train[labels >= 0]
         basis = np.linalg.qr(known.T)[0]
         known, scored = known @ basis, self.scored @ basis
-        for penalty, weights in itertools.product((1, 10, 100, 1000), (None, "balanced")):
+        for penalty, weights in itertools.product((0.1, 1, 10, 100, 1000), (None, "balanced")):
             model = LogisticRegression(C=penalty, class_weight=weights, max_iter=300)
             model.fit(known, labels[labels >= 0])
             yield f"C={penalty}, class_weight={weights}", model.predict(scored)
 
     def _self_training(self, labels: np.ndarray) -> Predictions:
         train, scored = self._components
-        for penalty, weights, threshold in SELF_TRAINING:
+        for penalty, weights, threshold in _SELF_TRAINING:
             head = LogisticRegression(C=penalty, class_weight=weights, warm_start=True)
             model = SelfTrainingClassifier(head, threshold=threshold, max_iter=5)
             setting = f"C={penalty}, class_weight={weights}, threshold={threshold}"
@@ -57,7 +65,7 @@ class Peers:
         # Rows stand for themselves by number, so that their neighbours are found only once.
         numbers = np.arange(len(self._neighbours))[:, None]
         train, scored = numbers[: len(labels)], numbers[len(labels) :]
-        for count, alpha in itertools.product((7, 15, _MOST_NEIGHBOURS), (0.2, 0.6, 0.9)):
+        for count, alpha in itertools.product((10, 30, _MOST_NEIGHBOURS), (0.1, 0.5, 0.9)):
             model = LabelSpreading(functools.partial(self._graph, count), alpha=alpha)
             yield f"n_neighbors={count}, alpha={alpha}", model.fit(train, labels).predict(scored)
 
@@ -77,11 +85,3 @@ class Peers:
         """The nearest train rows of each train row, and then of each scored row."""
         products = np.vstack([self.train, self.scored]) @ self.train.T
         return np.argsort(-products)[:, :_MOST_NEIGHBOURS]
-
-
-SELF_TRAINING = (
-    (100, None, 0.9),
-    (100, "balanced", 0.7),
-    (10, "balanced", 0.5),
-    (1000, None, 0.99),
-)

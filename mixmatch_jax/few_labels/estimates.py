@@ -31,16 +31,17 @@ class Sample:
     def accuracy(
         self, right: Bool[np.ndarray, " rows"], shift: float = 0, cross_validated: bool = False
     ) -> tuple[float, Interval]:
-        """Wilson's interval. It reaches both the measured accuracy and that plus `shift`."""
+        """The share that is right plus `shift`, with Wilson's interval."""
         size = self._effective_size(right) / (_SHARED_TRAINING if cross_validated else 1)
-        measured, spread = self.mean(right), self._quantile() ** 2 / size
-        expected = float(np.clip(measured + shift, 0, 1))
+        spread = self._quantile() ** 2 / size
+        expected = float(np.clip(self.mean(right) + shift, 0, 1))
 
         def bound(share: float, side: int) -> float:
             half = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
             return float(np.clip((share + spread / 2 + side * half) / (1 + spread), 0, 1))
 
-        return expected, (bound(min(measured, expected), -1), bound(max(measured, expected), 1))
+        doubt = abs(shift) / 4  # The shift is itself an estimate.
+        return expected, (bound(max(0, expected - doubt), -1), bound(min(1, expected + doubt), 1))
 
     def gain(
         self, right: Bool[np.ndarray, " rows"], right_before: Bool[np.ndarray, " rows"]
