@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import transformers
 from torch import Tensor, nn
+from torch._inductor import config as inductor_config
 from torch.nn import functional
 
 from benchmarks import workload
@@ -119,7 +120,10 @@ class Contender:
 
     def start(self, task: str) -> float:
         """The seconds of its first step."""
-        self._watch = Stopwatch(functools.partial(getattr(self._peer, task), self._examples), wait)
+        step = functools.partial(getattr(self._peer, task), self._examples)
+        # Freezing lets torch.compile cast and pack the weights once, where they do not change.
+        with inductor_config.patch(freezing=task == "inference"):
+            self._watch = Stopwatch(step, wait)
         return self._watch.first_seconds
 
     def seconds(self) -> float:
