@@ -105,8 +105,8 @@ class _Encoder(abc.ABC, Generic[Item]):
             started = (self._features(self._tower(*inputs)) for inputs in loaded)
             # The device starts on the next batch before this one is waited for and stored.
             ahead = itertools.pairwise(itertools.chain(started, [None]))
-            for (keys, _), (features, _) in zip(batches, ahead, strict=True):
-                by_row = np.asarray(features).reshape(len(features), -1, self.width)
+            for (keys, size), (features, _) in zip(batches, ahead, strict=True):
+                by_row = np.asarray(features).reshape(size, -1, self.width)
                 yield from zip(keys, by_row, strict=False)
 
     def _batches(self, items: Mapping[str, Item]) -> Iterator[tuple[list[str], int]]:
