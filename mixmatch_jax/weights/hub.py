@@ -6,6 +6,8 @@ from typing import Self
 
 import huggingface_hub
 from etils import epath
+from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.utils import disable_progress_bars
 
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.runtime import folders
@@ -46,7 +48,7 @@ class Repository:
         )
         if isinstance(config, str) and _weight_files(folder := epath.Path(config).parent):
             return cls(name, folder, revision)
-        with huggingface_hub.utils.disable_progress_bars():
+        with disable_progress_bars():
             folder = _download(name, revision, _SMALL_FILES)
         return cls(name, folder, folder.name)
 
@@ -76,7 +78,7 @@ def _download(name: str, revision: str | None, patterns: tuple[str, ...]) -> epa
                 ignore_patterns=list(_OTHER_FORMATS),
             )
         )
-    except (OSError, ValueError, huggingface_hub.errors.HfHubHTTPError) as error:
+    except (OSError, ValueError, HfHubHTTPError) as error:
         raise UserError(
             f"{name} is not a file or folder, and the Hugging Face Hub did not serve it "
             f"({type(error).__name__}); check the name and your connection."
