@@ -32,11 +32,10 @@ class Peers:
     """Each method yields a setting, and the labels that it predicts for the scored rows."""
 
     def __init__(self, train: Split, scored: Split) -> None:
-        space = Space(train.blocks, np.arange(len(train.labels)))
+        space = Space.centred_on(train.blocks, np.arange(len(train.labels)))
         scale = np.sqrt(space.per_column(space.shares))
         self.train = space[np.arange(len(train.labels))] * scale
-        space.blocks = scored.blocks
-        self.scored = space[np.arange(len(scored.labels))] * scale
+        self.scored = Space(scored.blocks, space.center)[np.arange(len(scored.labels))] * scale
 
     def predictions(self, peer: str, labels: np.ndarray) -> dict[str, np.ndarray]:
         method = (self._logistic, self._self_training, self._spreading)[PEERS.index(peer)]

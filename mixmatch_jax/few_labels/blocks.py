@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -56,16 +56,14 @@ def content_order(blocks: Sequence[Block], seed: int) -> Indices:
 
 
 class Space:
-    """The blocks side by side as `two_towers.normalized` gives them, centred on `rows`.
+    """The blocks side by side as `two_towers.normalized` gives them.
 
     Attributes:
         columns: where each block lies, by a name for people to read.
     """
 
-    def __init__(self, blocks: Sequence[Block], rows: Indices) -> None:
-        self.blocks = blocks
-        self.center = np.concatenate([_mean_direction(block, rows) for block in blocks])
-        self.width = len(self.center)
+    def __init__(self, blocks: Sequence[Block], center: Float[np.ndarray, " width"]) -> None:
+        self.blocks, self.center, self.width = blocks, center, len(center)
         self.columns: dict[str, slice] = {}
         kinds, start = [block.kind for block in blocks], 0
         for index, block in enumerate(blocks):
@@ -74,6 +72,10 @@ class Space:
             start += block.vectors.shape[1]
         # Pictures and text count the same, however many blocks each has.
         self.shares = [1 / (kinds.count(kind) * len(set(kinds))) for kind in kinds]
+
+    @classmethod
+    def centred_on(cls, blocks: Sequence[Block], rows: Indices) -> Self:
+        return cls(blocks, np.concatenate([_mean_direction(block, rows) for block in blocks]))
 
     def __getitem__(self, rows: Indices) -> Float[np.ndarray, "rows width"]:
         result = np.empty((len(rows), self.width), np.float32)

@@ -53,7 +53,7 @@ def _doubt(probabilities: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray
 
 
 def _points(blocks: Sequence[Block], rows: Indices) -> Float[np.ndarray, "rows components"]:
-    space = Space(blocks, rows)
+    space = Space.centred_on(blocks, rows)
     vectors = space[rows] * np.sqrt(space.per_column(space.shares))
     parts = [principal_components(vectors[:, columns]).points for columns in space.columns.values()]
     points = principal_components(np.hstack(parts)).points

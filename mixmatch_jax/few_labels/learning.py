@@ -54,7 +54,7 @@ def learn(
         "label some rows.",
     )
     with jax.default_matmul_precision("highest"):
-        final = labeled_only = _from_labels(Space(blocks, folds.labeled), folds)
+        final = labeled_only = _from_labels(Space.centred_on(blocks, folds.labeled), folds)
         if use_unlabeled and len(folds.unlabeled):
             pool = np.concatenate([folds.labeled[: MOST_POOL_ROWS // 2], folds.unlabeled])
             final = _from_all_rows(blocks, folds, pool[:MOST_POOL_ROWS])
@@ -69,7 +69,7 @@ def _from_labels(space: Space, folds: Folds) -> Blend:
 
 
 def _from_all_rows(blocks: Sequence[Block], folds: Folds, pool: Indices) -> Blend:
-    space = Space(blocks, pool)
+    space = Space.centred_on(blocks, pool)
     anchor = _from_labels(space, folds)
     mixtures = mixture_heads(space, folds, pool, anchor.total)
     bar = tqdm(mixtures, "mixtures", len(blocks), leave=False, disable=None, unit="")
@@ -80,8 +80,7 @@ def probabilities(
     weights: dict[str, np.ndarray], blocks: Sequence[Block]
 ) -> Float[np.ndarray, "rows classes"]:
     """What `TwoTowers` predicts with these weights."""
-    space = Space(blocks, np.arange(0))
-    space.center = weights[two_towers.CENTER]
+    space = Space(blocks, weights[two_towers.CENTER])
     kernel, bias = two_towers.SCALE * weights["head/kernel"], weights["head/bias"]
     rows = np.arange(len(blocks[0].vectors))
     return np.concatenate([special.softmax(space[c] @ kernel + bias, -1) for c in chunks(rows)])
