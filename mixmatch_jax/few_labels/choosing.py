@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from mixmatch_jax.few_labels.blocks import Block, Indices, Space, content_order
 from mixmatch_jax.few_labels.components import principal_components
+from mixmatch_jax.few_labels.numerics import small_solves
 
 # The variance of a label's noise, where a row has length 1.
 NOISE = 0.3
@@ -40,7 +41,7 @@ def choose_rows(
     if not picks:
         return free[:0]
     doubt = np.ones(len(rows)) if probabilities is None else _doubt(probabilities[rows])
-    with jax.default_matmul_precision("highest"):
+    with small_solves():
         places = _design(_points(blocks, rows), doubt / doubt.mean(), taken[rows], picks)
     chosen = rows[np.asarray(places)[:picks]]
     return np.concatenate([chosen, free[~np.isin(free, chosen)]])[:count]

@@ -6,7 +6,6 @@ names and sizes, regressions on the labelled rows, and mixtures on the unlabelle
 
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import special
@@ -20,6 +19,7 @@ from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import name_heads, size_head
 from mixmatch_jax.few_labels.learned import Learned
 from mixmatch_jax.few_labels.mixture import mixture_heads
+from mixmatch_jax.few_labels.numerics import small_solves
 from mixmatch_jax.few_labels.ridge import ridge_heads
 from mixmatch_jax.models import two_towers
 
@@ -53,7 +53,7 @@ def learn(
         "No training row has a label, and these towers cannot read the class names; "
         "label some rows.",
     )
-    with jax.default_matmul_precision("highest"):
+    with small_solves():
         final = labeled_only = _from_labels(Space.centred_on(blocks, folds.labeled), folds)
         if use_unlabeled and len(folds.unlabeled):
             pool = np.concatenate([folds.labeled[: MOST_POOL_ROWS // 2], folds.unlabeled])

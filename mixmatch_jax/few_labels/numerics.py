@@ -1,0 +1,19 @@
+"""How the many small solves of `fit` and `suggest` are run."""
+
+import contextlib
+from collections.abc import Iterator
+
+import jax
+import scipy.linalg  # noqa: F401  JAX solves with SciPy's BLAS, which must be loaded to be limited.
+import threadpoolctl
+
+
+@contextlib.contextmanager
+def small_solves() -> Iterator[None]:
+    """Full float32 on accelerators too, and one BLAS thread. XLA keeps its own threads.
+
+    BLAS threads spin while they wait for each other, which on a busy machine costs far more than
+    these small matrices do.
+    """
+    with jax.default_matmul_precision("highest"), threadpoolctl.threadpool_limits(1, "blas"):
+        yield
