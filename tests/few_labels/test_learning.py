@@ -32,15 +32,18 @@ def assert_same_weights(first, second):
 
 @pytest.mark.parametrize("apart", [(0.5, 0), (0, 0.5)], ids=["picture", "text"])
 def test_each_mixture_gains_from_the_unlabelled_rows_and_from_nothing_else(apart, monkeypatch):
-    train, test = clusters(apart=apart)
-    with_them = test.accuracy(train.learn(12))
-    assert with_them > test.accuracy(train.learn(12, use_unlabeled=False)) + 0.07
+    def accuracy(**settings):
+        draws = [clusters(seed, apart) for seed in range(4)]
+        return np.mean([test.accuracy(train.learn(8, **settings)) for train, test in draws])
+
+    with_them = accuracy()
+    assert with_them > accuracy(use_unlabeled=False) + 0.07
 
     def on_labeled_rows(space, folds, pool, anchor):
         return mixture.mixture_heads(space, folds, folds.labeled, anchor)
 
     monkeypatch.setattr(learning, "mixture_heads", on_labeled_rows)
-    assert with_them > test.accuracy(train.learn(12)) + 0.05
+    assert with_them > accuracy() + 0.05
 
 
 def test_clusters_that_are_not_the_classes_do_no_harm():
