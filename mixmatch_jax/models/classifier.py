@@ -58,7 +58,9 @@ class Classifier(nnx.Module):
                 boxes=jnp.zeros((*shape, 4)),
                 region_mask=jnp.zeros(shape, bool),
             )
-        return _with_blank_pictures(self.encoder.embed(inputs, key))
+        embeddings = self.encoder.embed(inputs, key)
+        # In a single stream the words can attend to each other instead, as they do in BERT.
+        return _with_blank_pictures(embeddings) if isinstance(self.encoder, Lxmert) else embeddings
 
     def encode(self, embeddings: Embeddings, key: PRNGKeyArray | None = None) -> Features:
         return self.encoder.encode(embeddings, key)
