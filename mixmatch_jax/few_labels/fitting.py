@@ -129,7 +129,7 @@ def fit_tables(
     )
     counts = Counts(
         labeled=int((labels[~dev] >= 0).sum()),
-        unlabeled=int((labels[~dev] < 0).sum()) * use_unlabeled,
+        unlabeled=int((labels[~dev] < 0).sum()) * (use_unlabeled and bool((labels >= 0).any())),
         dev=int((labels[dev] >= 0).sum()),
         classes=len(names),
         named=any(block.names is not None for block in blocks),

@@ -55,7 +55,8 @@ def learn(
     )
     with small_solves():
         final = labeled_only = _from_labels(Space.centred_on(blocks, folds.labeled), folds)
-        if use_unlabeled and len(folds.unlabeled):
+        # Without a label to check them by, the mixtures would follow whatever clusters there are.
+        if use_unlabeled and len(folds.unlabeled) and len(folds.held_out):
             pool = np.concatenate([folds.labeled[: MOST_POOL_ROWS // 2], folds.unlabeled])
             final = _from_all_rows(blocks, folds, pool[:MOST_POOL_ROWS])
     return assess(final, labeled_only, folds)

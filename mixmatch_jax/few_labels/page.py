@@ -38,6 +38,11 @@ def in_words(learned: Learned, counts: Counts) -> str:
         f"Learned {counts.classes:,} classes from {counts.labeled:,} labelled rows, "
         f"{counts.unlabeled:,} unlabelled rows{' and the class names' * counts.named}."
     ]
+    if not counts.labeled + counts.dev:
+        lines = [
+            f"Learned {counts.classes:,} classes from their names alone. Label some rows to make "
+            "use of the others; `suggest` says which."
+        ]
     if learned.accuracy is None or learned.interval is None:
         lines.append("There are too few labels to say what accuracy to expect.")
     else:
