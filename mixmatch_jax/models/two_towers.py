@@ -47,7 +47,7 @@ def picture_blocks(
 
 
 def _unit(vectors: Float[AnyArray, "batch width"]) -> Float[Array, "batch width"]:
-    return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-12)
+    return jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-12) * vectors
 
 
 def _blocks(vectors: AnyArray, widths: Sequence[int]) -> list[Array]:

@@ -24,7 +24,9 @@ def _in_scratch(tmp_path, monkeypatch):
 
 def test_from_pytorch_weights_through_the_papers_config_and_back(tmp_path, capsys):
     small_lxmert(l_layers=1, r_layers=0, x_layers=1).save_pretrained("theirs")
-    (tmp_path / "theirs/vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\ndog\n##s\nsit\non\n")
+    (tmp_path / "theirs/vocab.txt").write_text(
+        "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\ndog\n##s\nsit\non\n"
+    )
     tiny.write_corpus(tmp_path / "source", *tiny.corpus({"train": 8, "dev": 2}))
     (tmp_path / "flags.txt").write_text(
         f"--config.data.labeled_fraction=0.25\n--config={CONFIGS}/nlvr2_paper.py:mixmatch,0.5\n"
