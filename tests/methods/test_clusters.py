@@ -86,7 +86,11 @@ def test_the_second_round_of_self_training_beats_the_first(tmp_path):
     data = tiny.clusters(classes=2, rows={"train": ROWS, "dev": 2 * ROWS})
     images = data.images._replace(features=POINTS.reshape(-1, 1, WIDTH))
     data = dataclasses.replace(data, images=images, feature_size=WIDTH)
-    config = tiny.linear(method="batch_self_training", steps=100, batch_size=64)
-    config.data = DataConfig(labeled_count=LABELED)
-    result = train(config, tmp_path, data)
-    assert result["dev"]["accuracy"] > result["first_round"]["dev"]["accuracy"] + 0.02
+
+    def gain(seed):
+        config = tiny.linear(method="batch_self_training", steps=100, batch_size=64, seed=seed)
+        config.data, config.optimizer.learning_rate = DataConfig(labeled_count=LABELED), 0.003
+        result = train(config, tmp_path / str(seed), data)
+        return result["dev"]["accuracy"] - result["first_round"]["dev"]["accuracy"]
+
+    assert np.mean([gain(seed) for seed in range(DRAWS)]) > 0.02
