@@ -33,7 +33,8 @@ def with_sentences():
     ],
 )
 def test_every_method_learns(tmp_path, name):
-    config = tiny.linear(method=name, data=DataConfig(labeled_count=12), steps=40)
+    steps = 300 if name == "mean_teacher" else 40  # its teacher lags by a hundred steps
+    config = tiny.linear(method=name, data=DataConfig(labeled_count=12), steps=steps)
     config.model.cross_layers, config.model.mlp_width = 1, 4
     assert train(config, tmp_path, tiny.clusters())["dev"]["accuracy"] > 0.9
 
