@@ -84,7 +84,19 @@ class ClipPictureTower(VitTower):
         return _with_zero_biases(tensors, "embeddings.patch_embedding", "visual_projection") | first
 
 
-class ClipTextTower(TextTower):
+class ProjectedTextTower(TextTower):
+    """The layers of CLIP's text side, which SigLIP has too."""
+
+    def __init__(self, config: TextConfig, dtype: str) -> None:
+        width = config.sizes.width
+        self.words = Embedding(config.vocab_size, width, padded=False)
+        self.positions = Embedding(config.max_positions, width, padded=False)
+        self.layers = pre_norm_layers(config, dtype)
+        self.norm = LayerNorm(width, config.epsilon)
+        self.projection = Dense(width, config.projection_width or width, width=width)
+
+
+class ClipTextTower(ProjectedTextTower):
     """Each token sees those before it, and the end-of-text token is pooled."""
 
     model_types = ("clip", "clip_text_model")
@@ -102,13 +114,8 @@ class ClipTextTower(TextTower):
     shares_space = True
 
     def __init__(self, config: TextConfig, dtype: str) -> None:
-        width = config.sizes.width
+        super().__init__(config, dtype)
         self.end_id = config.end_id
-        self.words = Embedding(config.vocab_size, width, padded=False)
-        self.positions = Embedding(config.max_positions, width, padded=False)
-        self.layers = pre_norm_layers(config, dtype)
-        self.norm = LayerNorm(width, config.epsilon)
-        self.projection = Dense(width, config.projection_width or width, width=width)
 
     def embed(self, ids: Ids, mask: Mask) -> tuple[States, Array]:
         length = ids.shape[1]

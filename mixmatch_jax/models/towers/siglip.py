@@ -11,18 +11,17 @@ from jaxtyping import Array
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from mixmatch_jax.models.layers import Attention, Dense, Embedding, FeedForward, LayerNorm, States
+from mixmatch_jax.models.layers import Attention, Embedding, FeedForward, States
 from mixmatch_jax.models.towers.base import (
     ACTIVATIONS,
     Encoded,
     Settings,
     Tensors,
-    pre_norm_layers,
     require_settings,
 )
-from mixmatch_jax.models.towers.clip import LAYERS, TEXT_KEY_MAP
+from mixmatch_jax.models.towers.clip import LAYERS, TEXT_KEY_MAP, ProjectedTextTower
 from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower, Pixels
-from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig, TextTower
+from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig
 from mixmatch_jax.ops import Dropout
 
 _DEFAULTS: Settings = {"layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
@@ -90,7 +89,7 @@ class SiglipPictureTower(PictureTower):
         }
 
 
-class SiglipTextTower(TextTower):
+class SiglipTextTower(ProjectedTextTower):
     """It was trained on rows of one length without a mask, and pools the last position."""
 
     model_types = ("siglip", "siglip_text_model")
@@ -102,14 +101,6 @@ class SiglipTextTower(TextTower):
         "pad_token_id": 1,
     }
     shares_space = True
-
-    def __init__(self, config: TextConfig, dtype: str) -> None:
-        width = config.sizes.width
-        self.words = Embedding(config.vocab_size, width, padded=False)
-        self.positions = Embedding(config.max_positions, width, padded=False)
-        self.layers = pre_norm_layers(config, dtype)
-        self.norm = LayerNorm(width, config.epsilon)
-        self.projection = Dense(width, config.projection_width or width, width=width)
 
     def embed(self, ids: Ids, mask: Mask) -> tuple[States, Array]:
         return self.words(jnp.asarray(ids)) + self.positions.table[...], jnp.zeros((1, 1))
