@@ -2,16 +2,19 @@
 
 import abc
 import dataclasses
+from collections.abc import Collection
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Batch
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.interface import Logits, Model
+from mixmatch_jax.tasks.task import KINDS, SINGLE, Task
 
 UNUSED = -1
 
@@ -35,8 +38,26 @@ class Method(abc.ABC):
     uses_unlabeled: ClassVar[bool] = False
     uses_groups: ClassVar[bool] = False
     """Whether unlabelled batches must hold whole groups."""
+    uses_rows: ClassVar[bool] = False
+    """Whether batches must say which rows of the pool their unlabelled examples are."""
+    kinds: ClassVar[Collection[str]] = (SINGLE,)
+    """The kinds of task that it can learn."""
     average_decay: ClassVar[float] = 0.0
     """For the teacher's weights, where the run sets no average of its own."""
+    anchor = 0.0
+    """The weight of `Batch.anchor` in its guesses. A method that guesses makes this a field."""
+
+    @property
+    def view_names(self) -> tuple[str, ...]:
+        """The views that it reads with `Batch.view`, besides the two weak ones."""
+        return ()
+
+    def require_serves(self, task: Task) -> None:
+        require(
+            task.kind in self.kinds,
+            f"{type(self).__name__} cannot learn {KINDS[task.kind]}; use a method that can, such "
+            "as supervised, mixmatch, mean_teacher or fixmatch.",
+        )
 
     def validate(self) -> None:
         """Raises `UserError` for a hyperparameter out of range. A subclass may allow others."""
@@ -61,6 +82,10 @@ class Method(abc.ABC):
     def init(self, num_classes: int) -> Any:
         """The state before the first step: a tree of arrays, saved with every checkpoint."""
         return {}
+
+    def init_for(self, class_shares: Float[np.ndarray, " classes"], pool_size: int) -> Any:
+        """The same, given each class's share of the labels and the number of unlabelled rows."""
+        return self.init(len(class_shares))
 
     @abc.abstractmethod
     def loss(

@@ -1,35 +1,175 @@
 """What a data set asks, and so what a classifier's head must answer."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
-from mixmatch_jax.errors import some_of
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from mixmatch_jax.batch import AnyArray
+from mixmatch_jax.errors import require, some_of
 
 TRUTH_VALUES = ("False", "True")
+
+SINGLE, MULTIPLE, SOFT = "single", "multiple", "soft"
+KINDS = {SINGLE: "one label per row", MULTIPLE: "several labels per row", SOFT: "soft answers"}
+SEPARATOR = ";"
+
+Label = int | tuple[tuple[int, float], ...]
+"""A class, or sorted (class, score) pairs. No pair means "none of the classes"."""
+NamedLabel = str | tuple[tuple[str, float], ...]
+"""The same with the classes' names, as a file has it."""
+
+Old, New = TypeVar("Old", int, str), TypeVar("New", int, str)
+
+
+def scores_of(label: Old | tuple[tuple[Old, float], ...] | None) -> dict[Old, float]:
+    """The classes that a label names, each with its score."""
+    if label is None:
+        return {}
+    return dict(label) if isinstance(label, tuple) else {label: 1.0}
+
+
+def renamed(
+    label: Old | tuple[tuple[Old, float], ...], new: Mapping[Old, New] | Sequence[New]
+) -> New | tuple[tuple[New, float], ...]:
+    """The label with `new[class]` for each class: names for indices, or the other way round."""
+    lookup: Any = new
+    if isinstance(label, tuple):
+        return tuple(sorted((lookup[each], score) for each, score in label))
+    return lookup[label]
+
+
+def label_from_json(value: Any) -> Label:
+    return tuple((each, float(score)) for each, score in value) if type(value) is list else value
+
+
+def vqa_score(votes: int, annotators: int = 10) -> float:
+    """VQA's accuracy of an answer that `votes` of the annotators gave.
+
+    It is min(1, votes / 3), averaged over the ways to leave one annotator out.
+    """
+    total = votes * min(3, votes - 1) + (annotators - votes) * min(3, votes)
+    return total / (3 * annotators)
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """Pooled vectors of ordered images are concatenated, those of unordered ones summed."""
+    """Pooled vectors of ordered images are concatenated, those of unordered ones summed.
+
+    Attributes:
+        kind: with "single", a row has one class and the head is a softmax. With "multiple" it has
+            any number, and with "soft" each answer earns a score from 0 to 1, as in VQA. Both of
+            those have a sigmoid for each class.
+        separator: what stood between the labels in a cell of the user's table.
+    """
 
     classes: tuple[str, ...]
     num_images: int
     ordered: bool
+    kind: str = SINGLE
+    separator: str | None = None
+
+    def __post_init__(self) -> None:
+        require(self.kind in KINDS, f"A task's kind is {self.kind!r}; use one of {tuple(KINDS)}.")
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Task":
-        return cls(tuple(fields["classes"]), fields["num_images"], fields["ordered"])
+        later = {name: fields[name] for name in ("kind", "separator") if name in fields}
+        return cls(tuple(fields["classes"]), fields["num_images"], fields["ordered"], **later)
 
     def answers(self, other: "Task") -> bool:
         """Whether a head built for this task applies to the other. A sum takes any count."""
         counts = self.num_images, other.num_images
         same_images = counts[0] == counts[1] or (not self.ordered and all(counts))
-        return self.classes == other.classes and self.ordered == other.ordered and same_images
+        same_head = self.classes == other.classes and self.kind == other.kind
+        return same_head and self.ordered == other.ordered and same_images
+
+    def targets(self, labels: Sequence[Label | None]) -> np.ndarray:
+        """`Batch.labels` of labelled rows: int32 [rows], or float32 scores [rows, classes].
+
+        With thousands of classes, make them for one batch at a time.
+        """
+        if self.kind == SINGLE:
+            return np.array(labels, np.int32)
+        targets = np.zeros((len(labels), len(self.classes)), np.float32)
+        for row, scores in enumerate(map(scores_of, labels)):
+            targets[row, list(scores)] = list(scores.values())
+        return targets
+
+    def probabilities(
+        self, logits: Float[AnyArray, "*rows classes"]
+    ) -> Float[jax.Array, "*rows classes"]:
+        return jax.nn.softmax(logits) if self.kind == SINGLE else jax.nn.sigmoid(logits)
+
+    def logits(
+        self, probabilities: Float[np.ndarray, "*rows classes"]
+    ) -> Float[np.ndarray, "*rows classes"]:
+        """Finite log-probabilities, or log-odds for sigmoids."""
+        tiny = np.finfo(np.float32).tiny
+        logits = np.log(np.maximum(probabilities, tiny))
+        if self.kind != SINGLE:
+            logits -= np.log(np.maximum(1 - probabilities, np.finfo(np.float32).epsneg))
+        return logits.astype(np.float32)
+
+    def decide(self, probabilities: Float[np.ndarray, "rows classes"]) -> list[Label]:
+        """The likeliest class or, for several labels, each that is more likely than not."""
+        if self.kind != MULTIPLE:
+            return probabilities.argmax(-1).tolist()
+        chosen = (np.flatnonzero(row > 0.5).tolist() for row in probabilities)
+        return [tuple((each, 1.0) for each in row) for row in chosen]
+
+    def credit(
+        self, labels: Sequence[Label | None], decisions: Sequence[Label]
+    ) -> Float[np.ndarray, " rows"]:
+        """Each labelled row's accuracy, which is the score that its label gives the decision.
+
+        For several labels it is the Jaccard index: the classes in both, over those in either.
+        """
+
+        def of_row(label: dict[int, float], decision: dict[int, float]) -> float:
+            earned = sum(label.get(each, 0) for each in decision)
+            if self.kind != MULTIPLE:
+                return earned
+            return earned / len(label | decision) if label or decision else 1
+
+        pairs = zip(map(scores_of, labels), map(scores_of, decisions), strict=True)
+        return np.array([of_row(*pair) for pair in pairs], float)
+
+    def counts(self, labels: Sequence[Label | None]) -> Float[np.ndarray, " classes"]:
+        """The sum of each class's scores, which for most tasks is its number of labels."""
+        counts = np.zeros(len(self.classes))
+        for label in labels:
+            for each, score in scores_of(label).items():
+                counts[each] += score
+        return counts
+
+    def shares(self, labels: Sequence[Label | None]) -> Float[np.ndarray, " classes"]:
+        """How common each class is among labelled rows, smoothed so that none is 0 or 1."""
+        counts = self.counts(labels)
+        if self.kind == SINGLE:
+            return (1 + counts) / (1 + counts).sum()
+        # One made-up row for each of thousands of classes would outweigh the real ones.
+        typical = (1 + counts.sum()) / (2 + counts.size * len(labels))
+        return (counts + 2 * typical) / (len(labels) + 2)
+
+    def prior_logits(self, labels: Sequence[Label | None]) -> Float[np.ndarray, " classes"]:
+        """The bias with which a head that knows nothing else predicts the `shares`."""
+        shares = self.shares(labels)
+        return np.log(shares if self.kind == SINGLE else shares / (1 - shares), dtype=np.float32)
+
+    def text(self, label: Label) -> str:
+        """A label or a decision as one cell of a table. A lone separator stands for no class."""
+        separator = self.separator or SEPARATOR
+        return separator.join(self.classes[each] for each in scores_of(label)) or separator
 
     def __str__(self) -> str:
         order = "ordered" if self.ordered else "unordered"
         few = {0: "text only", 1: "1 image per row"}
-        images = few.get(self.num_images, f"{self.num_images} {order} images per row")
+        inputs = few.get(self.num_images, f"{self.num_images} {order} images per row")
+        inputs += f"; {KINDS[self.kind]}" * (self.kind != SINGLE)
         names = some_of([repr(name) for name in self.classes], 10)
         count = "1 class" if len(self.classes) == 1 else f"{len(self.classes):,} classes"
-        return f"{images}; {count}: {names}" if self.classes else f"{images}; no class"
+        return f"{inputs}; {count}: {names}" if self.classes else f"{inputs}; no class"
