@@ -37,6 +37,6 @@ class CountingBatches:
         length = self.statements.grammar.max_words + 2
         length += 8 * max(0, math.ceil((tokens.lengths.max() - length) / 8))
         own = slice(host * share, (host + 1) * share)
-        images = (np.stack(arrays) for arrays in zip(*regions[own], strict=True))
+        images = (np.stack([each[part] for each in regions[own]]) for part in range(3))
         inputs = Inputs(*tokens.padded(own, length), *images)
         return CountingBatch(inputs, *(np.array(values[own], np.int32) for values in targets))
