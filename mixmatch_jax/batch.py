@@ -24,14 +24,33 @@ class Inputs(NamedTuple):
 class Batch(NamedTuple):
     """One step's examples. The unlabelled ones have no place for a label.
 
-    For methods that ask, `groups` says which unlabelled examples share a written sentence.
-    One that is alone, or whose group is not whole in the batch, has `NO_GROUP`.
+    `labeled` and `unlabeled` are weak views. The other fields are there for methods that ask.
+
+    Attributes:
+        labels: each example's class, or its score for every class.
+        groups: which unlabelled examples share a written sentence. One that is alone, or whose
+            group is not whole in the batch, has `NO_GROUP`.
+        views: further views of the same examples, by name. Read them with `view`.
+        anchor: a fixed labelled-only model's logits for the unlabelled examples.
+        rows: where each unlabelled example stands among all of them.
     """
 
     labeled: Inputs
-    labels: Int[AnyArray, " batch"]
+    labels: Int[AnyArray, " batch"] | Float[AnyArray, "batch classes"]
     unlabeled: Inputs | None = None
     groups: Int[AnyArray, " unlabeled"] | None = None
+    views: dict[str, Inputs] | None = None
+    anchor: Float[AnyArray, "unlabeled classes"] | None = None
+    rows: Int[AnyArray, " unlabeled"] | None = None
+
+    def view(self, name: str) -> Inputs:
+        """Named "labeled_strong", "unlabeled_strong", "unlabeled_weak_2" and so on.
+
+        In a run without augmentation, every view is the examples as they are.
+        """
+        if self.views is not None:
+            return self.views[name]
+        return getattr(self, name.partition("_")[0])
 
 
 class Packed(NamedTuple):

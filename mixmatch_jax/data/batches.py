@@ -51,7 +51,8 @@ class Pool:
         return len(self._image_rows)
 
     def inputs(self, rows: Rows, length: int) -> Inputs:
-        return Inputs(*self.tokens.padded(rows, length), *self._images.read(self._image_rows[rows]))
+        regions = self._images.read(self._image_rows[rows])
+        return Inputs(*self.tokens.padded(rows, length), *regions[:3])
 
 
 class VectorPool:

@@ -11,14 +11,16 @@ import numpy as np
 from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
-from mixmatch_jax.data.pictures import Picture, content_digest, open_picture
+from mixmatch_jax.data.augmentation import Augmented, opened
+from mixmatch_jax.data.dataset import Image
+from mixmatch_jax.data.pictures import Picture, content_digest
 from mixmatch_jax.data.prefetch import prefetch
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
 from mixmatch_jax.models.towers.base import Encoded, Tower
-from mixmatch_jax.models.towers.picture import Pixels, grid_boxes, grid_regions
+from mixmatch_jax.models.towers.picture import Pixels, grid_boxes, regions_of
 from mixmatch_jax.runtime.mesh import Layout
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.weights.towers import SavedTower, load_picture_tower, load_text_tower
@@ -45,19 +47,24 @@ class _Encoder(abc.ABC, Generic[Item]):
         grid: int,
         precision: str,
         recorded: Extractor | None,
+        whole_picture: bool = False,
     ) -> None:
         config = saved.config
         if precision == "auto" and recorded and recorded.precision == "float32":
             precision = "float32"  # a model gets features as exact as those it was trained on
         dtype = compute_dtype(precision, config.sizes.width)
         fingerprints = saved.model.fingerprint(), saved.preprocessing()
-        self.extractor = Extractor(saved.name, grid, *fingerprints, saved.revision, dtype)
+        self.extractor = Extractor(
+            saved.name, grid, *fingerprints, saved.revision, dtype, whole_picture
+        )
         require(
             not recorded or recorded.matches(self.extractor),
             f"The model was trained on features from {recorded}, and that tower is now "
             f"{self.extractor}; restore it, or train again.",
         )
-        self.width = (not grid and config.projection_width) or config.sizes.width
+        pooled_width = config.projection_width or config.sizes.width
+        widths = [pooled_width] * (whole_picture or not grid) + [config.sizes.width] * bool(grid)
+        self.width = max(widths)
         self.shares_space = family.shares_space
         self._layout = Layout(devices=jax.local_devices())
         # A CPU is fastest on batches that stay in its caches.
@@ -125,13 +132,11 @@ class _Encoder(abc.ABC, Generic[Item]):
     @abc.abstractmethod
     def _inputs(self, items: Sequence[Item]) -> Sequence[Any]: ...
 
-    def _features(self, encoded: Encoded) -> Float[Array, "batch *regions width"]:
-        if self.extractor.grid:
-            return grid_regions(encoded.tokens, self.extractor.grid)
-        return encoded.pooled
+    def _features(self, encoded: Encoded) -> Float[Array, "batch regions width"]:
+        return regions_of(encoded, self.extractor.grid, self.extractor.whole_picture)
 
 
-class PictureEncoder(_Encoder[Picture]):
+class PictureEncoder(_Encoder[Picture | Augmented]):
     """A picture's pooled vector, or a grid of regions.
 
     Args:
@@ -140,6 +145,7 @@ class PictureEncoder(_Encoder[Picture]):
     """
 
     _noun = "pictures"
+    object_classes: tuple[str, ...] = ()
 
     def __init__(
         self, source: str | Extractor, grid: int | None = None, precision: str = "float32"
@@ -155,23 +161,37 @@ class PictureEncoder(_Encoder[Picture]):
             POOLED <= grid <= most,
             f"--grid is {grid}; use 1 to {most} with this tower, or 0 for its pooled vector.",
         )
-        self.boxes = grid_boxes(grid or 1)
-        super().__init__(saved, family, grid, precision, recorded)
+        whole_picture = bool(grid) and family.grid_has_whole_picture
+        self.boxes = grid_boxes(grid or 1, whole_picture)
+        self.num_regions = len(self.boxes)
+        super().__init__(saved, family, grid, precision, recorded, whole_picture)
+
+    def images(
+        self,
+        pictures: Mapping[str, Picture | Augmented],
+        cache: VectorCache | None = None,
+        *,
+        quiet: bool = False,
+    ) -> Iterator[Image]:
+        """`pictures` is by a hash of the file, which becomes the image's id."""
+        for key, features in self.encoded(pictures, cache, quiet=quiet):
+            yield Image(key, features, self.boxes)
 
     def __call__(self, pictures: Sequence[Picture]) -> Encoded:
         """The pooled vectors and the tokens of one batch."""
         return self._tower(*self._inputs(pictures))
 
-    def _lengths(self, items: Mapping[str, Picture]) -> dict[str, int]:
+    def _lengths(self, items: Mapping[str, Picture | Augmented]) -> dict[str, int]:
         return dict.fromkeys(items, self.config.patches_per_side**2)
 
-    def _inputs(self, items: Sequence[Picture]) -> Sequence[Pixels]:
+    def _inputs(self, items: Sequence[Picture | Augmented]) -> Sequence[Pixels]:
         return [np.stack([self._pixels(picture) for picture in items])]
 
-    def _pixels(self, picture: Picture) -> Pixels:
+    def _pixels(self, item: Picture | Augmented) -> Pixels:
         try:
-            return self.config.pixels(open_picture(picture))
+            return self.config.pixels(opened(item))
         except ValueError as error:
+            picture = item.picture if isinstance(item, Augmented) else item
             name = "A picture" if isinstance(picture, bytes) else picture
             raise UserError(f"{name} cannot be used: {error}.") from error
 

@@ -76,7 +76,7 @@ class ModelInputs:
             own = rows.subset(indices.tolist())
             regions = self._regions(own.images, images)
             if not self.has_two_towers:
-                return Inputs(*self._tokens(own.sentences), *regions)
+                return Inputs(*self._tokens(own.sentences), *regions[:3])
             blocks = picture_blocks(regions.features, regions.mask, self.task.ordered)
             return np.hstack([blocks, *(vectors[indices] for vectors in texts)])
 
@@ -124,7 +124,7 @@ class ModelInputs:
             np.zeros(shape, bool),
         )
         for row, slot, image in present:
-            for array, values in zip(regions, (image.features, image.boxes, True), strict=True):
+            for array, values in zip(regions[:3], (image.features, image.boxes, True), strict=True):
                 array[row, slot, : len(image.boxes)] = values
         return regions
 

@@ -8,6 +8,7 @@ from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.tasks.task import Task
 
 BUILT_IN_BACKBONES = ("lxmert", "single_stream", "two_towers")
+REGION_ENCODERS = ("transformer", "mean", "gcn", "gat", "local")
 
 
 @dataclasses.dataclass(slots=True)
@@ -35,6 +36,10 @@ class Architecture(LayerSizes):
             "two_towers" reads frozen towers' vectors. Any other name is a registered backbone's.
         co_attention: gives each direction of LXMERT's cross-attention its own weights.
         box_embeddings: tells a single stream where its regions are. VisualBERT does not.
+        region_encoder: the kind of the object layers: transformer, mean, gcn, gat or local.
+        neighbors: how many of the nearest boxes a region reads in mean, gcn and gat.
+        across_images: puts all of a row's pictures or frames into one single stream, with an
+            embedding of their order.
     """
 
     language_layers: int = 9
@@ -44,6 +49,9 @@ class Architecture(LayerSizes):
     backbone: str = "lxmert"
     co_attention: bool = False
     box_embeddings: bool = True
+    region_encoder: str = "transformer"
+    neighbors: int = 8
+    across_images: bool = False
 
     def validate(self) -> None:
         joins_in_layers = self.backbone in ("lxmert", "single_stream")
@@ -56,6 +64,14 @@ class Architecture(LayerSizes):
             require(self.box_embeddings, "LXMERT always embeds boxes; leave box_embeddings on.")
         else:
             require(not self.co_attention, "co_attention needs two streams; use lxmert with it.")
+        require(
+            self.region_encoder in REGION_ENCODERS,
+            f"No region_encoder {self.region_encoder!r}; choose from {', '.join(REGION_ENCODERS)}.",
+        )
+        require(
+            self.backbone == "single_stream" or not self.across_images,
+            "across_images needs one stream; use single_stream with it.",
+        )
         LayerSizes.validate(self)
 
 

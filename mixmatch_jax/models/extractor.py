@@ -18,6 +18,8 @@ class Extractor:
         preprocessing: a checksum of its other settings. Release 0.1.0 recorded none.
         revision: the commit that the Hub served.
         precision: the number type that the tower computed in.
+        whole_picture: whether a first region holds the whole picture's pooled vector.
+        objects: how many objects a detector keeps. Its `grid` is `POOLED`.
     """
 
     name: str
@@ -26,6 +28,8 @@ class Extractor:
     preprocessing: int | None = None
     revision: str | None = None
     precision: str = "float32"
+    whole_picture: bool = False
+    objects: int | None = None
 
     @classmethod
     def from_json(cls, fields: dict[str, Any] | None) -> "Extractor | None":
@@ -40,12 +44,15 @@ class Extractor:
             return self == other
         preprocessings = {self.preprocessing, other.preprocessing} - {None}
         same_weights = self.fingerprint == other.fingerprint
-        return self.grid == other.grid and same_weights and len(preprocessings) < 2
+        same_regions = (self.grid, self.objects) == (other.grid, other.objects)
+        return same_regions and same_weights and len(preprocessings) < 2
 
     def __str__(self) -> str:
         if not self.is_tower:
             return repr(self.name)
-        parts = [f"weights {self.fingerprint:08x}", f"grid {self.grid}" if self.grid else "pooled"]
+        regions = f"grid {self.grid}" if self.grid else "pooled"
+        regions = f"{self.objects} objects" if self.objects else regions
+        parts = [f"weights {self.fingerprint:08x}", regions]
         if self.preprocessing is not None:
             parts.insert(1, f"preprocessing {self.preprocessing:08x}")
         return f"{self.name!r} ({', '.join(parts)})"

@@ -12,8 +12,10 @@ from etils import epath
 from mixmatch_jax.config import RunConfig
 from mixmatch_jax.data.dataset import Dataset, changes
 from mixmatch_jax.models.blueprint import Blueprint
+from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders, hosts
+from mixmatch_jax.tasks.task import Task
 from mixmatch_jax.training import run_folder
 from mixmatch_jax.training.optimizer import transformation_digest
 from mixmatch_jax.training.run_record import as_json
@@ -64,6 +66,10 @@ def _in_data(found: list[str]) -> list[str]:
 def _model_changes(folder: epath.Path, model: SavedModel, start: str) -> Iterator[str]:
     old: dict[str, Any] = folders.read_json(folder / "model.json")
     new = as_json(dataclasses.asdict(model.config))
+    if "architecture" in old:  # sizes that a later release adds count as having had their defaults
+        old["architecture"] = dataclasses.asdict(Architecture(**old["architecture"]))
+    if old.get("task"):
+        old["task"] = as_json(dataclasses.asdict(Task.from_json(old["task"])))
     if any(old.get(name) != new.get(name) for name in ("architecture", "sizes")):
         yield f"the sizes of {start} have changed"
     for before, now in zip(old.get("text_towers", ()), new.get("text_towers", ()), strict=False):

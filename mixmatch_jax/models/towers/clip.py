@@ -59,6 +59,7 @@ class ClipPictureTower(VitTower):
         "image_std": [0.26862954, 0.26130258, 0.27577711],
     }
     default_grid = 0
+    grid_has_whole_picture = True
     shares_space = True
 
     def __init__(self, config: PictureConfig, dtype: str) -> None:

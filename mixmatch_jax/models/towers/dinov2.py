@@ -36,6 +36,7 @@ class Dinov2Tower(VitTower):
         "image_std": [0.229, 0.224, 0.225],
     }
     default_grid = 0
+    grid_has_whole_picture = True
     takes_any_size = True
 
     @classmethod

@@ -93,6 +93,7 @@ class PictureTower(Tower):
 
     processor_defaults: ClassVar[Settings]
     default_grid: ClassVar[int] = 0
+    grid_has_whole_picture: ClassVar[bool] = True
     takes_any_size: ClassVar[bool] = False
 
     def __init__(self, config: PictureConfig, dtype: str) -> None:
@@ -177,6 +178,17 @@ def grid_regions(
     return cells.reshape(len(tokens), grid**2, -1)
 
 
-def grid_boxes(grid: int) -> Float[np.ndarray, "regions 4"]:
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def regions_of(
+    encoded: Encoded, grid: int, whole_picture: bool
+) -> Float[Array, "batch regions width"]:
+    """The pooled vector, the grid's cells, or both, filled up with zeros to one width."""
+    parts = [encoded.pooled[:, None]] * (whole_picture or not grid)
+    parts += [grid_regions(encoded.tokens, grid)] if grid else []
+    width = max(part.shape[-1] for part in parts)
+    return jnp.hstack([jnp.pad(x, ((0, 0), (0, 0), (0, width - x.shape[-1]))) for x in parts])
+
+
+def grid_boxes(grid: int, whole_picture: bool = False) -> Float[np.ndarray, "regions 4"]:
     corners = [(column, row, column + 1, row + 1) for row, column in np.ndindex(grid, grid)]
-    return np.array(corners, np.float32) / grid
+    return np.array([(0, 0, grid, grid)] * whole_picture + corners, np.float32) / grid

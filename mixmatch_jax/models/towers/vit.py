@@ -36,6 +36,7 @@ class VitTower(PictureTower):
         "image_std": 0.5,
     }
     default_grid = 7
+    grid_has_whole_picture = False  # as in the stores and models of release 0.1.0
 
     def __init__(self, config: PictureConfig, dtype: str) -> None:
         super().__init__(config, dtype)

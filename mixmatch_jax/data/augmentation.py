@@ -1,0 +1,121 @@
+"""Changes to a picture or a sentence that leave its label true.
+
+A weak view is barely changed, and a strong one more. Nothing is flipped or turned, since a sentence
+may speak of sides, and hues stay as they are unless the user says that no label depends on them.
+"""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from mixmatch_jax.data.pictures import Picture, content_digest, open_picture
+
+_LEVELS = np.arange(256)
+
+
+class _Limits(NamedTuple):
+    """The most that is cropped from each dimension, and the largest factors of change."""
+
+    crop: float
+    brightness: float
+    contrast: float
+    saturation: float
+    hue: float
+
+
+_WEAK = _Limits(crop=0.1, brightness=1.05, contrast=1.05, saturation=1.0, hue=0.0)
+_STRONG = _Limits(crop=0.3, brightness=1.25, contrast=1.5, saturation=1.5, hue=0.1)
+
+
+class Augmented(NamedTuple):
+    """A view of a picture, which is drawn only when it is opened."""
+
+    picture: Picture
+    strong: bool
+    seed: int
+    hue: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class PictureViews:
+    """A store's encoded views of each training picture: `count` weak and as many strong ones."""
+
+    count: int = 0
+    hue: bool = False
+
+    def ids(self, picture_id: str, *, strong: bool) -> list[str]:
+        """Stores hold these ids. A change to how views are drawn needs new ones, for the cache."""
+        kind = f"strong{' hue' * self.hue}" if strong else "weak"
+        return [content_digest(f"{picture_id} {kind} {i}".encode()) for i in range(self.count)]
+
+    def of(self, pictures: Mapping[str, Picture]) -> dict[str, Augmented]:
+        return {
+            view_id: Augmented(picture, strong, int(view_id, 16), self.hue)
+            for picture_id, picture in pictures.items()
+            for strong in (False, True)
+            for view_id in self.ids(picture_id, strong=strong)
+        }
+
+
+def opened(item: Picture | Augmented) -> Image.Image:
+    """Raises ValueError with the cause, if the picture cannot be read."""
+    if not isinstance(item, Augmented):
+        return open_picture(item)
+    limits, random = _STRONG if item.strong else _WEAK, np.random.default_rng(item.seed)
+    cropped = _cropped(open_picture(item.picture), limits.crop, random)
+    return _recolored(cropped, limits if item.hue else limits._replace(hue=0), random)
+
+
+def _cropped(picture: Image.Image, most: float, random: np.random.Generator) -> Image.Image:
+    size = np.array(picture.size)
+    cut = (size * random.uniform(0, most, 2)).astype(int)
+    corner = random.integers(cut + 1)
+    return picture.crop((*corner.tolist(), *(corner + size - cut).tolist()))
+
+
+def _recolored(picture: Image.Image, limits: _Limits, random: np.random.Generator) -> Image.Image:
+    """In HSV, since a red, green or blue value that is clipped alone would change the hue."""
+    brightness, contrast, saturation = np.power(limits[1:4], random.uniform(-1, 1, 3))
+    hues = (_LEVELS + round(255 * limits.hue * random.uniform(-1, 1))) % 255
+    values = brightness * 255 * (_LEVELS / 255) ** contrast
+    table = np.concatenate([hues, saturation * _LEVELS, values]).clip(0, 255).round()
+    return picture.convert("HSV").point(table.astype(int).tolist()).convert("RGB")
+
+
+_NUMBERS = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
+fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety
+hundred thousand million dozen half third quarter first second fourth fifth sixth seventh eighth
+ninth tenth last once twice single double triple pair couple"""
+_QUANTITIES = """a an all any some both each every either only just exactly least most more less
+fewer many much few several multiple than same different other another and or but if number"""
+_SIDES = """left right leftmost rightmost top bottom topmost upper lower above below over under
+underneath beneath front back behind rear middle center centre central between beside next near far
+on in inside outside up down side sides edge corner north south east west before after lateral
+medial anterior posterior superior inferior bilateral unilateral"""
+_NEGATIONS = """no not none never nothing nobody nowhere neither nor without cannot except lack
+lacks lacking absent absence missing empty non hardly barely dont doesnt didnt isnt arent wasnt
+werent hasnt havent cant wont"""
+_QUESTIONS = "what which where who how why when color colour"
+_KEPT = frozenset(" ".join((_NUMBERS, _QUANTITIES, _SIDES, _NEGATIONS, _QUESTIONS)).split())
+_ENGLISH = frozenset(("the", "and", "with", "what", "which", "how", "there", "this", "does"))
+
+
+def with_words_dropped(sentence: str, rate: float, random: np.random.Generator) -> str:
+    """Never drops a number, quantity, side, negation or question word, nor the only word left.
+
+    We know those words in English only, so a sentence that does not look English stays whole.
+    """
+    words = sentence.split()
+    plain = [word.casefold().strip('.,;:!?"()') for word in words]
+    if _ENGLISH.isdisjoint(plain):
+        return sentence
+    # Anything but plain letters may hide one of them: "3rd", "isn't", "left-hand".
+    droppable = [bool(re.fullmatch("[a-z]+", word)) and word not in _KEPT for word in plain]
+    dropped = (random.random(len(words)) < rate) & droppable
+    if dropped.all() or not dropped.any():
+        return sentence
+    return " ".join(word for word, gone in zip(words, dropped, strict=True) if not gone)
