@@ -39,7 +39,7 @@ def test_pair_labels():
         subject, bound, number, *things = re.fullmatch(
             f"(.*) image has {PHRASE}", example.sentence
         ).groups()
-        features, _, mask = dataset.images.read(np.array([int(image) for image in example.images]))
+        features, _, mask, *_ = dataset.images.read(np.array(list(map(int, example.images))))
         left, right = holds(bound, number, count(features, mask, *things))
         truth = {
             "the left": left,

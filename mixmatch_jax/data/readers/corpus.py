@@ -1,14 +1,18 @@
 """What a reader is given, and what it hands to the store."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from etils import epath
 
+from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import NO_IMAGE, Example, Image
+from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.tasks.task import Task
+
+MAX_VIEWS = 64
 
 Splits = dict[str, list[Example]]
 
@@ -43,6 +47,11 @@ class Options:
         missing_labels: labels such as -1 or NA that mean "no label".
         literal_labels: takes every other label as a class, even one that looks like a mark for
             no label, a measurement or a list.
+        views: how many weak and how many strong augmented views of each training picture to store.
+        change_hue: lets the strong views change hues, for labels that do not depend on colour.
+        precision: the number type that the tower computes in. With float32, a store made on one
+            machine suits a model from another.
+        store_dtype: the number type that the store keeps features in, float32 or float16.
     """
 
     features: epath.PathLike | None = None
@@ -54,12 +63,31 @@ class Options:
     columns: Columns = dataclasses.field(default_factory=Columns)
     missing_labels: tuple[str, ...] = ()
     literal_labels: bool = False
+    views: int = 0
+    change_hue: bool = False
+    precision: str = "float32"
+    store_dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        require(0 <= self.views <= MAX_VIEWS, f"--views is {self.views}; use 0 to {MAX_VIEWS}.")
+        require(self.views or not self.change_hue, "--change_hue needs --views.")
+
+    def require_no_tower(self, reason: str) -> None:
+        """Refuses the settings that only the encoding of pictures would use."""
+        for name in ("grid", "views", "precision"):
+            require(
+                getattr(self, name) == getattr(Options, name),
+                f"--{name} is for pictures, and {reason}; leave it out.",
+            )
 
 
 class Corpus(NamedTuple):
     """`images` is read once, and yields each image that an example needs at most once.
 
-    `pictures` holds the file of each image that has one.
+    Attributes:
+        pictures: the file of each image that has one.
+        object_classes: the names of the classes that regions have, if those have names.
+        views: the augmented views of the train split's pictures, which `images` also yields.
     """
 
     task: Task
@@ -68,6 +96,8 @@ class Corpus(NamedTuple):
     extractor: Extractor | None
     pictures: Mapping[str, str] = {}
     columns: Columns | None = None
+    object_classes: Sequence[str] = ()
+    views: PictureViews = PictureViews()
 
 
 def image_ids(splits: Splits) -> set[str]:

@@ -33,7 +33,8 @@ def read_nlvr(source: epath.Path, options: Options, cache: epath.Path) -> Corpus
     require(options.features is None, "NLVR's features come from its scenes or from --images.")
     if options.images:
         return _from_pictures(source, options, cache)
-    require(not options.extractor and options.grid is None, "--extractor and --grid need --images.")
+    require(not options.extractor, "--extractor needs --images.")
+    options.require_no_tower("without --images, NLVR's features come from its scenes")
     ids: dict[Box, str] = {}
 
     def example(row: annotations.Row) -> Example:
@@ -73,7 +74,8 @@ def _from_pictures(source: epath.Path, options: Options, cache: epath.Path) -> C
 
 def _images(ids: dict[Box, str]) -> Iterator[Image]:
     regions = Scenes.of(list(ids)).regions()
-    for name, features, boxes, mask in zip(ids.values(), *regions, strict=True):
+    arrays = regions.features, regions.boxes, regions.mask
+    for name, features, boxes, mask in zip(ids.values(), *arrays, strict=True):
         yield Image(name, features[mask], boxes[mask])
 
 
