@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.inference import pages
 from mixmatch_jax.runtime import outputs
+from mixmatch_jax.tasks.task import Label, scores_of
 
 MOST_MISTAKES = 100
 _TITLE = "Mistakes"
@@ -24,14 +25,14 @@ class Answers(NamedTuple):
 
     examples: Sequence[Example]
     classes: Sequence[str]
-    predictions: Int[np.ndarray, " examples"]
+    predictions: Sequence[Label]
     confidences: Float[np.ndarray, " examples"]
     pictures: Mapping[str, Any]
 
     def wrong(self) -> list[int]:
         """The most confident first."""
         rows = np.argsort(-self.confidences, kind="stable").tolist()
-        return [r for r in rows if self.examples[r].label not in (None, self.predictions[r])]
+        return [r for r in rows if _is_wrong(self.examples[r].label, self.predictions[r])]
 
     def cards(self, rows: Sequence[int]) -> str:
         return "\n".join(["<main>", *map(self._card, rows), "</main>"])
@@ -40,8 +41,21 @@ class Answers(NamedTuple):
         example = self.examples[row]
         assert example.label is not None
         files = [epath.Path(self.pictures[id]) for id in example.images if id in self.pictures]
-        names = self.classes[example.label], self.classes[self.predictions[row]]
-        return pages.card(example.id, example.sentence, files, *names, self.confidences[row])
+        label, guess = map(self._names, (example.label, self.predictions[row]))
+        return pages.card(example.id, example.sentence, files, label, guess, self.confidences[row])
+
+    def _names(self, label: Label) -> str:
+        scores = scores_of(label).items()
+        return ", ".join(self.classes[c] + f" ({s:.0%})" * (s < 1) for c, s in scores) or "no class"
+
+
+def _is_wrong(label: Label | None, prediction: Label) -> bool:
+    """A set of classes must be the label's. A single answer must earn some credit."""
+    if label is None:
+        return False
+    return (
+        prediction != label if isinstance(prediction, tuple) else prediction not in scores_of(label)
+    )
 
 
 def mistakes_page(answers: Answers, split: str) -> str:
