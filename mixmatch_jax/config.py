@@ -229,6 +229,8 @@ class PairedConfig(RunConfig):
             reasons["from_bert"] = "the run starts from init_from"
         elif not self.from_bert:
             reasons["new_projection"] = "the model starts from scratch"
+        if self.model.region_encoder == "transformer" and not self.init_from:
+            reasons["model.neighbors"] = "the region encoder is a transformer"
         return reasons | self.unused_by(self.model.backbone)
 
     def unused_by(self, backbone: str) -> Reasons:
@@ -344,6 +346,8 @@ class PretrainConfig(PairedConfig):
         grammar: which statements "counting" generates.
         contrastive_weight: above 0, adds the contrastive loss on the data's pairs to the objective.
         temperature: divides the cosines in the contrastive loss.
+        visual_words: above 0, "masked" predicts which of this many k-means centres a hidden region
+            is nearest to, in place of its features.
     """
 
     presets: ClassVar[tuple[str, ...]] = ("data.path",)
@@ -354,6 +358,7 @@ class PretrainConfig(PairedConfig):
     grammar: str = "simple"
     contrastive_weight: float = 0.0
     temperature: float = 0.1
+    visual_words: int = 0
 
     def validate(self) -> None:
         PairedConfig.validate(self)
@@ -361,7 +366,7 @@ class PretrainConfig(PairedConfig):
             self.objective or not self.data.path or self.grammar != PretrainConfig().grammar,
             ASK_FOR_AN_OBJECTIVE,
         )
-        _at_least(0, self, "contrastive_weight")
+        _at_least(0, self, "contrastive_weight", "visual_words")
         require(self.temperature >= 0.001, "temperature must be 0.001 or more.")
         if self.contrastive_weight or self.objective == "contrastive":
             require(
@@ -380,6 +385,8 @@ class PretrainConfig(PairedConfig):
             reasons[f"data.{name}"] = "pre-training reads no labels"
         if objective != "counting":
             reasons["grammar"] = f"the objective is {objective}"
+        if objective != "masked":
+            reasons["visual_words"] = f"the objective is {objective}"
         if objective == "contrastive":
             reasons["contrastive_weight"] = "the objective is that loss alone"
         elif not self.contrastive_weight:

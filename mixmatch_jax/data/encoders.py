@@ -9,9 +9,9 @@ from typing import Any, Generic, TypeVar
 import jax
 import numpy as np
 from jaxtyping import Array, Float
-from tqdm.auto import tqdm
 
 from mixmatch_jax.data.augmentation import Augmented, opened
+from mixmatch_jax.data.caching import Features, cached
 from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.pictures import Picture, content_digest
 from mixmatch_jax.data.prefetch import prefetch
@@ -29,10 +29,8 @@ DEFAULT_VIT = "google/vit-base-patch16-224"
 DEFAULT_PICTURE_TOWER = "google/siglip-base-patch16-224"
 DEFAULT_TEXT_TOWERS = (DEFAULT_PICTURE_TOWER, "sentence-transformers/all-MiniLM-L6-v2")
 MAX_GRID = 16
-_FEWEST_FOR_A_BAR = 32
 
 Item = TypeVar("Item")
-Features = Float[np.ndarray, "regions width"]
 
 
 class _Encoder(abc.ABC, Generic[Item]):
@@ -78,26 +76,8 @@ class _Encoder(abc.ABC, Generic[Item]):
         self, items: Mapping[str, Item], cache: VectorCache | None = None, *, quiet: bool = False
     ) -> Iterator[tuple[str, Features]]:
         """Each item's features under its key, which is a hash of it, in no fixed order."""
-        new = {}
-        for key, item in items.items():
-            if cache and (values := cache.read(self.extractor, key)) is not None:
-                yield key, values.reshape(-1, self.width)
-            else:
-                new[key] = item
-        computed: Iterable[tuple[str, Features]] = self._computed(new)
-        if len(new) > _FEWEST_FOR_A_BAR and not quiet:
-            title = f"{self._noun}, {self.extractor.name.rpartition('/')[2]}"
-            computed = tqdm(computed, title, len(new), unit="", delay=2, mininterval=1)
-        for key, features in computed:
-            require(
-                np.isfinite(features).all(),
-                f"{self.extractor.name} gave values that are not finite; check its weights.",
-            )
-            if cache:
-                cache.write(self.extractor, key, features)
-            yield key, features
-        if cache:
-            cache.trim()
+        title = None if quiet else self._noun
+        return cached(self.extractor, items, self._computed, self.width, cache, noun=title)
 
     def _computed(self, items: Mapping[str, Item]) -> Iterator[tuple[str, Features]]:
         batches = list(self._batches(items))
@@ -152,7 +132,7 @@ class PictureEncoder(_Encoder[Picture | Augmented]):
     ) -> None:
         recorded = source if isinstance(source, Extractor) else None
         unrecorded = bool(recorded and recorded.preprocessing is None)
-        saved = load_picture_tower(*_place(source), as_first_released=unrecorded)
+        saved = load_picture_tower(*place_of(source), as_first_released=unrecorded)
         self.config, family = saved.config, PICTURE_TOWERS[saved.config.model_type]
         grid = recorded.grid if recorded else grid
         grid = family.default_grid if grid is None else grid
@@ -202,7 +182,7 @@ class TextEncoder(_Encoder[str]):
     _noun = "sentences"
 
     def __init__(self, source: str | Extractor, precision: str = "float32") -> None:
-        saved = load_text_tower(*_place(source))
+        saved = load_text_tower(*place_of(source))
         self.config, self.tokenizer = saved.config, saved.model.required_tokenizer()
         recorded = source if isinstance(source, Extractor) else None
         super().__init__(saved, TEXT_TOWERS[saved.config.model_type], POOLED, precision, recorded)
@@ -243,5 +223,5 @@ def gathered(
     return vectors
 
 
-def _place(source: str | Extractor) -> tuple[str, str | None]:
+def place_of(source: str | Extractor) -> tuple[str, str | None]:
     return (source.name, source.revision) if isinstance(source, Extractor) else (source, None)

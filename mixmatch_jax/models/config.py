@@ -69,6 +69,11 @@ class Architecture(LayerSizes):
             f"No region_encoder {self.region_encoder!r}; choose from {', '.join(REGION_ENCODERS)}.",
         )
         require(
+            self.object_layers or self.region_encoder == "transformer",
+            "region_encoder chooses the kind of the object layers, and there are none; "
+            "set model.object_layers to 1 or more.",
+        )
+        require(
             self.backbone == "single_stream" or not self.across_images,
             "across_images needs one stream; use single_stream with it.",
         )

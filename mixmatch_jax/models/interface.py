@@ -9,12 +9,16 @@ from mixmatch_jax.batch import Inputs
 
 
 class Embeddings(NamedTuple):
-    """The inputs as vectors. The masks are floats, so that they can be mixed as well."""
+    """The inputs as vectors. The masks are floats, so that they can be mixed as well.
+
+    Region encoders find neighbours by `boxes`, which are 0 where a region is padding.
+    """
 
     words: Float[Array, "batch tokens width"]
     word_mask: Float[Array, "batch tokens"]
     regions: Float[Array, "batch images regions width"]
     region_mask: Float[Array, "batch images regions"]
+    boxes: Float[Array, "batch images regions 4"] | None = None
 
 
 Features = Float[Array, "batch images width"]

@@ -113,13 +113,18 @@ def _picture_config(
     folder: epath.Path, name: object, as_first_released: bool = False
 ) -> PictureConfig:
     family, settings = _family(PICTURE_TOWERS, "picture", folder, name)
+    processor = image_processor(folder, name)
+    if as_first_released:
+        processor |= {"size": settings.get("image_size"), "rescale_factor": None}
+    return family.configured(settings, processor)
+
+
+def image_processor(folder: epath.Path, name: object) -> Settings:
     # A whole processor is saved with its image processor inside.
     processor = (_json_or_none(folder, "processor_config.json") or {}).get("image_processor")
     processor = processor or _json_or_none(folder, "preprocessor_config.json")
     require(processor, f"{name} has no preprocessor_config.json; save its image processor there.")
-    if as_first_released:
-        processor |= {"size": settings.get("image_size"), "rescale_factor": None}
-    return family.configured(settings, processor)
+    return processor
 
 
 def _json_or_none(folder: epath.Path, name: str) -> Any:
