@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.errors import require
+from mixmatch_jax.tasks.task import Label, scores_of
 
 
 class LabelSplit(NamedTuple):
@@ -28,7 +29,7 @@ def split_labels(
     one. With `every_class`, the first group of each class moves to the front. Every other example
     comes back with its label removed.
     """
-    labels: dict[str, list[int]] = {}
+    labels: dict[str, list[Label]] = {}
     for example in examples:
         if example.label is not None:
             labels.setdefault(example.group, []).append(example.label)
@@ -63,9 +64,10 @@ def wanted_labels(total: int, fraction: float, count: int | None) -> int:
     return max(1, round(fraction * total)) if count is None else count
 
 
-def _one_group_per_class(order: Sequence[str], labels: Mapping[str, list[int]]) -> list[str]:
+def _one_group_per_class(order: Sequence[str], labels: Mapping[str, list[Label]]) -> list[str]:
     first: dict[int, str] = {}
     for group in order:
         for label in labels[group]:
-            first.setdefault(label, group)
+            for each in scores_of(label):
+                first.setdefault(each, group)
     return list(dict.fromkeys(first.values()))

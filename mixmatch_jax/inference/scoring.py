@@ -4,31 +4,30 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from jaxtyping import Int
-
 from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.errors import some_of
+from mixmatch_jax.tasks.task import Label, Task
 
 logger = logging.getLogger(__name__)
 
 
-def score(
-    examples: Sequence[Example], predictions: Int[np.ndarray, " examples"], num_classes: int
-) -> dict[str, Any]:
-    """Each class's share of the predictions, and the measures over examples that have labels.
+def score(examples: Sequence[Example], decisions: Sequence[Label], task: Task) -> dict[str, Any]:
+    """Each class's share of the decisions, and the measures over examples that have labels.
 
-    Consistency is the share of written sentences that are right on all their examples.
+    Consistency is the share of written sentences that are wholly right on all their examples.
     """
-    shares = np.bincount(predictions, minlength=num_classes) / len(predictions)
-    right: dict[str, list[bool]] = {}
-    for example, prediction in zip(examples, predictions.tolist(), strict=True):
+    if isinstance(task, int):
+        task = Task(("",) * task, 0, True)
+    credits = task.credit([example.label for example in examples], decisions).tolist()
+    earned: dict[str, list[float]] = {}
+    for example, credit in zip(examples, credits, strict=True):
         if example.label is not None:
-            right.setdefault(example.statement, []).append(example.label == prediction)
+            earned.setdefault(example.statement, []).append(credit)
     scores: dict[str, Any] = {}
-    if right:
-        scores["accuracy"] = sum(map(sum, right.values())) / sum(map(len, right.values()))
-        scores["consistency"] = sum(map(all, right.values())) / len(right)
-    return scores | {"predicted_share": shares.tolist()}
+    if earned:
+        scores["accuracy"] = sum(map(sum, earned.values())) / sum(map(len, earned.values()))
+        scores["consistency"] = sum(min(each) == 1 for each in earned.values()) / len(earned)
+    return scores | {"predicted_share": (task.counts(decisions) / len(decisions)).tolist()}
 
 
 def predicts_single_class(
@@ -43,9 +42,11 @@ def predicts_single_class(
     alike = examples is not None and (
         len(examples) == 1 or (len(labels) == 1 and None not in labels)
     )
-    if single := max(shares) == 1 and not alike:
+    if single := set(shares) <= {0, 1} and not alike:
+        names = [repr(name) for name, share in zip(classes, shares, strict=True) if share]
+        what = {0: "no class", 1: f"a single class, {some_of(names)},"}
         logger.warning(
-            f"The model predicts a single class, {classes[shares.index(1)]!r}, for every example. "
+            f"The model predicts {what.get(len(names), some_of(names))} for every example. "
             "Check that init_from names pre-trained weights, and try a lower learning rate."
         )
     return single

@@ -5,8 +5,11 @@ import re
 from dataclasses import dataclass, field, fields, make_dataclass
 
 from mixmatch_jax.errors import require
+from mixmatch_jax.methods.adamatch import AdaMatch
 from mixmatch_jax.methods.agreement import MeanTeacher, PiModel
 from mixmatch_jax.methods.base import Method
+from mixmatch_jax.methods.defixmatch import DeFixMatch
+from mixmatch_jax.methods.flexmatch import FlexMatch
 from mixmatch_jax.methods.freematch import FreeMatch
 from mixmatch_jax.methods.group_match import GroupMatch
 from mixmatch_jax.methods.mixmatch import FullMixMatch, MixMatch
@@ -15,6 +18,7 @@ from mixmatch_jax.methods.self_training import BatchSelfTraining, IterativeSelfT
 from mixmatch_jax.methods.softmatch import SoftMatch
 from mixmatch_jax.methods.supervised import Supervised
 from mixmatch_jax.methods.thresholded import FixMatch, PseudoLabel, Uda
+from mixmatch_jax.methods.vat import Vat
 
 
 @dataclass(slots=True)
@@ -35,6 +39,10 @@ class Methods:
     freematch: FreeMatch = field(default_factory=FreeMatch)
     softmatch: SoftMatch = field(default_factory=SoftMatch)
     group_match: GroupMatch = field(default_factory=GroupMatch)
+    adamatch: AdaMatch = field(default_factory=AdaMatch)
+    flexmatch: FlexMatch = field(default_factory=FlexMatch)
+    defixmatch: DeFixMatch = field(default_factory=DeFixMatch)
+    vat: Vat = field(default_factory=Vat)
 
     def __getitem__(self, name: str) -> Method:
         names = [each.name for each in fields(self)]

@@ -1,6 +1,7 @@
 """Π-model (Laine and Aila 2017) and Mean Teacher (Tarvainen and Valpola 2017)."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -10,20 +11,23 @@ from mixmatch_jax import ops
 from mixmatch_jax.methods.base import Distributions
 from mixmatch_jax.methods.consistency import Consistency, Targets
 from mixmatch_jax.models.interface import Logits
+from mixmatch_jax.tasks.task import KINDS
 
 
 @dataclasses.dataclass(slots=True)
 class PiModel(Consistency):
     """The squared error between the predictions on two views."""
 
+    kinds: ClassVar[Collection[str]] = tuple(KINDS)
+
     unlabeled_weight: float = 10.0
     ramp: float = 0.4
 
     def targets(self, guesses: Distributions, state: Any) -> Targets:
-        return Targets(guesses, jnp.ones(len(guesses)), state)
+        return Targets(guesses, jnp.ones(guesses.shape[:-1]), state)
 
     def unlabeled_loss(self, logits: Logits, targets: Targets) -> Float[Array, ""]:
-        return ops.squared_error(logits, targets.distributions).mean()
+        return ops.row_mean(ops.squared_error(logits, targets.distributions))
 
 
 @dataclasses.dataclass(slots=True)

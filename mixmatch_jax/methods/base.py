@@ -7,11 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from mixmatch_jax import ops
-from mixmatch_jax.batch import Batch
+from mixmatch_jax.batch import AnyArray, Batch
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.interface import Logits, Model
 from mixmatch_jax.tasks.task import KINDS, SINGLE, Task
@@ -19,7 +18,8 @@ from mixmatch_jax.tasks.task import KINDS, SINGLE, Task
 UNUSED = -1
 
 Metrics = dict[str, Float[Array, "..."]]
-Distributions = Float[Array, "batch classes"]
+Distributions = Float[Array, "batch *outputs classes"]
+Shares = Float[AnyArray, " classes"]
 
 
 class Outcome(NamedTuple):
@@ -83,7 +83,7 @@ class Method(abc.ABC):
         """The state before the first step: a tree of arrays, saved with every checkpoint."""
         return {}
 
-    def init_for(self, class_shares: Float[np.ndarray, " classes"], pool_size: int) -> Any:
+    def init_for(self, class_shares: Shares, pool_size: int) -> Any:
         """The same, given each class's share of the labels and the number of unlabelled rows."""
         return self.init(len(class_shares))
 
@@ -110,7 +110,28 @@ class Method(abc.ABC):
 
 
 @dataclasses.dataclass(slots=True)
-class SemiSupervised(Method):
+class Guessing(Method):
+    """A method that guesses the labels of unlabelled examples.
+
+    Attributes:
+        anchor: this many times a fixed labelled-only model's logits are added to those of a guess,
+            which keeps the guesses from drifting towards clusters that are not the classes.
+    """
+
+    uses_unlabeled: ClassVar[bool] = True
+
+    anchor: float = dataclasses.field(default=0.0, kw_only=True)
+
+    def guesses(self, logits: Logits, batch: Batch) -> Distributions:
+        """From the model's logits of the unlabelled examples. No gradient passes."""
+        if self.anchor:
+            require(batch.anchor is not None, "A method with an anchor needs `Batch.anchor`.")
+            logits += self.anchor * jnp.asarray(batch.anchor)
+        return jax.nn.softmax(as_choices(jax.lax.stop_gradient(logits), batch))
+
+
+@dataclasses.dataclass(slots=True)
+class SemiSupervised(Guessing):
     """A labelled loss plus a weighted unlabelled one.
 
     Attributes:
@@ -118,8 +139,6 @@ class SemiSupervised(Method):
         warmup: the share of the run that trains on labelled examples only.
         ramp: the share of the run, after that, over which λ_U rises from 0.
     """
-
-    uses_unlabeled: ClassVar[bool] = True
 
     unlabeled_weight: float = 1.0
     warmup: float = 0.0
@@ -139,20 +158,42 @@ def mixing_site() -> Any:
     return dataclasses.field(default="features", metadata={"choices": ("features", "embeddings")})
 
 
-def one_hot_labels(batch: Batch, logits: Logits) -> Distributions:
-    return jax.nn.one_hot(batch.labels, logits.shape[-1])
+def as_choices(logits: Logits, batch: Batch) -> Float[Array, "batch *outputs classes"]:
+    """Logits for a softmax over the last axis, so that one loss serves every kind of task.
+
+    Where each class has a sigmoid, that is a choice of two: the class is absent, or present.
+    """
+    return logits if batch.labels.ndim == 1 else jnp.stack([jnp.zeros_like(logits), logits], -1)
+
+
+def label_targets(batch: Batch, num_classes: int) -> Distributions:
+    """The labels as distributions over those choices."""
+    if batch.labels.ndim == 1:
+        return jax.nn.one_hot(batch.labels, num_classes)
+    return jnp.stack([1 - batch.labels, batch.labels], -1)
+
+
+def labeled_loss(logits: Logits, batch: Batch) -> Float[Array, ""]:
+    """Cross-entropy or, as in LXMERT's VQA, the sum of the classes' binary cross-entropies."""
+    targets = label_targets(batch, logits.shape[-1])
+    return ops.row_mean(ops.cross_entropy(as_choices(logits, batch), targets))
 
 
 def with_guesses(
-    outcome: Outcome, guesses: Distributions, weights: Float[Array, " batch"] | None = None
+    outcome: Outcome,
+    guesses: Distributions,
+    weights: Float[Array, "batch *outputs"] | None = None,
+    targets: Distributions | None = None,
 ) -> Outcome:
     """Adds the diagnostics. Each class's share shows a collapse to one class as it happens."""
-    weights = jnp.ones(len(guesses)) if weights is None else weights
-    used = (weights[:, None] * ops.harden(guesses)).sum(0)
-    metrics = {
-        "guess_used": weights.mean(),
-        "guess_share": used / jnp.maximum(used.sum(), 1e-9),
-        "guess_confidence": guesses.max(-1).mean(),
-    }
-    classes = jnp.where(weights >= 0.5, guesses.argmax(-1), UNUSED)
+    weights = jnp.ones(guesses.shape[:-1]) if weights is None else weights
+    targets = guesses if targets is None else targets
+    metrics = {"guess_used": weights.mean()}
+    if guesses.ndim == 3:  # of a row's sigmoids, the likeliest class stands for all
+        guesses = targets = guesses[..., 1]
+        weights = (weights * ops.harden(guesses) * (guesses > 0.5)).sum(-1)
+    used = (weights[:, None] * ops.harden(targets)).sum(0)
+    metrics["guess_share"] = used / jnp.maximum(used.sum(), 1e-9)
+    metrics["guess_confidence"] = guesses.max(-1).mean()
+    classes = jnp.where(weights >= 0.5, targets.argmax(-1), UNUSED)
     return outcome._replace(metrics=outcome.metrics | metrics, guesses=classes)

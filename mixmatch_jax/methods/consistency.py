@@ -15,9 +15,11 @@ from mixmatch_jax.methods.base import (
     Distributions,
     Outcome,
     SemiSupervised,
-    one_hot_labels,
+    as_choices,
+    labeled_loss,
     with_guesses,
 )
+from mixmatch_jax.methods.views import LABELED_STRONG, UNLABELED_STRONG
 from mixmatch_jax.models.interface import Logits, Model
 
 WEAK_NOISE = 0.1
@@ -33,9 +35,19 @@ class Targets(NamedTuple):
     state: Any
 
 
+class Trained(NamedTuple):
+    """The logits of the views that get gradients."""
+
+    labeled: Logits
+    unlabeled: Logits
+    labeled_strong: Logits | None = None
+
+
 @dataclasses.dataclass(slots=True)
 class Consistency(SemiSupervised):
     """Labelled cross-entropy + λ_U · mean(weight · distance(prediction, target)).
+
+    If `view_names` has the labelled rows' strong view, it makes up half of the labelled loss.
 
     Attributes:
         weak_noise: the noise on labelled examples, and on the view that is guessed.
@@ -47,17 +59,33 @@ class Consistency(SemiSupervised):
     strong_noise: float = 0.3
     averaged_guesses: bool = dataclasses.field(default=False, kw_only=True)
 
+    @property
+    def view_names(self) -> tuple[str, ...]:
+        return (UNLABELED_STRONG,)
+
     @abc.abstractmethod
     def targets(self, guesses: Distributions, state: Any) -> Targets: ...
 
-    def guess(
-        self, model: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
-    ) -> Distributions:
+    def targets_in(
+        self, batch: Batch, trained: Trained, guesses: Distributions, state: Any
+    ) -> Targets:
+        """Override this where the targets depend on more than the guesses."""
+        return self.targets(guesses, state)
+
+    def guess_logits(
+        self, model: Model, batch: Batch, trained: Trained, key: PRNGKeyArray
+    ) -> Logits:
         assert batch.unlabeled is not None
-        return jax.nn.softmax(views.guess_logits(model, batch.unlabeled, self.weak_noise, key))
+        return views.guess_logits(model, batch.unlabeled, self.weak_noise, key)
 
     def unlabeled_loss(self, logits: Logits, targets: Targets) -> Float[Array, ""]:
-        return jnp.mean(targets.weights * ops.cross_entropy(logits, targets.distributions))
+        return ops.row_mean(targets.weights * ops.cross_entropy(logits, targets.distributions))
+
+    def correction(
+        self, model: Model, batch: Batch, trained: Trained, key: PRNGKeyArray
+    ) -> Float[Array, ""] | float:
+        """Is subtracted from the unlabelled loss."""
+        return 0.0
 
     def loss(
         self,
@@ -68,23 +96,39 @@ class Consistency(SemiSupervised):
         progress: Float[Array, ""],
         key: PRNGKeyArray,
     ) -> Outcome:
-        assert batch.unlabeled is not None
         guess_key, training_key = jax.random.split(key)
-        union = ops.Union.of(batch.labeled, batch.unlabeled)
-        noise = union.join(
-            jnp.full(union.first_size, self.weak_noise),
-            jnp.full(union.second_size, self.strong_noise),
-        )
-        inputs = union.join(batch.labeled, batch.unlabeled)
-        logits, trained = union.split(views.training_logits(model, inputs, noise, training_key))
+        trained = self._trained(model, batch, training_key)
+        labeled = labeled_loss(trained.labeled, batch)
+        if trained.labeled_strong is not None:
+            labeled = (labeled + labeled_loss(trained.labeled_strong, batch)) / 2
 
-        guesses = self.guess(teacher if self.averaged_guesses else model, batch, trained, guess_key)
-        targets = self.targets(guesses, state)
-        labeled = ops.cross_entropy(logits, one_hot_labels(batch, logits)).mean()
-        unlabeled = self.unlabeled_loss(trained, targets)
+        guesser = teacher if self.averaged_guesses else model
+        guesses = self.guesses(self.guess_logits(guesser, batch, trained, guess_key), batch)
+        targets = self.targets_in(batch, trained, guesses, state)
+        unlabeled = self.unlabeled_loss(as_choices(trained.unlabeled, batch), targets)
+        unlabeled -= self.correction(guesser, batch, trained, jax.random.fold_in(guess_key, 1))
         metrics = {"labeled_loss": labeled, "unlabeled_loss": unlabeled}
         outcome = Outcome(labeled + self.weight_at(progress) * unlabeled, targets.state, metrics)
-        return with_guesses(outcome, guesses, targets.weights)
+        return with_guesses(outcome, guesses, targets.weights, targets.distributions)
+
+    def _trained(self, model: Model, batch: Batch, key: PRNGKeyArray) -> Trained:
+        """All the views take one pass through the model."""
+
+        def with_noise(inputs: Any, noise: float) -> tuple[Any, PerExample]:
+            return inputs, jnp.full(len(jax.tree.leaves(inputs)[0]), noise)
+
+        labeled = with_noise(batch.labeled, self.weak_noise)
+        both = ops.Union.of(labeled, labeled)
+        if has_both := LABELED_STRONG in self.view_names:
+            labeled = both.join(labeled, with_noise(batch.view(LABELED_STRONG), self.strong_noise))
+        is_strong = UNLABELED_STRONG in self.view_names
+        view = batch.view(UNLABELED_STRONG) if is_strong else batch.unlabeled
+        unlabeled = with_noise(view, self.strong_noise)
+        union = ops.Union.of(labeled, unlabeled)
+        inputs, noise = union.join(labeled, unlabeled)
+        of_labeled, of_unlabeled = union.split(views.training_logits(model, inputs, noise, key))
+        weak, strong = both.split(of_labeled) if has_both else (of_labeled, None)
+        return Trained(weak, of_unlabeled, strong)
 
 
 def confident(guesses: Distributions, threshold: PerExample | float) -> PerExample:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from mixmatch_jax import ops
-from mixmatch_jax.methods.base import Distributions
+from mixmatch_jax.methods.base import Distributions, Shares
 from mixmatch_jax.methods.consistency import Consistency, Targets, confident, running_mean
 from mixmatch_jax.models.interface import Logits
 
@@ -25,16 +25,28 @@ class FreeMatch(Consistency):
 
     Attributes:
         momentum: of the running means. The paper's 0.999 suits runs of a million steps.
+        equal_classes: expects classes of equal size, as the paper does. Otherwise the means start
+            at the classes' shares of the labels, a class's threshold is not lowered for its being
+            rare, and fairness weighs each class by its share.
     """
 
     momentum: float = 0.99
     fairness_weight: float = 0.01
+    equal_classes: bool = False
 
     def init(self, num_classes: int) -> Any:
         shapes = {"confidence": (), "probabilities": (num_classes,), "histogram": (num_classes,)}
         return {
             name: jnp.full(shape, 1 / num_classes, jnp.float32) for name, shape in shapes.items()
         }
+
+    def init_for(self, class_shares: Shares, pool_size: int) -> Any:
+        state = self.init(len(class_shares))
+        if self.equal_classes:
+            return state
+        names = "shares", "probabilities", "histogram"
+        start = {name: jnp.array(class_shares, jnp.float32) for name in names}
+        return state | start | {"confidence": start["shares"].max()}
 
     def targets(self, guesses: Distributions, state: Any) -> Targets:
         hard = ops.harden(guesses)
@@ -43,15 +55,19 @@ class FreeMatch(Consistency):
             "probabilities": guesses.mean(0),
             "histogram": hard.mean(0),
         }
-        state = {name: running_mean(state[name], means[name], self.momentum) for name in means}
-        thresholds = state["confidence"] * state["probabilities"] / state["probabilities"].max()
+        state = state | {n: running_mean(state[n], means[n], self.momentum) for n in means}
+        learned = state["probabilities"]
+        if "shares" in state:
+            learned = ops.as_if_balanced(learned, state["shares"])
+        thresholds = state["confidence"] * learned / learned.max()
         return Targets(hard, confident(guesses, thresholds[guesses.argmax(-1)]), state)
 
     def unlabeled_loss(self, logits: Logits, targets: Targets) -> Float[Array, ""]:
-        used = targets.weights[:, None]
-        expected = _normalized_ratio(targets.state["probabilities"], targets.state["histogram"])
+        used, state = targets.weights[:, None], targets.state
+        shares = state.get("shares", 1)
+        expected = _normalized_ratio(shares * state["probabilities"], state["histogram"])
         observed = _normalized_ratio(
-            (used * jax.nn.softmax(logits)).sum(0), (used * ops.harden(logits)).sum(0)
+            shares * (used * jax.nn.softmax(logits)).sum(0), (used * ops.harden(logits)).sum(0)
         )
         # A class that no used example predicts has no ratio, and takes no part.
         fairness = jnp.sum(expected * jnp.log(jnp.where(observed > 0, observed, 1)))

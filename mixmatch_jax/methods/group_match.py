@@ -1,18 +1,19 @@
 """Guesses balanced within each sentence's group of examples."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import NO_GROUP, Batch
 from mixmatch_jax.methods import views
-from mixmatch_jax.methods.base import Distributions
+from mixmatch_jax.methods.consistency import Trained
 from mixmatch_jax.methods.thresholded import FixMatch
 from mixmatch_jax.models.interface import Logits, Model
+from mixmatch_jax.tasks.task import SINGLE
 
 
 @dataclasses.dataclass(slots=True)
@@ -31,15 +32,16 @@ class GroupMatch(FixMatch):
     """
 
     uses_groups: ClassVar[bool] = True
+    kinds: ClassVar[Collection[str]] = (SINGLE,)
 
     threshold: float = 0.7
     centering: float = 0.5
 
-    def guess(
-        self, model: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
-    ) -> Distributions:
+    def guess_logits(
+        self, model: Model, batch: Batch, trained: Trained, key: PRNGKeyArray
+    ) -> Logits:
         assert batch.unlabeled is not None and batch.groups is not None
         groups = jnp.asarray(batch.groups)
         logits = views.guess_logits(model, batch.unlabeled, self.weak_noise, key)
         bias = jnp.where(groups[:, None] == NO_GROUP, 0, ops.group_means(logits, groups))
-        return jax.nn.softmax(logits - self.centering * bias)
+        return logits - self.centering * bias

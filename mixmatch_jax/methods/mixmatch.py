@@ -1,6 +1,7 @@
 """MixMatch (Berthelot et al. 2019). Its defaults are the paper's version, of Table 5."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import jax
@@ -12,12 +13,14 @@ from mixmatch_jax.batch import Batch
 from mixmatch_jax.methods.base import (
     Outcome,
     SemiSupervised,
+    as_choices,
+    label_targets,
     mixing_site,
-    one_hot_labels,
     with_guesses,
 )
-from mixmatch_jax.methods.views import guess_logits, training_embeddings
+from mixmatch_jax.methods.views import UNLABELED_STRONG, guess_logits, training_embeddings
 from mixmatch_jax.models.interface import Model
+from mixmatch_jax.tasks.task import KINDS
 
 
 @dataclasses.dataclass(slots=True)
@@ -27,16 +30,24 @@ class MixMatch(SemiSupervised):
     Attributes:
         alpha: mixing weights are drawn from Beta(alpha, alpha).
         temperature: sharpens the guesses; 0 makes them hard.
-        views: K, the noisy views of each unlabelled example that are averaged and trained.
+        views: K, the weak views of each unlabelled example that are averaged and trained.
         noise: the standard deviation of the noise on the embeddings.
         site: mixes at the pooled "features" or at the "embeddings".
+        strong_views: trains each unlabelled example's strong view, in place of its K weak ones.
     """
+
+    kinds: ClassVar[Collection[str]] = tuple(KINDS)
 
     alpha: float = 0.75
     temperature: float = 0.0
     views: int = 1
     noise: float = 0.0
     site: str = mixing_site()
+    strong_views: bool = dataclasses.field(default=False, kw_only=True)
+
+    @property
+    def view_names(self) -> tuple[str, ...]:
+        return self._further_weak_views() + (UNLABELED_STRONG,) * self.strong_views
 
     def loss(
         self,
@@ -48,25 +59,32 @@ class MixMatch(SemiSupervised):
         key: PRNGKeyArray,
     ) -> Outcome:
         guess_key, embed_key, encode_key, mixing_key = jax.random.split(key, 4)
-        copies = jax.tree.map(self._repeated, batch.unlabeled)
-        each_view = jax.nn.softmax(guess_logits(model, copies, self.noise, guess_key))
-        guesses = each_view.reshape(-1, self.views, each_view.shape[-1]).mean(1)
+        weak = batch.unlabeled, *map(batch.view, self._further_weak_views())
+        trained = jax.tree.map(lambda *each: jax.lax.collapse(jnp.stack(each, 1), 0, 2), *weak)
+        logits = guess_logits(model, trained, self.noise, guess_key)
+        anchor = jax.tree.map(self._repeated, batch.anchor)
+        each_view = self.guesses(logits, batch._replace(anchor=anchor))
+        guesses = each_view.reshape(-1, self.views, *each_view.shape[1:]).mean(1)
+        sharpened = ops.sharpen(guesses, self.temperature)
+        if self.strong_views:
+            trained = batch.view(UNLABELED_STRONG)
+        else:
+            sharpened = self._repeated(sharpened)
 
-        union = ops.Union.of(batch.labeled, copies)
-        sharpened = self._repeated(ops.sharpen(guesses, self.temperature))
-        targets = union.join(one_hot_labels(batch, guesses), sharpened)
+        union = ops.Union.of(batch.labeled, trained)
+        targets = union.join(label_targets(batch, logits.shape[-1]), sharpened)
         mixing = ops.draw_mixing(mixing_key, len(targets), alpha=self.alpha, keep_larger=True)
         # During the warm-up no guess may reach the labelled loss through a partner.
         mixing = mixing._replace(weights=jnp.where(progress >= self.warmup, mixing.weights, 1))
         embeddings = training_embeddings(
-            model, union.join(batch.labeled, copies), self.noise, embed_key
+            model, union.join(batch.labeled, trained), self.noise, embed_key
         )
         if self.site == "features":
             features = ops.mixup(model.encode(embeddings, encode_key), mixing)
         else:  # the masks mix too, since the two sentences differ in length
             features = model.encode(ops.mixup(embeddings, mixing), encode_key)
 
-        labeled_logits, unlabeled_logits = union.split(model.classify(features))
+        labeled_logits, unlabeled_logits = union.split(as_choices(model.classify(features), batch))
         labeled_targets, unlabeled_targets = union.split(ops.mixup(targets, mixing))
         labeled, unlabeled = ops.mixmatch_losses(
             labeled_logits, labeled_targets, unlabeled_logits, unlabeled_targets
@@ -77,6 +95,9 @@ class MixMatch(SemiSupervised):
 
     def reads_unlabeled_at(self, progress: float) -> bool:
         return progress >= self.warmup  # whatever λ_U is, they are mixed into the labelled ones
+
+    def _further_weak_views(self) -> tuple[str, ...]:
+        return tuple(f"unlabeled_weak_{number}" for number in range(2, self.views + 1))
 
     def _repeated(self, array: Array) -> Array:
         return jnp.repeat(array, self.views, axis=0)

@@ -8,12 +8,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Batch
-from mixmatch_jax.methods.base import Method, Outcome, mixing_site, one_hot_labels
+from mixmatch_jax.methods.base import Outcome, as_choices, label_targets, labeled_loss, mixing_site
+from mixmatch_jax.methods.supervised import LabeledOnly
 from mixmatch_jax.models.interface import Model
 
 
 @dataclasses.dataclass(slots=True)
-class Mixup(Method):
+class Mixup(LabeledOnly):
     """Cross-entropy of examples mixed with a shuffled copy of the batch.
 
     Attributes:
@@ -38,14 +39,15 @@ class Mixup(Method):
     ) -> Outcome:
         embed_key, encode_key, mixing_key = jax.random.split(key, 3)
         mixing = ops.draw_mixing(mixing_key, len(batch.labels), alpha=self.alpha, keep_larger=False)
-        embeddings = model.embed(batch.labeled, embed_key)
+        embeddings = model.embed(self.inputs(batch), embed_key)
         features = model.encode(embeddings, encode_key)
         if self.site == "features":
             mixed_logits = model.classify(ops.mixup(features, mixing))
         else:
             mixed_logits = model.classify(model.encode(ops.mixup(embeddings, mixing), encode_key))
-        labels = one_hot_labels(batch, mixed_logits)
-        losses = {"mixed_loss": ops.cross_entropy(mixed_logits, ops.mixup(labels, mixing)).mean()}
+        labels = ops.mixup(label_targets(batch, mixed_logits.shape[-1]), mixing)
+        mixed = ops.cross_entropy(as_choices(mixed_logits, batch), labels)
+        losses = {"mixed_loss": ops.row_mean(mixed)}
         if self.add_plain_loss:
-            losses["plain_loss"] = ops.cross_entropy(model.classify(features), labels).mean()
+            losses["plain_loss"] = labeled_loss(model.classify(features), batch)
         return Outcome(losses["mixed_loss"] + losses.get("plain_loss", 0), state, losses)

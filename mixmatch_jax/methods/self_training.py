@@ -1,16 +1,17 @@
 """Training on the model's own hard guesses: the paper's Table 3."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, ClassVar
 
-import jax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Batch
-from mixmatch_jax.methods.base import Method, Outcome, one_hot_labels, with_guesses
+from mixmatch_jax.methods.base import Guessing, Outcome, as_choices, label_targets, with_guesses
 from mixmatch_jax.methods.supervised import Supervised
 from mixmatch_jax.models.interface import Model, logits_of
+from mixmatch_jax.tasks.task import MULTIPLE, SINGLE
 
 
 @dataclasses.dataclass(slots=True)
@@ -22,10 +23,11 @@ class BatchSelfTraining(Supervised):
 
 
 @dataclasses.dataclass(slots=True)
-class IterativeSelfTraining(Method):
+class IterativeSelfTraining(Guessing):
     """Cross-entropy over the whole batch, whose unlabelled part is guessed at every step."""
 
-    uses_unlabeled: ClassVar[bool] = True
+    # Soft answers seldom pass 1/2, so most rows would be trained towards no answer at all.
+    kinds: ClassVar[Collection[str]] = (SINGLE, MULTIPLE)
 
     def loss(
         self,
@@ -37,11 +39,11 @@ class IterativeSelfTraining(Method):
         key: PRNGKeyArray,
     ) -> Outcome:
         assert batch.unlabeled is not None
-        guesses = jax.lax.stop_gradient(jax.nn.softmax(logits_of(model, batch.unlabeled)))
+        guesses = self.guesses(logits_of(model, batch.unlabeled), batch)
         union = ops.Union.of(batch.labeled, batch.unlabeled)
         logits = logits_of(model, union.join(batch.labeled, batch.unlabeled), key)
-        targets = union.join(one_hot_labels(batch, logits), ops.harden(guesses))
-        losses = ops.cross_entropy(logits, targets)
-        labeled, unlabeled = union.split(losses)
-        metrics = {"labeled_loss": labeled.mean(), "unlabeled_loss": unlabeled.mean()}
-        return with_guesses(Outcome(losses.mean(), state, metrics), guesses)
+        targets = union.join(label_targets(batch, logits.shape[-1]), ops.harden(guesses))
+        losses = ops.cross_entropy(as_choices(logits, batch), targets)
+        labeled, unlabeled = map(ops.row_mean, union.split(losses))
+        metrics = {"labeled_loss": labeled, "unlabeled_loss": unlabeled}
+        return with_guesses(Outcome(ops.row_mean(losses), state, metrics), guesses)

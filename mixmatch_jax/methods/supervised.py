@@ -1,20 +1,37 @@
 """Training on labelled examples only: the paper's Table 2."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Collection
+from typing import Any, ClassVar
 
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from mixmatch_jax import ops
-from mixmatch_jax.batch import Batch
-from mixmatch_jax.methods.base import Method, Outcome, one_hot_labels
-from mixmatch_jax.methods.views import training_logits
+from mixmatch_jax.batch import Batch, Inputs
+from mixmatch_jax.methods.base import Method, Outcome, labeled_loss
+from mixmatch_jax.methods.views import LABELED_STRONG, training_logits
 from mixmatch_jax.models.interface import Model
+from mixmatch_jax.tasks.task import KINDS
 
 
 @dataclasses.dataclass(slots=True)
-class Supervised(Method):
-    """Mean cross-entropy. With `noise` on the embeddings, it is the fair baseline for views."""
+class LabeledOnly(Method):
+    """A baseline. With `strong_views` it trains on the views that other methods train on."""
+
+    kinds: ClassVar[Collection[str]] = tuple(KINDS)
+
+    strong_views: bool = dataclasses.field(default=False, kw_only=True)
+
+    @property
+    def view_names(self) -> tuple[str, ...]:
+        return (LABELED_STRONG,) * self.strong_views
+
+    def inputs(self, batch: Batch) -> Inputs:
+        return batch.view(LABELED_STRONG) if self.strong_views else batch.labeled
+
+
+@dataclasses.dataclass(slots=True)
+class Supervised(LabeledOnly):
+    """Mean cross-entropy, with `noise` on the embeddings."""
 
     noise: float = 0.0
 
@@ -27,5 +44,5 @@ class Supervised(Method):
         progress: Float[Array, ""],
         key: PRNGKeyArray,
     ) -> Outcome:
-        logits = training_logits(model, batch.labeled, self.noise, key)
-        return Outcome(ops.cross_entropy(logits, one_hot_labels(batch, logits)).mean(), state, {})
+        logits = training_logits(model, self.inputs(batch), self.noise, key)
+        return Outcome(labeled_loss(logits, batch), state, {})

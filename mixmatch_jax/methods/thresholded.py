@@ -1,22 +1,25 @@
 """Training on the guesses that pass a fixed threshold of confidence."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Collection
+from typing import Any, ClassVar
 
-import jax
 from jaxtyping import PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Batch
 from mixmatch_jax.errors import require
 from mixmatch_jax.methods.base import Distributions
-from mixmatch_jax.methods.consistency import WEAK_NOISE, Consistency, Targets, confident
+from mixmatch_jax.methods.consistency import WEAK_NOISE, Consistency, Targets, Trained, confident
 from mixmatch_jax.models.interface import Logits, Model
+from mixmatch_jax.tasks.task import KINDS
 
 
 @dataclasses.dataclass(slots=True)
 class FixMatch(Consistency):
     """[max q ≥ threshold] · H(sharpen(q), p), with hard guesses (Sohn et al. 2020)."""
+
+    kinds: ClassVar[Collection[str]] = tuple(KINDS)
 
     threshold: float = 0.95
     temperature: float = 0.0
@@ -42,11 +45,15 @@ class PseudoLabel(FixMatch):
     ramp: float = 0.4
     strong_noise: float = WEAK_NOISE
 
+    @property
+    def view_names(self) -> tuple[str, ...]:
+        return ()
+
     def validate(self) -> None:
         FixMatch.validate(self)
         require(not self.averaged_guesses, "pseudo_label has one view; leave averaged_guesses off.")
 
-    def guess(
-        self, model: Model, batch: Batch, trained: Logits, key: PRNGKeyArray
-    ) -> Distributions:
-        return jax.nn.softmax(jax.lax.stop_gradient(trained))
+    def guess_logits(
+        self, model: Model, batch: Batch, trained: Trained, key: PRNGKeyArray
+    ) -> Logits:
+        return trained.unlabeled

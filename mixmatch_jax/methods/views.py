@@ -1,10 +1,9 @@
-"""Views of an example: its embeddings under noise, with dropout or without.
+"""Noise on an example's embeddings, with dropout or without.
 
-Noise is the only augmentation, as it keeps every word and region. Swapping images, dropping
-regions or masking words can make a true sentence false.
+It comes on top of the batch's own views, and keeps every word and region.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -14,30 +13,38 @@ from mixmatch_jax import ops
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.models.interface import Embeddings, Logits, Model
 
+LABELED_STRONG, UNLABELED_STRONG = "labeled_strong", "unlabeled_strong"
+
 Noise = Float[Array, " batch"] | float
+Vectors = Sequence[Float[Array, "batch *positions width"]]
+
+
+def vectors_in(embeddings: Embeddings) -> tuple[Vectors, Callable[[Vectors], Embeddings]]:
+    """The arrays that may be perturbed, and a function that puts others in their place.
+
+    A model may embed into any tree. Its integers stay as they are, and so do arrays named `*mask`.
+    """
+    leaves, structure = jax.tree.flatten_with_path(embeddings)
+    vectors = {
+        path: array
+        for path, array in leaves
+        if jnp.isdtype(array.dtype, "real floating")
+        and not jax.tree_util.keystr(path, simple=True).endswith("mask")
+    }
+
+    def replaced(others: Vectors) -> Embeddings:
+        new = dict(zip(vectors, others, strict=True))
+        return jax.tree.unflatten(structure, [new.get(path, array) for path, array in leaves])
+
+    return list(vectors.values()), replaced
 
 
 def perturbed(embeddings: Embeddings, noise: Noise, key: PRNGKeyArray) -> Embeddings:
-    """A user's own model may embed into any arrays. Of ours, the masks are left as they are."""
     if isinstance(noise, int | float) and not noise:
         return embeddings
-    if isinstance(embeddings, Embeddings):
-        words, regions = _noisy((embeddings.words, embeddings.regions), noise, key)
-        return embeddings._replace(words=words, regions=regions)
-    return _noisy(embeddings, noise, key)
-
-
-def _noisy(tree: Any, noise: Noise, key: PRNGKeyArray) -> Any:
-    arrays, structure = jax.tree.flatten(tree)
-    return jax.tree.unflatten(
-        structure,
-        (
-            ops.multiplicative_noise(array, noise, each)
-            if jnp.isdtype(array.dtype, "real floating")
-            else array
-            for array, each in zip(arrays, jax.random.split(key, len(arrays)), strict=True)
-        ),
-    )
+    vectors, replaced = vectors_in(embeddings)
+    pairs = zip(vectors, jax.random.split(key, len(vectors)), strict=True)
+    return replaced([ops.multiplicative_noise(array, noise, each) for array, each in pairs])
 
 
 def training_embeddings(

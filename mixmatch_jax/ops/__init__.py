@@ -1,11 +1,13 @@
 """Pure array functions, usable with any model."""
 
-from mixmatch_jax.ops.guesses import align, group_means, harden, sharpen
+from mixmatch_jax.ops.guesses import align, as_if_balanced, group_means, harden, sharpen
 from mixmatch_jax.ops.losses import (
     contrastive_loss,
     cross_entropy,
+    kl_divergence,
     mixmatch_losses,
     ramp_up,
+    row_mean,
     squared_error,
 )
 from mixmatch_jax.ops.mixing import Mixing, draw_mixing, mixup
@@ -17,15 +19,18 @@ __all__ = [
     "Mixing",
     "Union",
     "align",
+    "as_if_balanced",
     "contrastive_loss",
     "cross_entropy",
     "draw_mixing",
     "group_means",
     "harden",
+    "kl_divergence",
     "mixmatch_losses",
     "mixup",
     "multiplicative_noise",
     "ramp_up",
+    "row_mean",
     "sharpen",
     "squared_error",
 ]

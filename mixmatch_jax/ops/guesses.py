@@ -28,6 +28,16 @@ def align(
     return ratios / ratios.sum(-1, keepdims=True)
 
 
+def as_if_balanced(
+    amounts: Float[Array, " classes"], shares: Float[Array, " classes"]
+) -> Float[Array, " classes"]:
+    """Each class's amount if it were as common as the class with the most, and at most that one's.
+
+    Without the limit, a rare class whose share is underestimated would dwarf all the others.
+    """
+    return jnp.minimum(amounts * (shares[amounts.argmax()] / shares), amounts.max())
+
+
 def group_means(
     values: Float[Array, "batch classes"], groups: Int[Array, " batch"]
 ) -> Float[Array, "batch classes"]:

@@ -19,6 +19,18 @@ def squared_error(
     return jnp.mean(jnp.square(targets - jax.nn.softmax(logits)), axis=-1)
 
 
+def kl_divergence(
+    logits: Float[Array, "*batch classes"], targets: Float[Array, "*batch classes"]
+) -> Float[Array, "*batch"]:
+    """KL(targets ‖ p) for each example, with p = softmax(logits)."""
+    return cross_entropy(logits, targets) - jax.scipy.special.entr(targets).sum(-1)
+
+
+def row_mean(losses: Float[Array, "batch *outputs"]) -> Float[Array, ""]:
+    """The mean over examples. An example with several outputs has the sum of their losses."""
+    return losses.sum(tuple(range(1, losses.ndim))).mean()
+
+
 def mixmatch_losses(
     labeled_logits: Float[Array, "labeled classes"],
     labeled_targets: Float[Array, "labeled classes"],
@@ -27,8 +39,8 @@ def mixmatch_losses(
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """L_X and L_U of the paper's equations 10 and 11, for examples that are already mixed."""
     return (
-        cross_entropy(labeled_logits, labeled_targets).mean(),
-        squared_error(unlabeled_logits, unlabeled_targets).mean(),
+        row_mean(cross_entropy(labeled_logits, labeled_targets)),
+        row_mean(squared_error(unlabeled_logits, unlabeled_targets)),
     )
 
 

@@ -121,6 +121,16 @@ class Task:
         chosen = (np.flatnonzero(row > 0.5).tolist() for row in probabilities)
         return [tuple((each, 1.0) for each in row) for row in chosen]
 
+    def confidence(
+        self, probabilities: Float[np.ndarray, "rows classes"]
+    ) -> Float[np.ndarray, " rows"]:
+        """The `credit` that the model expects for each row's decision."""
+        if self.kind != MULTIPLE:
+            return probabilities.max(-1)
+        chosen = probabilities > 0.5
+        both, either = (probabilities * chosen).sum(-1), np.maximum(probabilities, chosen).sum(-1)
+        return np.where(chosen.any(-1), both / np.maximum(1, either), (1 - probabilities).prod(-1))
+
     def credit(
         self, labels: Sequence[Label | None], decisions: Sequence[Label]
     ) -> Float[np.ndarray, " rows"]:
@@ -161,9 +171,10 @@ class Task:
         return np.log(shares if self.kind == SINGLE else shares / (1 - shares), dtype=np.float32)
 
     def text(self, label: Label) -> str:
-        """A label or a decision as one cell of a table. A lone separator stands for no class."""
-        separator = self.separator or SEPARATOR
-        return separator.join(self.classes[each] for each in scores_of(label)) or separator
+        """A label or a decision as one cell of a table."""
+        if not scores_of(label):
+            return "[]" if "none" in self.classes else "none"
+        return (self.separator or SEPARATOR).join(self.classes[each] for each in scores_of(label))
 
     def __str__(self) -> str:
         order = "ordered" if self.ordered else "unordered"

@@ -13,6 +13,7 @@ from mixmatch_jax.data.label_split import LabelSplit, wanted_labels
 from mixmatch_jax.data.tokenization import unknown_share
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.methods import Method
+from mixmatch_jax.tasks.task import scores_of
 from mixmatch_jax.training.journal import read_rows
 from mixmatch_jax.training.run_folder import Result
 
@@ -48,7 +49,7 @@ def require_usable_labels(data: DataConfig, dataset: Dataset, split: LabelSplit)
 
 
 def report_classes(dataset: Dataset, split: LabelSplit) -> None:
-    counts = collections.Counter(example.label for example in split.labeled)
+    counts = collections.Counter(c for example in split.labeled for c in scores_of(example.label))
     each = [f"{name!r} {counts[index]:,}" for index, name in enumerate(dataset.task.classes)]
     share = len(split.labeled) / num_labels(dataset)
     logger.info(f"Using {share:.1%} of the labels. By class: {some_of(each, _CLASSES_NAMED)}.")
@@ -58,7 +59,7 @@ def report_classes(dataset: Dataset, split: LabelSplit) -> None:
 
 def missing_classes(dataset: Dataset, split: LabelSplit) -> list[str]:
     def named(examples: Sequence[Example]) -> set[str]:
-        return {dataset.task.classes[each.label] for each in examples if each.label is not None}
+        return {dataset.task.classes[c] for each in examples for c in scores_of(each.label)}
 
     in_train = named(dataset.split("train"))
     missing = {

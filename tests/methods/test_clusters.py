@@ -40,8 +40,9 @@ def accuracy(method):
     """On the rows whose labels were withheld, as a mean over the draws."""
 
     def one_draw(points):
-        groups = np.arange(ROWS - LABELED) // 2
-        batch = Batch(points[:LABELED], LABELS[:LABELED], points[LABELED:], groups)
+        rows = np.arange(ROWS - LABELED)
+        groups = rows // 2
+        batch = Batch(points[:LABELED], LABELS[:LABELED], points[LABELED:], groups, rows=rows)
 
         def step(carry, index):
             kernel, average, state = carry
@@ -56,7 +57,8 @@ def accuracy(method):
             return (kernel, 0.9 * average + 0.1 * kernel, state), None
 
         start = jnp.zeros((WIDTH, 2))
-        (kernel, _, _), _ = jax.lax.scan(step, (start, start, method.init(2)), jnp.arange(STEPS))
+        state = method.init_for(np.full(2, 0.5), len(rows))
+        (kernel, _, _), _ = jax.lax.scan(step, (start, start, state), jnp.arange(STEPS))
         return ((points @ kernel).argmax(-1) == LABELS)[LABELED:].mean()
 
     return float(jax.jit(jax.vmap(one_draw))(POINTS).mean())

@@ -45,11 +45,13 @@ def test_the_unlabeled_loss_alone_reaches_the_encoder(name, backbone):
         np.array([0, 1, 0, 1]),
         tiny.random_inputs(8, seed=1),
         np.arange(8) // 4,
+        rows=np.arange(8),
     )
+    state = method.init_for(np.full(2, 0.5), 8)
 
     def unlabeled_loss(weights):
         model, teacher = blueprint.bind(weights), blueprint.bind(start)
-        outcome = method.loss(model, teacher, method.init(2), batch, 1.0, jax.random.key(0))
+        outcome = method.loss(model, teacher, state, batch, 1.0, jax.random.key(0))
         return outcome.metrics["unlabeled_loss"]
 
     gradients = jax.jit(jax.grad(unlabeled_loss))(start)

@@ -6,6 +6,7 @@ from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
 from mixmatch_jax.inference.scoring import predicts_single_class, score
+from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 
 
 def every_seventh_false(examples):
@@ -15,7 +16,7 @@ def every_seventh_false(examples):
 
 
 def measures(examples, predictions):
-    scores = score(examples, predictions, 2)
+    scores = score(examples, predictions, Task(TRUTH_VALUES, 2, True))
     return pytest.approx((scores["accuracy"], scores["consistency"]), abs=1e-15)
 
 

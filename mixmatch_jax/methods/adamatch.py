@@ -1,0 +1,54 @@
+"""AdaMatch (Berthelot et al. 2022): guesses and thresholds that follow the labelled examples."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from mixmatch_jax import ops
+from mixmatch_jax.batch import Batch
+from mixmatch_jax.methods.base import Distributions, Shares
+from mixmatch_jax.methods.consistency import Targets, Trained, confident, running_mean
+from mixmatch_jax.methods.thresholded import FixMatch
+from mixmatch_jax.methods.views import LABELED_STRONG, UNLABELED_STRONG
+from mixmatch_jax.tasks.task import SINGLE
+
+
+@dataclasses.dataclass(slots=True)
+class AdaMatch(FixMatch):
+    """FixMatch on q · (mean prediction on labelled examples) / (mean q), renormalised.
+
+    The paper's interpolation of logits is left out, as it is about batch normalisation.
+
+    Attributes:
+        threshold: a share of the mean confidence on the batch's labelled examples.
+        momentum: of the two running means.
+    """
+
+    kinds: ClassVar[Collection[str]] = (SINGLE,)
+
+    ramp: float = 0.5
+    threshold: float = 0.9
+    momentum: float = 0.99
+
+    @property
+    def view_names(self) -> tuple[str, ...]:
+        return LABELED_STRONG, UNLABELED_STRONG
+
+    def init(self, num_classes: int) -> Any:
+        return self.init_for(jnp.full(num_classes, 1 / num_classes), pool_size=0)
+
+    def init_for(self, class_shares: Shares, pool_size: int) -> Any:
+        return {name: jnp.array(class_shares, jnp.float32) for name in ("labeled", "unlabeled")}
+
+    def targets_in(
+        self, batch: Batch, trained: Trained, guesses: Distributions, state: Any
+    ) -> Targets:
+        labeled = jax.nn.softmax(jax.lax.stop_gradient(trained.labeled))
+        means = {"labeled": labeled.mean(0), "unlabeled": guesses.mean(0)}
+        state = {name: running_mean(state[name], means[name], self.momentum) for name in means}
+        aligned = ops.align(guesses, (state["unlabeled"] + 1e-6) / (state["labeled"] + 1e-6))
+        threshold = self.threshold * labeled.max(-1).mean()
+        return Targets(ops.sharpen(aligned, self.temperature), confident(aligned, threshold), state)

@@ -1,0 +1,58 @@
+"""FlexMatch (Zhang et al. 2021): lower thresholds for the classes that are learned less well."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+
+from mixmatch_jax import ops
+from mixmatch_jax.batch import Batch
+from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.methods.base import UNUSED, Distributions, Shares
+from mixmatch_jax.methods.consistency import Targets, Trained, confident
+from mixmatch_jax.methods.thresholded import FixMatch
+from mixmatch_jax.tasks.task import SINGLE
+
+
+@dataclasses.dataclass(slots=True)
+class FlexMatch(FixMatch):
+    """FixMatch whose threshold for class k is multiplied by β / (2 − β).
+
+    Each row of the pool remembers its latest guess that passed the full threshold. β is the number
+    of rows that remember k, over the largest such number or the number that remember nothing.
+
+    Attributes:
+        equal_classes: expects as many rows of each class, as the paper does. Otherwise the numbers
+            are first corrected for the classes' shares of the labels.
+    """
+
+    uses_rows: ClassVar[bool] = True
+    kinds: ClassVar[Collection[str]] = (SINGLE,)
+
+    equal_classes: bool = False
+
+    def init(self, num_classes: int) -> Any:
+        raise UserError("FlexMatch remembers a guess for each unlabelled row; call `init_for`.")
+
+    def init_for(self, class_shares: Shares, pool_size: int) -> Any:
+        shares = jnp.ones(len(class_shares)) if self.equal_classes else class_shares
+        return {
+            "remembered": jnp.full(pool_size, UNUSED, jnp.int32),
+            "shares": jnp.array(shares, jnp.float32),
+        }
+
+    def targets_in(
+        self, batch: Batch, trained: Trained, guesses: Distributions, state: Any
+    ) -> Targets:
+        require(batch.rows is not None, "FlexMatch needs `Batch.rows`.")
+        remembered, classes = jnp.asarray(state["remembered"]), guesses.argmax(-1)
+        counts = jnp.bincount(remembered - UNUSED, length=1 + guesses.shape[-1])
+        learned = ops.as_if_balanced(counts[1:], state["shares"]) / counts.max()
+        weights = confident(guesses, self.threshold * (learned / (2 - learned))[classes])
+
+        sure = jnp.where(confident(guesses, self.threshold), classes, UNUSED)
+        # With `max`, a row that a batch holds twice gets the same result on every device.
+        new = jnp.full_like(remembered, UNUSED).at[batch.rows].max(sure)
+        state = state | {"remembered": jnp.where(new == UNUSED, remembered, new)}
+        return Targets(ops.sharpen(guesses, self.temperature), weights, state)
