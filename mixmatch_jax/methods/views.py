@@ -22,14 +22,14 @@ Vectors = Sequence[Float[Array, "batch *positions width"]]
 def vectors_in(embeddings: Embeddings) -> tuple[Vectors, Callable[[Vectors], Embeddings]]:
     """The arrays that may be perturbed, and a function that puts others in their place.
 
-    A model may embed into any tree. Its integers stay as they are, and so do arrays named `*mask`.
+    A model may embed into any tree. Integers stay as they are, as do `*mask` and `*boxes`.
     """
     leaves, structure = jax.tree.flatten_with_path(embeddings)
     vectors = {
         path: array
         for path, array in leaves
         if jnp.isdtype(array.dtype, "real floating")
-        and not jax.tree_util.keystr(path, simple=True).endswith("mask")
+        and not jax.tree_util.keystr(path, simple=True).endswith(("mask", "boxes"))
     }
 
     def replaced(others: Vectors) -> Embeddings:

@@ -15,7 +15,7 @@ TRUTH_VALUES = ("False", "True")
 
 SINGLE, MULTIPLE, SOFT = "single", "multiple", "soft"
 KINDS = {SINGLE: "one label per row", MULTIPLE: "several labels per row", SOFT: "soft answers"}
-SEPARATOR = ";"
+SEPARATOR, NO_CLASS = ";", "none"
 
 Label = int | tuple[tuple[int, float], ...]
 """A class, or sorted (class, score) pairs. No pair means "none of the classes"."""
@@ -173,7 +173,7 @@ class Task:
     def text(self, label: Label) -> str:
         """A label or a decision as one cell of a table."""
         if not scores_of(label):
-            return "[]" if "none" in self.classes else "none"
+            return "[]" if NO_CLASS in self.classes else NO_CLASS
         return (self.separator or SEPARATOR).join(self.classes[each] for each in scores_of(label))
 
     def __str__(self) -> str:

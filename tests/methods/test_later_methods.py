@@ -118,11 +118,11 @@ def test_vat_steps_along_the_slope():
     assert run(methods.Vat(), batch, model=Slope()).loss == near(entropy(3, 0) + kl(0.5, 0.5 * 5))
 
 
-def test_noise_and_vat_leave_nested_masks_and_integers_alone():
-    tree = np.ones(3, np.float32), Embeddings(*np.ones((4, 3), np.float32)), np.ones(3, int)
+def test_noise_and_vat_leave_nested_masks_boxes_and_integers_alone():
+    tree = np.ones(3, np.float32), Embeddings(*np.ones((5, 3), np.float32)), np.ones(3, int)
     vectors, replaced = views.vectors_in(tree)
     changed = jax.tree.leaves(replaced([2 * each for each in vectors]))
-    assert [each[0] for each in changed] == [2, 2, 1, 2, 1, 1]
+    assert [each[0] for each in changed] == [2, 2, 1, 2, 1, 1, 1]
 
 
 @pytest.mark.parametrize(
