@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from tqdm.auto import tqdm
 
 from mixmatch_jax.data.prefetch import prefetch
-from mixmatch_jax.errors import Problems, some_of
+from mixmatch_jax.errors import Problems, UserError, some_of
 from mixmatch_jax.runtime import folders
 
 MAX_PIXELS = 80_000_000
@@ -31,6 +31,18 @@ def open_picture(picture: Picture) -> Image.Image:
     if isinstance(picture, bytes | Image.Image):
         return _decoded(picture)
     return _decoded(_content(folders.as_path(picture)))
+
+
+def open_stored(id: str, place: str) -> Image.Image:
+    """An entry of `Dataset.pictures`. Refuses a file that has changed since, or is gone."""
+    try:
+        if content_digest(content := _content(folders.as_path(place))) != id:
+            raise ValueError("the file has changed since it was first read")
+        return _decoded(content)
+    except ValueError as error:
+        raise UserError(
+            f"{place} cannot be used: {error}; restore it, or run `prepare` again."
+        ) from error
 
 
 def content_digest(content: bytes) -> str:
