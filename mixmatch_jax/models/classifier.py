@@ -47,8 +47,7 @@ class Classifier(nnx.Module):
         self.encoder = BACKBONES[name](config, compute)
         if task := config.task:
             width = config.architecture.width
-            inputs = width * max(1, task.num_images) if task.ordered else width
-            self.head = Head(inputs, len(task.classes), width=width)
+            self.head = Head(width * self.encoder.num_pooled, len(task.classes), width=width)
 
     def embed(self, inputs: Inputs, key: PRNGKeyArray | None = None) -> Embeddings:
         if not inputs.region_mask.size:
@@ -58,9 +57,7 @@ class Classifier(nnx.Module):
                 boxes=jnp.zeros((*shape, 4)),
                 region_mask=jnp.zeros(shape, bool),
             )
-        embeddings = self.encoder.embed(inputs, key)
-        # In a single stream the words can attend to each other instead, as they do in BERT.
-        return _with_blank_pictures(embeddings) if isinstance(self.encoder, Lxmert) else embeddings
+        return self.encoder.embed(inputs, key)
 
     def encode(self, embeddings: Embeddings, key: PRNGKeyArray | None = None) -> Features:
         return self.encoder.encode(embeddings, key)
@@ -82,20 +79,6 @@ class Classifier(nnx.Module):
     @classmethod
     def blueprint(cls, config: ModelConfig, compute: Compute | None = None) -> Blueprint[Self]:
         return Blueprint(cls(config, compute or Compute()))
-
-
-def _with_blank_pictures(embeddings: Embeddings) -> Embeddings:
-    """A missing picture becomes one constant region, so that attention has something to read.
-
-    It is not zero, at which a layer's normalisation would have no finite gradient.
-    """
-    regions, mask = embeddings.regions, embeddings.region_mask
-    missing = ~mask.any(-1, keepdims=True)
-    blank = jnp.resize(jnp.array([1, -1], regions.dtype), regions.shape[-1:])
-    return embeddings._replace(
-        regions=jnp.where(missing[..., None], blank, regions),
-        region_mask=jnp.where(missing, jnp.arange(mask.shape[-1]) == 0, mask),
-    )
 
 
 def require_backbone(name: str) -> None:

@@ -15,10 +15,13 @@ from mixmatch_jax.models.layers import (
     Dense,
     Embedding,
     LayerNorm,
+    MaskBias,
+    States,
     TransformerLayer,
     mask_bias,
     run_layer,
 )
+from mixmatch_jax.models.region_encoders import NeighborLayer
 from mixmatch_jax.ops import Dropout
 
 
@@ -38,16 +41,25 @@ class WordEmbedder(nnx.Module):
 
 
 class Encoder(nnx.Module):
-    """A backbone adds its embedders, and `cross`: layers that are called as `CrossLayer` is."""
+    """A backbone adds its embedders, and `cross`: layers that are called as `CrossLayer` is.
+
+    Attributes:
+        ordered: whether each of a row's pictures has a role of its own, such as left or right.
+        num_pooled: how many of `encode`'s vectors a head reads side by side. The others are summed.
+    """
 
     word_embedder: WordEmbedder
     cross: nnx.List[Any]
 
     def __init__(self, config: ModelConfig, compute: Compute) -> None:
         sizes = config.architecture
-        self.compute = compute
+        self.compute, self.neighbors = compute, sizes.neighbors
+        self.ordered = bool(config.task and config.task.ordered)
+        apart = self.ordered and not sizes.across_images
+        self.num_pooled = max(1, config.task.num_images) if config.task and apart else 1
+        object_layer = TransformerLayer if sizes.region_encoder == "transformer" else NeighborLayer
         self.language = nnx.List(TransformerLayer(sizes) for _ in range(sizes.language_layers))
-        self.objects = nnx.List(TransformerLayer(sizes) for _ in range(sizes.object_layers))
+        self.objects = nnx.List[Any](object_layer(sizes) for _ in range(sizes.object_layers))
         self.pooler = Dense(sizes.width, sizes.width, width=sizes.width)
 
     @abc.abstractmethod
@@ -69,12 +81,22 @@ class Encoder(nnx.Module):
             word_mask=jnp.asarray(inputs.token_mask, jnp.float32),
             regions=dropout(regions.astype(dtype)),
             region_mask=jnp.asarray(inputs.region_mask, jnp.float32),
+            boxes=jnp.where(inputs.region_mask[..., None], inputs.boxes, 0),
         )
 
     def encode(self, embeddings: Embeddings, key: PRNGKeyArray | None = None) -> Features:
-        """One pooled vector per image."""
+        """One pooled vector per image, or one for all in a stream `across_images`.
+
+        Unless the pictures are `ordered`, a missing one's is zero, and so adds nothing to a sum.
+        """
         words, _ = self.sequences(embeddings, key, pooled_only=True)
-        return self.pool(words)
+        pooled = self.pool(words)
+        return pooled if self.ordered else pooled * self.presence(embeddings)[..., None]
+
+    def presence(self, embeddings: Embeddings) -> Float[Array, "batch images"]:
+        """How much each pooled vector counts. A row with no picture keeps one, for its sentence."""
+        present = embeddings.region_mask.max(-1)
+        return present + (1 - present.max(-1, keepdims=True)) * (jnp.arange(present.shape[1]) == 0)
 
     def pool(self, words: Float[Array, "batch images tokens width"]) -> Features:
         return jnp.tanh(self.pooler(words[..., 0, :]).astype(jnp.float32))
@@ -88,18 +110,35 @@ class Encoder(nnx.Module):
         dropout = Dropout.from_key(self.compute.dropout, key)
         # An image axis of one: the sentence is encoded once, and broadcast where it meets them.
         words, word_bias = embeddings.words[:, None], mask_bias(embeddings.word_mask)[:, None]
-        regions, region_bias = embeddings.regions, mask_bias(embeddings.region_mask)
+        regions, graph = embeddings.regions, self.graph(embeddings)
         run = functools.partial(run_layer, rematerialize=self.compute.rematerialize)
         for layer in self.language:
             words = run(layer, words, word_bias, dropout.fork())
         for layer in self.objects:
-            regions = run(layer, regions, region_bias, dropout.fork())
+            regions = run(layer, regions, graph, dropout.fork())
+        regions, region_bias = self.for_cross_layers(regions, embeddings.region_mask)
         for cross in self.cross:
             arguments = words, word_bias, regions, region_bias, dropout.fork()
             words, regions = run(
                 cross, *arguments, first_only=pooled_only and cross is self.cross[-1]
             )
         return words, regions
+
+    @abc.abstractmethod
+    def for_cross_layers(
+        self, regions: States, mask: Float[Array, "batch images regions"]
+    ) -> tuple[States, MaskBias]:
+        """The object layers' output as the cross layers take it."""
+
+    def graph(self, embeddings: Embeddings) -> Any:
+        """Which regions each region reads in the object layers."""
+        mask = embeddings.region_mask
+        if not self.objects or isinstance(self.objects[0], TransformerLayer):
+            return mask_bias(mask)
+        assert embeddings.boxes is not None
+        # Mixed with padding, a box shrinks as its mask does. Dividing puts it back in its place.
+        boxes = embeddings.boxes / jnp.where(mask > 0, mask, 1)[..., None]
+        return self.objects[0].block.graph(boxes, mask, self.neighbors)
 
     def layers_above(self, name: str) -> int:
         """How many layers lie between a weight of this encoder and the pooler."""
@@ -108,5 +147,9 @@ class Encoder(nnx.Module):
         tops = {"cross": cross, "language": cross + language, "objects": cross + objects}
         if part in tops:
             return tops[part] - int(index)
-        below = {"word_embedder": tops["language"], "region_embedder": tops["objects"]}
+        below = {
+            "word_embedder": tops["language"],
+            "region_embedder": tops["objects"],
+            "time_embedder": tops["cross"],
+        }
         return below.get(part, -1) + 1

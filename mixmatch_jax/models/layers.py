@@ -107,6 +107,21 @@ class LayerNorm(nnx.Module):
         return _normalized(inputs, self.scale[...], self.bias[...], self.epsilon)
 
 
+def by_head(states: States, num_heads: int) -> Heads:
+    return states.reshape(*states.shape[:-1], num_heads, -1).swapaxes(-2, -3)
+
+
+def weighted_values(
+    scores: Float[Array, "*batch heads queries keys"],
+    bias: PairBias,
+    values: Heads,
+    dropout: Dropout,
+) -> States:
+    """The mean of the values under the softmax of the scores, with the heads side by side."""
+    weights = dropout(jax.nn.softmax(scores + bias[..., None, :, :])).astype(values.dtype)
+    return jax.lax.collapse(product(weights, values).astype(values.dtype).swapaxes(-2, -3), -2)
+
+
 class Attention(nnx.Module):
     """Multi-head attention from `states` to `context`, with its residual and normalisation.
 
@@ -126,19 +141,14 @@ class Attention(nnx.Module):
         attended = self.attend(states, self.memory(context), bias[..., None, :], dropout)
         return self.norm(states + attended)
 
-    def memory(self, context: States) -> Memory:
-        return Memory(self._by_head(self.key(context)), self._by_head(self.value(context)))
+    def memory(self, context: States, for_values: States | None = None) -> Memory:
+        keys, values = self.key(context), self.value(context if for_values is None else for_values)
+        return Memory(by_head(keys, self.num_heads), by_head(values, self.num_heads))
 
     def attend(self, states: States, memory: Memory, bias: PairBias, dropout: Dropout) -> States:
-        queries = self._by_head(self.query(states))
-        scores = product(queries, memory.keys, transposed=True)
-        scores = scores / math.sqrt(queries.shape[-1]) + bias[..., None, :, :]
-        weights = dropout(jax.nn.softmax(scores)).astype(states.dtype)
-        attended = product(weights, memory.values).astype(states.dtype)
-        return dropout(self.output(jax.lax.collapse(attended.swapaxes(-2, -3), -2)))
-
-    def _by_head(self, states: States) -> Heads:
-        return states.reshape(*states.shape[:-1], self.num_heads, -1).swapaxes(-2, -3)
+        queries = by_head(self.query(states), self.num_heads)
+        scores = product(queries, memory.keys, transposed=True) / math.sqrt(queries.shape[-1])
+        return dropout(self.output(weighted_values(scores, bias, memory.values, dropout)))
 
 
 class FeedForward(nnx.Module):

@@ -1,5 +1,6 @@
 """LXMERT (Tan and Bansal 2019): language, object-relationship and cross-modality encoders."""
 
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
@@ -12,6 +13,7 @@ from mixmatch_jax.models.layers import (
     MaskBias,
     States,
     TransformerLayer,
+    mask_bias,
 )
 from mixmatch_jax.ops import Dropout
 
@@ -70,6 +72,18 @@ class Lxmert(Encoder):
         self, features: Float[Array, "*regions feature"], boxes: Float[Array, "*regions 4"]
     ) -> Float[Array, "*regions width"]:
         return self.region_embedder(features, boxes)
+
+    def for_cross_layers(
+        self, regions: States, mask: Float[Array, "batch images regions"]
+    ) -> tuple[States, MaskBias]:
+        """A missing picture becomes one constant region, so that attention has something to read.
+
+        It is not zero, at which a layer's normalisation would have no finite gradient.
+        """
+        missing = ~mask.any(-1, keepdims=True)
+        blank = jnp.resize(jnp.array([1, -1], regions.dtype), regions.shape[-1:])
+        mask = jnp.where(missing, jnp.arange(mask.shape[-1]) == 0, mask)
+        return jnp.where(missing[..., None], blank, regions), mask_bias(mask)
 
     def trains(self, name: str) -> bool:
         return not name.startswith(f"cross/{len(self.cross) - 1}/vision")

@@ -1,11 +1,15 @@
 """Words and regions in one transformer: VisualBERT (Li et al. 2019), UNITER (Chen et al. 2020)."""
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from mixmatch_jax.errors import require
+from mixmatch_jax.models.blueprint import weight
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
 from mixmatch_jax.models.encoder import Encoder, WordEmbedder
+from mixmatch_jax.models.interface import Embeddings
 from mixmatch_jax.models.layers import (
     Attention,
     Dense,
@@ -14,6 +18,7 @@ from mixmatch_jax.models.layers import (
     LayerNorm,
     MaskBias,
     States,
+    mask_bias,
 )
 from mixmatch_jax.ops import Dropout
 
@@ -45,6 +50,27 @@ def with_extent(boxes: Float[Array, "*regions 4"]) -> Float[Array, "*regions 7"]
     """UNITER's x1, y1, x2, y2, width, height and area."""
     sides = boxes[..., 2:] - boxes[..., :2]
     return jnp.concatenate([boxes, sides, sides.prod(-1, keepdims=True)], axis=-1)
+
+
+class TimeEmbedder(nnx.Module):
+    """Tells regions which picture or frame they are from, as in ActBERT (Zhu and Yang 2020)."""
+
+    def __init__(self, sizes: Architecture) -> None:
+        # It starts as large as the normalised states that it is added to.
+        self.table = weight(sizes.max_positions, sizes.width, std=1.0)
+        self.norm = LayerNorm(sizes.width)
+
+    def __call__(
+        self,
+        regions: Float[Array, "batch images regions width"],
+        times: Int[Array, "*batch images"],
+    ) -> Float[Array, "batch images regions width"]:
+        require(
+            regions.shape[1] <= self.table.shape[0],
+            f"A row has {regions.shape[1]} pictures or frames, and the model embeds at most "
+            f"{self.table.shape[0]}; use fewer, or raise model.max_positions.",
+        )
+        return self.norm(regions + self.table[...][times][..., None, :].astype(regions.dtype))
 
 
 class JointLayer(nnx.Module):
@@ -85,6 +111,7 @@ class SingleStream(Encoder):
         sizes = config.architecture
         self.word_embedder = WordEmbedder(config, all_padded=False)
         self.region_embedder = RegionEmbedder(config)
+        self.time_embedder = TimeEmbedder(sizes) if sizes.across_images else None
         self.cross = nnx.List(JointLayer(sizes) for _ in range(sizes.cross_layers))
 
     def embed_regions(
@@ -92,3 +119,19 @@ class SingleStream(Encoder):
     ) -> Float[Array, "*regions width"]:
         """Words and regions share one normalisation."""
         return self.word_embedder.norm(self.region_embedder(features, boxes))
+
+    def for_cross_layers(
+        self, regions: States, mask: Float[Array, "batch images regions"]
+    ) -> tuple[States, MaskBias]:
+        """`across_images`, the regions of all a row's pictures become those of a single one."""
+        if self.time_embedder:
+            # Among pictures without roles, a missing one takes no time.
+            counted = mask.any(-1) | self.ordered
+            timed = self.time_embedder(regions, counted.cumsum(-1) - counted)
+            regions, mask = (jax.lax.collapse(each, 1, 3)[:, None] for each in (timed, mask))
+        return regions, mask_bias(mask)
+
+    def presence(self, embeddings: Embeddings) -> Float[Array, "batch images"]:
+        if self.time_embedder:
+            return jnp.ones_like(embeddings.region_mask[:, :1, 0])
+        return super().presence(embeddings)

@@ -47,6 +47,9 @@ class AroundBert:
     backbone: str = "lxmert"
     co_attention: bool = False
     box_embeddings: bool = True
+    region_encoder: str = "transformer"
+    neighbors: int = 8
+    across_images: bool = False
 
     def build(self, bert: ModelConfig) -> tuple[ModelConfig, tuple[str, ...]]:
         """The model, and the parts of it that BERT's weights fill."""
@@ -68,6 +71,9 @@ class AroundBert:
             backbone=self.backbone,
             co_attention=self.co_attention,
             box_embeddings=self.box_embeddings,
+            region_encoder=self.region_encoder,
+            neighbors=self.neighbors,
+            across_images=self.across_images,
         )
         config = dataclasses.replace(
             bert, architecture=architecture, feature_size=self.feature_size or bert.feature_size

@@ -52,6 +52,11 @@ def to_pytorch(model: SavedModel[ModelConfig], output: epath.PathLike) -> None:
 
 def _require_counterpart(sizes: Architecture) -> None:
     require(not sizes.co_attention, "PyTorch's LXMERT has no co_attention, so it cannot load this.")
+    require(
+        sizes.region_encoder == "transformer",
+        f"PyTorch's models have no {sizes.region_encoder} layers, so they cannot load this.",
+    )
+    require(not sizes.across_images, "VisualBERT has no time embedding, so it cannot load this.")
     if sizes.backbone != "lxmert":
         require(
             not (sizes.box_embeddings or sizes.language_layers or sizes.object_layers),
