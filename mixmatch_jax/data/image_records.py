@@ -19,7 +19,7 @@ from etils.epath import backend, stat_utils
 from jaxtyping import Int
 from tensorflow_datasets.proto import tf_example_pb2
 
-from mixmatch_jax.data.dataset import BLANK_ROW, Image, Regions
+from mixmatch_jax.data.dataset import BLANK_ROW, NO_CLASS, Image, Regions
 from mixmatch_jax.errors import UserError
 
 # TFDS holds a whole shard in memory while it writes it: 150 MB of obj36 features.
@@ -54,7 +54,8 @@ class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):  # ty
         features = {name: tfds.features.Tensor(shape=(), dtype=np.str_) for name in Image._fields}
         return tfds.core.DatasetInfo(
             builder=self,
-            description="Region features and boxes, as row-major little-endian float32 bytes.",
+            description="Each image's regions, as row-major little-endian bytes: features in the "
+            "dtype that store.json names, float32 boxes, and int32 classes, which may be empty.",
             features=tfds.features.FeaturesDict(features),
             disable_shuffling=True,
         )
@@ -66,8 +67,13 @@ class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):  # ty
 
     def _shard(self, limit: int | None) -> Iterator[tuple[int, dict[str, bytes]]]:
         for row, image in itertools.islice(self._images, limit):
-            features, boxes = (array.astype("<f4").tobytes() for array in image[1:])
-            yield row, {"id": image.id.encode(), "features": features, "boxes": boxes}
+            record = {
+                "id": image.id.encode(),
+                "features": image.features.tobytes(),
+                "boxes": image.boxes.astype("<f4").tobytes(),
+                "classes": b"" if image.classes is None else image.classes.astype("<i4").tobytes(),
+            }
+            yield row, record
 
     def _example_writer(self) -> tfds.core.writer.ExampleWriter:
         return _UncompressedWriter(self.info.file_format)
@@ -89,7 +95,7 @@ def _stat_without_owners() -> Iterator[None]:
 
 
 def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> list[str]:
-    """Returns the shards' paths within the folder."""
+    """Features keep their dtype. Returns the shards' paths within the folder."""
     builder = RegionFeatures(folder, images, at_most)
     # TFDS prints that it is downloading, which it is not.
     with (
@@ -114,41 +120,41 @@ class ImageRecords:
         num_regions: int,
         feature_size: int,
         digests: Sequence[str] | None = None,
+        *,
+        dtype: str = "float32",
+        has_classes: bool = False,
     ) -> None:
         self._shards, self._digests = shards, digests
         self._shape = num_regions, feature_size
+        self._dtype, self._has_classes = dtype, has_classes
         self._reader = functools.cache(self._open)
         self._verified: set[int] = set()
 
     def read(self, rows: Int[np.ndarray, "*images"]) -> Regions:
+        shape = *rows.shape, self._shape[0]
         regions = Regions(
             features=np.empty((*rows.shape, *self._shape), np.float32),
-            boxes=np.zeros((*rows.shape, self._shape[0], 4), np.float32),
-            mask=np.zeros((*rows.shape, self._shape[0]), bool),
+            boxes=np.zeros((*shape, 4), np.float32),
+            mask=np.zeros(shape, bool),
+            classes=np.full(shape, NO_CLASS, np.int32) if self._has_classes else None,
         )
         for place, row in np.ndenumerate(rows):
             count = 0
             if row != BLANK_ROW:
-                _, features, boxes = self._image(int(row))
+                _, features, boxes, classes = self._image(int(row))
                 count = len(boxes)
                 regions.features[place][:count] = features
                 regions.boxes[place][:count] = boxes
                 regions.mask[place][:count] = True
+                if regions.classes is not None and classes is not None:
+                    regions.classes[place][:count] = classes
             regions.features[place][count:] = 0
         return regions
 
     def _image(self, row: int) -> Image:
         shard, index = divmod(row, IMAGES_PER_SHARD)
         try:
-            record = self._reader(shard).read([index])[0]
-            fields = tf_example_pb2.Example.FromString(record).features.feature
-            features, boxes = (
-                np.frombuffer(fields[name].bytes_list.value[0], "<f4")
-                for name in ("features", "boxes")
-            )
-            image = Image(
-                "", features.reshape(len(boxes) // 4, self._shape[1]), boxes.reshape(-1, 4)
-            )
+            image = self._parsed(self._reader(shard).read([index])[0])
             # ArrayRecord finds flipped bits by itself, but not a shard from another store.
             if self._digests and shard not in self._verified:
                 if image.digest() != self._digests[row]:
@@ -159,6 +165,15 @@ class ImageRecords:
                 f"{self._shards[shard]} is missing or damaged; run `prepare` again."
             ) from error
         return image
+
+    def _parsed(self, record: bytes) -> Image:
+        fields = tf_example_pb2.Example.FromString(record).features.feature
+        features, boxes, classes = (
+            np.frombuffer(b"".join(fields[name].bytes_list.value), dtype)
+            for name, dtype in (("features", self._dtype), ("boxes", "<f4"), ("classes", "<i4"))
+        )
+        features = features.reshape(len(boxes) // 4, self._shape[1])
+        return Image("", features, boxes.reshape(-1, 4), classes if classes.size else None)
 
     def _open(self, shard: int) -> ArrayRecordReader:
         return ArrayRecordReader(

@@ -5,15 +5,17 @@ import dataclasses
 import functools
 import logging
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
 from tqdm.auto import tqdm
 
+from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import (
     BLANK_ROW,
+    NO_CLASS,
     NO_IMAGE,
     Dataset,
     Example,
@@ -28,11 +30,12 @@ from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.tasks.task import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+DTYPES = ("float32", "float16")
 _MANIFEST = "store.json"
 _CONTENTS = "examples.json"
 _DIGESTS = "digests.json"
-_IN_MEMORY_BYTES = 128 * 2**20
+_IN_MEMORY_BYTES = 2**30
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +48,7 @@ class _Inventory:
     digests: list[str] = dataclasses.field(default_factory=list)
     num_regions: int = 0
     feature_size: int = 0
+    highest_class: int = NO_CLASS
 
     def noting(self, images: Iterable[Image]) -> Iterator[Image]:
         for image in images:
@@ -57,21 +61,56 @@ class _Inventory:
             self.ids.append(image.id)
             self.digests.append(image.digest())
             self.num_regions, self.feature_size = max(self.num_regions, num_regions), feature_size
+            if image.classes is not None:
+                self.highest_class = int(image.classes.max(initial=self.highest_class))
             yield image
 
+    def object_classes(self, names: Sequence[str]) -> list[str]:
+        """Classes that have no names go by their numbers."""
+        if self.highest_class == NO_CLASS:
+            return []
+        require(
+            not names or self.highest_class < len(names),
+            f"A region has object class {self.highest_class}, but only {len(names):,} classes have "
+            "names; use the names that belong to these features.",
+        )
+        return list(names or map(str, range(self.highest_class + 1)))
 
-def write_store(corpus: Corpus, folder: epath.Path, *, drop_missing: bool = False) -> Splits:
-    """Fills an empty folder, and returns the examples that it now holds."""
+
+def _rounded(image: Image, dtype: str) -> Image:
+    if dtype == "float16":
+        largest, limits = float(np.abs(image.features).max(initial=0)), np.finfo(np.float16)
+        require(
+            largest == 0 or float(limits.smallest_normal) <= largest <= float(limits.max),
+            f"The features of {image.id} reach a size of {largest:g}, and float16 holds "
+            f"{limits.smallest_normal:g} to {limits.max:g}; prepare with --store_dtype=float32.",
+        )
+    return image._replace(features=image.features.astype(dtype, copy=False))
+
+
+def write_store(
+    corpus: Corpus, folder: epath.Path, *, drop_missing: bool = False, dtype: str = "float32"
+) -> Splits:
+    """Fills an empty folder, and returns the examples that it now holds.
+
+    `dtype` is the number type to keep the features in.
+    """
+    require(dtype in DTYPES, f"--store_dtype is {dtype!r}; choose from {', '.join(DTYPES)}.")
     inventory, shards = _Inventory(), []
-    if needed := len(image_ids(corpus.splits)):
+    viewed = image_ids({"train": corpus.splits.get("train", [])})
+    num_views = 2 * corpus.views.count * len(viewed)  # as many weak ones as strong ones
+    if needed := len(image_ids(corpus.splits)) + num_views:
         with tqdm(corpus.images, "features", needed, unit=" images", delay=2) as images:
-            shards = write_images(folder, inventory.noting(images), at_most=needed)
+            rounded = (_rounded(image, dtype) for image in images)
+            shards = write_images(folder, inventory.noting(rounded), at_most=needed)
     splits = _with_images(corpus.splits, {NO_IMAGE, *inventory.ids}, drop_missing)
     contents = {
         "images": inventory.ids,
         "digests": inventory.digests,
         "splits": {name: list(map(dataclasses.asdict, split)) for name, split in splits.items()},
         "pictures": corpus.pictures,
+        "object_classes": inventory.object_classes(corpus.object_classes),
+        "views": dataclasses.asdict(corpus.views),
     }
     folders.write_json(folder / _CONTENTS, contents, indent=None)
     manifest = {
@@ -81,6 +120,7 @@ def write_store(corpus: Corpus, folder: epath.Path, *, drop_missing: bool = Fals
         "columns": corpus.columns and dataclasses.asdict(corpus.columns),
         "num_regions": inventory.num_regions,
         "feature_size": inventory.feature_size,
+        "dtype": dtype,
         "shards": shards,
     }
     manifest["checksum"] = _checksum(manifest, folder)
@@ -118,7 +158,7 @@ def open_store(path: epath.PathLike) -> Dataset:
     require(
         (folder / _MANIFEST).exists(), f"{folder} is not prepared data; make it with `prepare`."
     )
-    manifest = folders.read_manifest(folder / _MANIFEST, FORMAT_VERSION)
+    manifest = folders.read_manifest(folder / _MANIFEST, 1, FORMAT_VERSION)
     damaged = f"{folder} is damaged, or was edited; restore it, or run `prepare` again."
     try:
         if "checksum" in manifest:  # release 0.1.0 wrote none
@@ -131,17 +171,17 @@ def open_store(path: epath.PathLike) -> Dataset:
 def _dataset(folder: epath.Path, manifest: dict[str, Any], contents: dict[str, Any]) -> Dataset:
     ids, num_regions = contents["images"], manifest["num_regions"]
     feature_size, digests = manifest["feature_size"], contents.get("digests")
-    splits = {
-        name: [Example(**row | {"images": tuple(row["images"])}) for row in rows]
-        for name, rows in contents["splits"].items()
-    }
+    dtype, object_classes = manifest.get("dtype", "float32"), contents.get("object_classes", ())
+    splits = {name: list(map(_example, rows)) for name, rows in contents["splits"].items()}
     image_rows = {image: row for row, image in enumerate(ids)}
     if any(NO_IMAGE in each.images for split in splits.values() for each in split):
         image_rows[NO_IMAGE] = BLANK_ROW
     shards = [folder / name for name in manifest["shards"]]
-    images: ImageSource = ImageRecords(shards, num_regions, feature_size, digests)
+    images: ImageSource = ImageRecords(
+        shards, num_regions, feature_size, digests, dtype=dtype, has_classes=bool(object_classes)
+    )
     in_memory = 4 * len(ids) * num_regions * feature_size <= _IN_MEMORY_BYTES
-    if in_memory:  # tiny records cost more to find than to keep
+    if in_memory:  # finding a record on disk costs more than keeping it
         images = images.read(np.array(list(image_rows.values()), int))
 
     @functools.cache
@@ -163,7 +203,16 @@ def _dataset(folder: epath.Path, manifest: dict[str, Any], contents: dict[str, A
         pictures=contents.get("pictures", {}),
         columns=manifest.get("columns"),
         image_digests=image_digests,
+        object_classes=tuple(object_classes),
+        views=PictureViews(**contents.get("views", {})),
+        stored_dtype=dtype,
     )
+
+
+def _example(row: dict[str, Any]) -> Example:
+    """JSON has turned its tuples into lists."""
+    label = tuple(map(tuple, row["label"])) if isinstance(row["label"], list) else row["label"]
+    return Example(**row | {"images": tuple(row["images"]), "label": label})
 
 
 def _digests_beside(

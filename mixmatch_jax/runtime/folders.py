@@ -90,14 +90,14 @@ def read_json(path: epath.Path) -> Any:
         raise UserError(f"{path} is damaged ({error}); restore it or make it again.") from error
 
 
-def read_manifest(path: epath.Path, version: int) -> dict[str, Any]:
+def read_manifest(path: epath.Path, *versions: int) -> dict[str, Any]:
     """Reads the JSON file that describes a stored folder, and checks its format version."""
     manifest = read_json(path)
     found = manifest.get("format_version") if isinstance(manifest, dict) else None
     require(found is not None, f"{path} was not written by mixmatch_jax; check the path.")
     require(
-        found == version,
-        f"{path} has format version {found}, and this release reads {version}; "
+        found in versions,
+        f"{path} has format version {found}, and this release reads {max(versions)}; "
         "upgrade mixmatch_jax.",
     )
     return manifest

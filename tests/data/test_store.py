@@ -38,7 +38,7 @@ def test_images_are_kept_once_exactly_and_padded(tmp_path, monkeypatch, in_memor
 
     assert len(dataset.split("dev")) == len(dataset.image_rows) == 8
     for name, array in features.items():
-        [read], [boxes], [mask] = dataset.images.read(np.array([dataset.image_rows[name]]))
+        [read], [boxes], [mask], _ = dataset.images.read(np.array([dataset.image_rows[name]]))
         assert_array_equal(read, np.pad(array, [(0, 3 - len(array)), (0, 0)]))
         assert_allclose(boxes[mask], [[0, 0, 0.5, 1]] * len(array))
 
