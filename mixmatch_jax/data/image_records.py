@@ -6,6 +6,7 @@ import io
 import itertools
 import math
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -21,10 +22,15 @@ from tensorflow_datasets.proto import tf_example_pb2
 
 from mixmatch_jax.data.dataset import BLANK_ROW, NO_CLASS, Image, Regions
 from mixmatch_jax.errors import UserError
+from mixmatch_jax.runtime import folders
 
 # TFDS holds a whole shard in memory while it writes it: 150 MB of obj36 features.
 IMAGES_PER_SHARD = 512
 _SPLIT = "images"
+# An open shard holds a file descriptor or, in a bucket, a client with connections of its own.
+_OPEN_ON_DISK, _OPEN_IN_A_BUCKET = 512, 32
+# ArrayRecord raises one type for everything. Its other errors say nothing of the file itself.
+_DAMAGE = re.compile(r"(?i)corrupt|truncated|invalid|no such|not.?found|out of bound")
 
 
 class _UncompressedWriter(tfds.core.writer.ExampleWriter):
@@ -127,7 +133,8 @@ class ImageRecords:
         self._shards, self._digests = shards, digests
         self._shape = num_regions, feature_size
         self._dtype, self._has_classes = dtype, has_classes
-        self._reader = functools.cache(self._open)
+        most = _OPEN_IN_A_BUCKET if any(map(folders.is_remote, shards)) else _OPEN_ON_DISK
+        self._reader = functools.lru_cache(most)(self._open)
         self._verified: set[int] = set()
 
     def read(self, rows: Int[np.ndarray, "*images"]) -> Regions:
@@ -161,9 +168,13 @@ class ImageRecords:
                     raise ValueError("the features are not those that were written")
                 self._verified.add(shard)
         except (RuntimeError, IndexError, ValueError) as error:
-            raise UserError(
-                f"{self._shards[shard]} is missing or damaged; run `prepare` again."
-            ) from error
+            self._reader.cache_clear()  # a reader that has failed once keeps failing
+            path = self._shards[shard]
+            if isinstance(error, RuntimeError) and not _DAMAGE.search(str(error)):
+                raise UserError(
+                    f"{path} cannot be read ({error}); check your access to it, and try again."
+                ) from error
+            raise UserError(f"{path} is missing or damaged; run `prepare` again.") from error
         return image
 
     def _parsed(self, record: bytes) -> Image:

@@ -158,7 +158,7 @@ def open_store(path: epath.PathLike) -> Dataset:
     require(
         (folder / _MANIFEST).exists(), f"{folder} is not prepared data; make it with `prepare`."
     )
-    manifest = folders.read_manifest(folder / _MANIFEST, 1, FORMAT_VERSION)
+    manifest = folders.read_manifest(folder / _MANIFEST, FORMAT_VERSION)
     damaged = f"{folder} is damaged, or was edited; restore it, or run `prepare` again."
     try:
         if "checksum" in manifest:  # release 0.1.0 wrote none

@@ -80,7 +80,9 @@ class VectorCache:
 
     def _path(self, extractor: Extractor, key: str) -> epath.Path:
         tower = f"{extractor.fingerprint:08x}-{extractor.preprocessing or 0:08x}"
-        return self.folder / f"{tower}-{extractor.grid}-{extractor.precision}/{key}"
+        regions = f"{extractor.objects}objects" if extractor.objects else f"{extractor.grid}"
+        regions += "+whole" * extractor.whole_picture
+        return self.folder / f"{tower}-{regions}-{extractor.precision}/{key}"
 
 
 def _checksum(path: epath.Path, body: bytes) -> bytes:

@@ -90,14 +90,14 @@ def read_json(path: epath.Path) -> Any:
         raise UserError(f"{path} is damaged ({error}); restore it or make it again.") from error
 
 
-def read_manifest(path: epath.Path, *versions: int) -> dict[str, Any]:
-    """Reads the JSON file that describes a stored folder, and checks its format version."""
+def read_manifest(path: epath.Path, version: int) -> dict[str, Any]:
+    """Reads the JSON file that describes a stored folder, in this format version or an earlier."""
     manifest = read_json(path)
     found = manifest.get("format_version") if isinstance(manifest, dict) else None
     require(found is not None, f"{path} was not written by mixmatch_jax; check the path.")
     require(
-        found in versions,
-        f"{path} has format version {found}, and this release reads {max(versions)}; "
+        found in range(1, version + 1),
+        f"{path} has format version {found}, and this release reads up to {version}; "
         "upgrade mixmatch_jax.",
     )
     return manifest
@@ -112,10 +112,12 @@ def contents(folder: epath.Path) -> list[epath.Path]:
 
 
 def _entries(folder: epath.Path) -> list[epath.Path]:
-    """On a disk, epath would leave out the names that end in a tilde."""
-    if is_remote(folder):
-        return list(folder.iterdir())
-    return [folder / name for name in os.listdir(folder)]
+    if not is_remote(folder):  # epath would leave out the names that end in a tilde
+        return [folder / name for name in os.listdir(folder)]
+    # The Cloud Console makes a folder as an empty object, which is listed as its own child.
+    return [
+        path for path in sorted(set(folder.iterdir())) if path.name != folder.name or path.exists()
+    ]
 
 
 @contextlib.contextmanager

@@ -120,4 +120,24 @@ def test_an_unknown_number_type_is_refused(stored):
 
 
 def test_plain_data_has_the_fingerprint_that_earlier_runs_recorded(stored):
-    assert stored().fingerprint() == FINGERPRINT
+    assert stored().fingerprint() == {
+        "classes": "8164c53b977060f6",
+        "images_per_row": "4510f46c5be3b771",
+        "origin": "none",
+        "splits": {
+            "train": {
+                "size": 1,
+                "rows": "b8c5daa6c29dfc2c",
+                "groups": "dfad61eea782d3e6",
+                "labels": "cd65ea2c2ad99e94",
+                "pictures": "db06f7e251e9bef4",
+            },
+            "dev": {
+                "size": 1,
+                "rows": "046396d69de65bf3",
+                "groups": "6d49bfd038755372",
+                "labels": "456e2e3fa05ee1e2",
+                "pictures": "db06f7e251e9bef4",
+            },
+        },
+    }
