@@ -5,7 +5,7 @@
 #   create   Request a slice, and wait until it is ready.
 #   run      Install this checkout on every worker and run `mixmatch-jax COMMAND FLAG...` there.
 #            After a preemption it requests the slice again and resumes, until the run ends.
-#   logs     Follow a worker's output.
+#   logs     Follow the workers' output. One of them logs the run, and the others only errors.
 #   delete   Delete the slice and its request.
 #
 # Options:
@@ -14,7 +14,7 @@
 #   --runtime=VERSION    For create and run, such as v2-alpha-tpuv5-lite.
 #   --on-demand          Instead of spot capacity.
 #   --mounted            The run's folder is on a network disk, so it need not be a gs:// path.
-#   --worker=N           For logs. Unset, 0.
+#   --worker=N           For logs: only this worker.
 #   --attempts=N         How often run may start the command. Unset, 100.
 #   --poll=SECONDS       Between looks at the slice. Unset, 60.
 #   --dry-run            Print the gcloud commands, and run none.
@@ -25,7 +25,7 @@ here=$(cd "$(dirname "$0")" && pwd)
 source "$here/common.sh"
 
 action='' name='' zone='' project='' accelerator='' runtime=''
-spot=--spot mounted=false worker=0 attempts=100 poll=60
+spot=--spot mounted=false worker=all attempts=100 poll=60
 while (($#)); do
   case $1 in
     create | run | logs | delete) action=$1 ;;
@@ -121,6 +121,7 @@ start() {
 }
 
 # Prints the command's exit status on worker 0, or "lost" once the slice is gone.
+# An empty answer only means that ssh did not get through, so it asks again.
 await() {
   local status
   while sleep "$poll"; do
@@ -147,7 +148,7 @@ run() {
     if $dry_run; then start "$@" && return; fi
     if start "$@"; then status=$(await); else status=unstarted; fi
     if [[ $status == 0 ]]; then
-      on_workers 0 tail || true
+      on_workers all tail || true # the process that logs can be on any worker
       echo "Finished. The slice is billed until you run: $0 delete --name=$name --zone=$zone" >&2
       return
     fi

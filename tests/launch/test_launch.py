@@ -83,14 +83,10 @@ def test_a_tpu_run_outlives_a_preemption(launch, cloud, store, tmp_path):
         lambda: all((cloud / f"{rank}/mixmatch_jax/status").exists() for rank in "01")
     )
     (cloud / "state").write_text("SUSPENDED\n")
-    assert "Resuming at step" not in (cloud / "0/mixmatch_jax/log").read_text()
+    assert "Resuming at step" not in (cloud / "1/mixmatch_jax/log").read_text()
     assert "Resuming at step" in ended(run)
     assert_one_whole_run(cloud, command, workdir)
 
-    logs = launch(TPU, "logs", *SLICE)
-    assert any('"best_step"' in line for line in logs.stdout)
-    os.killpg(logs.pid, signal.SIGKILL)
-    logs.communicate()
     ended(launch(TPU, "delete", *SLICE))
     changes = [
         call for call in (cloud / "calls").read_text().split() if call in ("create", "delete")
@@ -98,26 +94,65 @@ def test_a_tpu_run_outlives_a_preemption(launch, cloud, store, tmp_path):
     assert changes == ["create", "delete", "create", "delete"]
 
 
-def test_a_mistake_on_a_tpu_is_shown_and_not_retried(launch, cloud):
-    output = ended(launch(TPU, "run", *SLICE, "--", "trian"), status=1)
-    assert "There is no command 'trian'" in output
-    assert (cloud / "calls").read_text().count("scp") == 1
-
-
 @pytest.fixture
-def used_slice(launch, cloud, tmp_path):
-    """A copy of the scripts whose program prints a file of its checkout, after one run of it."""
+def checkout(tmp_path):
+    """A small one with a copy of the scripts, which is quick to pack."""
     checkout = tmp_path / "checkout"
     shutil.copytree(processes.ROOT / "launch", checkout / "launch")
     subprocess.run(["git", "init", "-q", checkout], check=True)
     (checkout / "pyproject.toml").touch()
+    return checkout
+
+
+@pytest.fixture
+def run_on_slice(launch, checkout, tmp_path):
+    """Starts `tpu.sh run`, with a line of shell in the place of the program."""
+
+    def run(program):
+        (tmp_path / "program").write_text(f"#!/bin/sh\n{program}\n")
+        (tmp_path / "program").chmod(0o755)
+        command = [checkout / "launch/tpu.sh", "run", *SLICE, "--poll=0.05", "--", "train"]
+        return launch("env", f"PYTHON={tmp_path}/program", *command)
+
+    return run
+
+
+def test_a_mistake_on_a_tpu_is_shown_and_not_retried(run_on_slice, cloud):
+    output = ended(run_on_slice("echo 'Error: a mistake' >&2; exit 1"), status=1)
+    assert "Error: a mistake" in output
+    assert (cloud / "calls").read_text().count("scp") == 1
+
+
+def test_the_watcher_asks_again_after_an_empty_answer(run_on_slice, cloud):
+    (cloud / "deaf").write_text("status@")
+    (cloud / "calls").touch()
+    run = run_on_slice("true")
+    processes.wait_until(
+        lambda: (cloud / "calls").read_text().count("ignored") > 2 or run.poll() is not None
+    )
+    (cloud / "deaf").unlink()
+    assert "Finished" in ended(run)
+    assert (cloud / "calls").read_text().count("scp") == 1
+
+
+def test_the_process_that_logs_is_shown_on_whichever_worker(run_on_slice, launch, tmp_path):
+    assert "process 0 logs" in ended(run_on_slice('echo "process $RANK logs"'))
+    shown = tmp_path / "shown"
+    shown.touch()
+    with launch("sh", "-c", '"$@" >"$0"', shown, TPU, "logs", *SLICE) as logs:
+        try:
+            processes.wait_until(lambda: "process 0 logs" in shown.read_text(), seconds=60)
+        finally:
+            os.killpg(logs.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def used_slice(run_on_slice, checkout, cloud):
+    """After one run of a program that prints a file of its checkout."""
     (checkout / "first.txt").write_text("the first code\n")
-    (tmp_path / "program").write_text('#!/bin/sh\ncat *.txt >>"$CLOUD/ran"\n')
-    (tmp_path / "program").chmod(0o755)
 
     def run(status=0):
-        command = [checkout / "launch/tpu.sh", "run", *SLICE, "--poll=0.05", "--", "train"]
-        return ended(launch("env", f"PYTHON={tmp_path}/program", *command), status)
+        return ended(run_on_slice('cat *.txt >>"$CLOUD/ran"'), status)
 
     run()
     (cloud / "ran").write_text("")
