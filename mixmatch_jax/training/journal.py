@@ -4,17 +4,19 @@ import contextlib
 import io
 import json
 import time
+from collections.abc import Callable
 from typing import Any
 
 from etils import epath
 
 # Not tensorboardX or Flax's writer, which import PyTorch and TensorFlow.
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from mixmatch_jax.runtime import folders, hosts
 
 _METRICS = "metrics.jsonl"
+_SECONDS_BETWEEN_REWRITES = 1.0  # Google Cloud Storage's limit for one object
 
 Row = dict[str, Any]
 
@@ -32,37 +34,61 @@ class Journal:
     """Rows after `resumed_at` are dropped, since the run is about to repeat those steps."""
 
     def __init__(self, folder: epath.Path, resumed_at: int) -> None:
-        if not hosts.is_primary():
-            return
-        path = folder / _METRICS
-        rows = [row for row in read_rows(folder) if row["step"] <= resumed_at]
-        self._files = {
-            _line: _GrowingFile(path, b"".join(map(_line, rows))),
-            _event: _GrowingFile(
-                folder / "tensorboard/events.out.tfevents.0", b"".join(map(_event, rows))
-            ),
-        }
+        self._files: dict[Callable[[Row], bytes], _File | _BucketObject] = {}
+        if hosts.is_primary():
+            rows = [row for row in read_rows(folder) if row["step"] <= resumed_at]
+            # A running TensorBoard never opens a name twice, and reads the names in order.
+            events = folder / f"tensorboard/events.out.tfevents.{time.time_ns()}"
+            kind = _BucketObject if folders.is_remote(folder) else _File
+            self._files[_line] = kind(folder / _METRICS, b"".join(map(_line, rows)))
+            self._files[_event] = kind(events, _session_start(resumed_at + 1))
 
     def write(self, step: int, row: Row) -> None:
-        if hosts.is_primary():
-            for encode, file in self._files.items():
-                file.append(encode({"step": step, **row, "time": round(time.time(), 3)}))
+        for encode, file in self._files.items():
+            file.append(encode({"step": step, **row, "time": round(time.time(), 3)}))
+
+    def flush(self) -> None:
+        """Call it before saving a checkpoint, whose steps no later start will log again."""
+        for file in self._files.values():
+            file.flush()
 
 
-class _GrowingFile:
+class _File:
     def __init__(self, path: epath.Path, content: bytes) -> None:
-        self._path, self._content = path, bytearray(content)
+        self._path = path
         path.parent.mkdir(exist_ok=True)
         with folders.replacing(path) as draft:
             draft.write_bytes(content)
 
     def append(self, content: bytes) -> None:
-        if folders.is_remote(self._path):  # objects in a bucket cannot be appended to
-            self._content += content
-            self._path.write_bytes(bytes(self._content))
-        else:
-            with self._path.open("ab") as file:
-                file.write(content)
+        with self._path.open("ab") as file:
+            file.write(content)
+
+    def flush(self) -> None:
+        """Nothing is held back."""
+
+
+class _BucketObject:
+    """It can only be written whole, and only so often, so rows that come faster are held back."""
+
+    def __init__(self, path: epath.Path, content: bytes) -> None:
+        self._path, self._content = path, bytearray(content)
+        self._write()
+
+    def append(self, content: bytes) -> None:
+        self._content += content
+        if time.monotonic() >= self._next_write:
+            self._write()
+
+    def flush(self) -> None:
+        if self._written < len(self._content):
+            time.sleep(max(0, self._next_write - time.monotonic()))
+            self._write()
+
+    def _write(self) -> None:
+        self._path.write_bytes(bytes(self._content))
+        self._written: int = len(self._content)
+        self._next_write: float = time.monotonic() + _SECONDS_BETWEEN_REWRITES
 
 
 def _line(row: Row) -> bytes:
@@ -77,6 +103,17 @@ def _event(row: Row) -> bytes:
                 event.summary.value.add(tag=f"{name}/{index}", simple_value=entry)
         elif name not in ("step", "time"):
             event.summary.value.add(tag=name, simple_value=value)
+    return _record(event)
+
+
+def _session_start(step: int) -> bytes:
+    """Makes TensorBoard forget what earlier starts logged from this step on."""
+    version = Event(wall_time=time.time(), file_version="brain.Event:2")
+    start = Event(wall_time=time.time(), step=step, session_log=SessionLog(status=SessionLog.START))
+    return _record(version) + _record(start)
+
+
+def _record(event: Event) -> bytes:
     record = io.BytesIO()
     RecordWriter(record).write(event.SerializeToString())
     return record.getvalue()
