@@ -5,6 +5,8 @@ from absl import flags
 from mixmatch_jax.cli import table_flags
 from mixmatch_jax.data.encoders import DEFAULT_VIT
 from mixmatch_jax.data.prepare import READERS, prepare
+from mixmatch_jax.data.store import DTYPES
+from mixmatch_jax.runtime.precision import PRECISIONS
 from mixmatch_jax.training.compilation import cache_compilations
 
 
@@ -37,6 +39,21 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
         0,
         flag_values=values,
     )
+    flags.DEFINE_integer(
+        "views",
+        0,
+        "Also store this many weak and this many strong augmented views of each training picture.",
+        flag_values=values,
+    )
+    flags.DEFINE_bool(
+        "change_hue", False, "Let strong views change hues, if no label depends on colour.", values
+    )
+    flags.DEFINE_enum(
+        "precision", "float32", PRECISIONS, "The number type that the tower computes in.", values
+    )
+    flags.DEFINE_enum(
+        "store_dtype", "float32", DTYPES, "The number type to store the features in.", values
+    )
     flags.DEFINE_bool(
         "drop_missing",
         False,
@@ -48,4 +65,5 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
 
 def run(values: flags.FlagValues) -> None:
     cache_compilations()
-    prepare(values.format, values.source, values.output, table_flags.options(values))
+    own = {name: values[name].value for name in ("views", "change_hue", "precision", "store_dtype")}
+    prepare(values.format, values.source, values.output, table_flags.options(values, **own))

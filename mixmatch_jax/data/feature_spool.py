@@ -44,9 +44,8 @@ def feature_rows(table: Entries, options: Options) -> tuple[Entries, Rows, Extra
     for entry in table.entries:
         for name in filter(None, entry.images):
             places.setdefault(name, []).append(entry.place)
-    supply = image_supply.ready_made(places, options, source=table.name)
-    images, extractor = supply.start()
-    spool = _Spool(images)
+    ready = image_supply.ready_made(places, options, source=table.name)
+    supply, spool = ready.supply(), _Spool(ready.images)
     found = {*spool, NO_IMAGE}
 
     def checked(entry: Entry) -> Entry:
@@ -55,4 +54,4 @@ def feature_rows(table: Entries, options: Options) -> tuple[Entries, Rows, Extra
 
     entries = list(map(checked, table.entries))
     rows = Rows([e.sentence for e in entries], [supply.ids_of(e.images) for e in entries], spool)
-    return table._replace(entries=entries), rows, extractor
+    return table._replace(entries=entries), rows, ready.extractor

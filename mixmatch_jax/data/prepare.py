@@ -49,7 +49,9 @@ def prepare(
         )
     with folders.new_folder(outputs.output_folder(folder)) as draft:
         corpus = READERS[format](source if path is None else path, options, folder / _CACHE)
-        splits = write_store(corpus, draft, drop_missing=options.drop_missing)
+        splits = write_store(
+            corpus, draft, drop_missing=options.drop_missing, dtype=options.store_dtype
+        )
     (folder / _CACHE).rmtree(missing_ok=True)
     logger.info(f"Wrote {folder}: {corpus.task}. Examples: {_sizes(splits)}.")
 

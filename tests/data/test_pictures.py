@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from mixmatch_jax.data import pictures
-from mixmatch_jax.data.extraction import PictureFeatures
+from mixmatch_jax.data.encoders import PictureEncoder
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
@@ -23,13 +23,13 @@ from tests import photos
 
 def extracted(features, folder, names, cache):
     paths = {name: epath.Path(folder / f"{name}.png") for name in names}
-    return {image.id: image for image in features.images(paths, epath.Path(folder / cache))}
+    return {image.id: image for image in features.images(paths, VectorCache(folder / cache))}
 
 
 def check_against_transformers(theirs, source, folder, grid):
     for seed in range(5):
         photos.picture(seed=seed).save(folder / f"{seed}.png")
-    features = PictureFeatures(str(source), grid)
+    features = PictureEncoder(str(source), grid)
     together = extracted(features, folder, "01234", "together")
     alone = extracted(features, folder, "2", "alone")
     assert_allclose(alone["2"].features, together["2"].features, atol=1e-5)

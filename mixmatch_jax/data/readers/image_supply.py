@@ -6,17 +6,18 @@ import os
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from etils import epath
 
+from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import Image
-from mixmatch_jax.data.encoders import DEFAULT_VIT
-from mixmatch_jax.data.extraction import PictureFeatures
+from mixmatch_jax.data.encoders import DEFAULT_VIT, PictureEncoder
 from mixmatch_jax.data.pictures import picture_digests
 from mixmatch_jax.data.readers import region_tsv
-from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
+from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits, image_ids
 from mixmatch_jax.data.readers.region_npz import read_npz
+from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.extractor import FASTER_RCNN, POOLED, Extractor
 from mixmatch_jax.runtime import folders
@@ -31,22 +32,17 @@ class Supply(NamedTuple):
 
     Attributes:
         ids: the id of each name. Names of one and the same image share theirs.
-        start: loads the tower, if there is one, and returns the images with their extractor.
-        pictures: the file of each id that has one.
+        corpus: loads the tower, if there is one, and gives the splits their images.
     """
 
     ids: Mapping[str, str]
-    start: Callable[[], tuple[Iterable[Image], Extractor | None]]
-    pictures: Mapping[str, str] = {}
+    corpus: Callable[[Task, Splits], Corpus]
 
     def ids_of(self, names: Iterable[str]) -> tuple[str, ...]:
         return tuple(self.ids.get(name, name) for name in names)
 
-    def corpus(self, task: Task, splits: Splits) -> Corpus:
-        return Corpus(task, splits, *self.start(), self.pictures)
 
-
-NO_IMAGES = Supply({}, lambda: ((), None))
+NO_IMAGES = Supply({}, lambda task, splits: Corpus(task, splits, (), None))
 
 
 def corpus_by_name(task: Task, splits: Splits, options: Options, cache: epath.Path) -> Corpus:
@@ -57,7 +53,7 @@ def corpus_by_name(task: Task, splits: Splits, options: Options, cache: epath.Pa
             for name in example.images:
                 places[name].append(example.id)
     if options.images is None:
-        supply = ready_made(places, options, source=options.features)
+        supply = ready_made(places, options, source=options.features).supply()
     else:
         folder = folders.as_path(options.images)
         require(folder.is_dir(), f"{folder} is not a folder; check --images.")
@@ -102,21 +98,36 @@ def from_pictures(
     require(digests, f"{source}: none of the pictures can be read; check the paths and --images.")
     files = {digest: path for path, digest in digests.items()}
 
-    def start() -> tuple[Iterable[Image], Extractor]:
-        tower = PictureFeatures(options.extractor or DEFAULT_VIT, options.grid)
+    def corpus(task: Task, splits: Splits) -> Corpus:
+        views = PictureViews(options.views, options.change_hue)
+        trained = image_ids({"train": splits.get("train", [])})
+        require(trained or not views.count, f"--views needs a train split; {source} has none.")
+        items: dict[str, Any] = {**files, **views.of({id: file for id, file in files.items() if id in trained})}
+        tower = PictureEncoder(options.extractor or DEFAULT_VIT, options.grid, options.precision)
         # Pooled vectors are small enough for the user's cache, which `fit` shares.
         usual = None if tower.extractor.grid == POOLED else cache
-        folder = folders.as_path(options.cache) if options.cache else usual
-        return tower.images(files, folder), tower.extractor
+        stored = {id: str(file) for id, file in files.items()}
+        images = tower.images(items, VectorCache(options.cache or usual), quiet=True)
+        return Corpus(task, splits, images, tower.extractor, stored, views=views)
 
     ids = {name: digests[path] for name, path in paths.items() if path in digests}
-    return Supply(ids, start, {digest: str(path) for digest, path in files.items()})
+    return Supply(ids, corpus)
 
 
-def ready_made(places: Places, options: Options, *, source: object) -> Supply:
-    """Reports the bad images together, once all have been read."""
+class ReadyMade(NamedTuple):
+    """`images` reports the bad ones together, once all have been read."""
+
+    ids: Mapping[str, str]
+    images: Iterator[Image]
+    extractor: Extractor
+
+    def supply(self) -> Supply:
+        return Supply(self.ids, lambda *rows: Corpus(*rows, self.images, self.extractor))
+
+
+def ready_made(places: Places, options: Options, *, source: object) -> ReadyMade:
     require(options.features, "The images need --features, or --images for a tower to make them.")
-    require(options.grid is None, "--grid is for pictures; ready-made features bring their boxes.")
+    options.require_no_tower("ready-made features cannot be encoded again")
     path = folders.as_path(options.features or "")
     named = Extractor(options.extractor) if options.extractor else None
     ids, problems = _feature_ids(places), Problems()
@@ -134,7 +145,7 @@ def ready_made(places: Places, options: Options, *, source: object) -> Supply:
         yield from images
         problems.require_none(source)
 
-    return Supply(ids, lambda: (checked(), named or unnamed))
+    return ReadyMade(ids, checked(), named or unnamed)
 
 
 def _feature_ids(names: Iterable[str]) -> dict[str, str]:

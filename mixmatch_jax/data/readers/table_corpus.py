@@ -63,12 +63,13 @@ def _find_images(table: Entries, options: Options, cache: epath.Path) -> image_s
         )
     problems.require_none(table.name)
     if places:
-        return image_supply.ready_made(places, options, source=table.name)
+        return image_supply.ready_made(places, options, source=table.name).supply()
     require(
-        not (options.features or options.images or options.extractor) and options.grid is None,
-        f"{table.name} has no pictures, so --features, --images, --extractor and --grid do not "
-        "apply; leave them out, or check --image_column.",
+        not (options.features or options.images or options.extractor),
+        f"{table.name} has no pictures, so --features, --images and --extractor do not apply; "
+        "leave them out, or check --image_column.",
     )
+    options.require_no_tower(f"{table.name} has none")
     return image_supply.NO_IMAGES
 
 
