@@ -9,6 +9,8 @@ from mixmatch_jax.data.store import DTYPES
 from mixmatch_jax.runtime.precision import PRECISIONS
 from mixmatch_jax.training.compilation import cache_compilations
 
+_OWN_OPTIONS = ("grid", "views", "change_hue", "precision", "store_dtype")
+
 
 def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
     flags.DEFINE_enum("format", None, list(READERS), "The kind of source.", values, required=True)
@@ -65,5 +67,5 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
 
 def run(values: flags.FlagValues) -> None:
     cache_compilations()
-    own = {name: values[name].value for name in ("views", "change_hue", "precision", "store_dtype")}
+    own = {name: values[name].value for name in _OWN_OPTIONS}
     prepare(values.format, values.source, values.output, table_flags.options(values, **own))

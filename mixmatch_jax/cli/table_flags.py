@@ -1,12 +1,12 @@
 """Flags of the commands that read a user's table."""
 
+import dataclasses
 from typing import Any
 
 from absl import flags
 
-from mixmatch_jax.data.readers.corpus import Columns, Options
-
-_OPTIONS = ("features", "images", "extractor", "grid", "cache", "drop_missing", "literal_labels")
+from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.inference.tables import SETTINGS, table_options
 
 
 def define_flags(values: flags.FlagValues, *kinds: str, features: bool = True) -> None:
@@ -25,6 +25,12 @@ def define_flags(values: flags.FlagValues, *kinds: str, features: bool = True) -
         "The table's columns of pictures. Unset, image or image0, image1 and so on. Empty, none.",
         values,
     )
+    flags.DEFINE_integer(
+        "frames",
+        None,
+        "How many frames to take from each video. Unset, as the model was trained, or else 8.",
+        flag_values=values,
+    )
     for kind in kinds:
         meaning = f"The table's column for the {kind}. Unset, {kind}. Empty, none."
         flags.DEFINE_string(f"{kind}_column", None, meaning, values)
@@ -37,21 +43,27 @@ def define_flags(values: flags.FlagValues, *kinds: str, features: bool = True) -
             "a measurement or a list.",
             values,
         )
+        flags.DEFINE_string(
+            "label_separator",
+            None,
+            "What stands between the labels of a row that may have several, such as ';'. "
+            "A row with none of the classes says none. A model remembers it.",
+            values,
+        )
+        flags.DEFINE_bool(
+            "soft_labels",
+            False,
+            "Take a cell's labels as several people's answers, and score them as VQA does.",
+            values,
+        )
 
 
-def columns(values: flags.FlagValues) -> Columns:
-    named = {
-        name.removesuffix("_column"): values[name].value
-        for name in values
-        if name.endswith("_column")
-    }
-    images = named.pop("image")
-    return Columns(images=() if images is None else tuple(images or [""]), **named)
+def settings(values: flags.FlagValues) -> dict[str, Any]:
+    """Those of the flags that the command has, as keyword arguments of `fit` and its like."""
+    names = (name for name in values if name in SETTINGS or name.endswith("_column"))
+    return {name: values[name].value for name in names}
 
 
 def options(values: flags.FlagValues, **overrides: Any) -> Options:
-    """From those of the flags that the command has."""
-    given: dict[str, Any] = {name: values[name].value for name in _OPTIONS if name in values}
-    if "missing_labels" in values:
-        given["missing_labels"] = tuple(values.missing_labels)
-    return Options(columns=columns(values), **given | overrides)
+    sources = {name: values[name].value for name in ("features", "extractor") if name in values}
+    return dataclasses.replace(table_options(**settings(values)), **sources | overrides)

@@ -15,6 +15,7 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, outputs
 
 READERS = {"table": read_table_corpus, "nlvr2": read_nlvr2, "nlvr": read_nlvr}
+_FOR_TABLES = ("missing_labels", "literal_labels", "label_separator", "soft_labels", "frames")
 _CACHE = ".extracted"  # hidden, so that it outlives an interrupted attempt
 
 logger = logging.getLogger(__name__)
@@ -38,8 +39,8 @@ def prepare(
         require(path, "Only a table can be a DataFrame.")
         require(options.columns == Columns(), "Only a table has columns to name.")
         require(
-            not (options.missing_labels or options.literal_labels),
-            "--missing_labels and --literal_labels are for tables.",
+            not any(getattr(options, name) for name in _FOR_TABLES),
+            f"--{', --'.join(_FOR_TABLES)} are for tables.",
         )
     inputs = {"source": path, "images": options.images, "features": options.features}
     for flag, given in (inputs | {"cache": options.cache}).items():

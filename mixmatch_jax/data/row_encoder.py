@@ -3,12 +3,13 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 import numpy as np
 from etils import epath
 from jaxtyping import Float
+from tokenizers import Tokenizer
 
 from mixmatch_jax.data.encoders import (
     DEFAULT_PICTURE_TOWER,
@@ -48,7 +49,9 @@ class RowEncoder:
         names = DEFAULT_TEXT_TOWERS if text_towers is None else text_towers
         sentences = list(filter(None, rows.sentences))
         texts = [TextEncoder(os.fspath(name), precision) for name in names if sentences]
-        _require_readable(sentences, texts)
+        tokenizers = {encoder.extractor.name: encoder.tokenizer for encoder in texts}
+        require_readable(sentences, tokenizers, f"--text_towers={MULTILINGUAL}")
+        _warn_of_cuts(sentences, texts)
         pictures = None
         if any(map(any, rows.images)):
             source = os.fspath(extractor or DEFAULT_PICTURE_TOWER)
@@ -68,18 +71,27 @@ class RowEncoder:
         return blocks + [encoder.vectors(rows.sentences, cache) for encoder in self.texts]
 
 
-def _require_readable(sentences: Sequence[str], encoders: Sequence[TextEncoder]) -> None:
+def require_readable(
+    sentences: Sequence[str], tokenizers: Mapping[str, Tokenizer], remedy: str
+) -> None:
+    """One of the tokenizers must know most words. Warns of each that misses some."""
+    shares = {name: unknown_share(tokenizer, sentences) for name, tokenizer in tokenizers.items()}
+    reports = {
+        name: f"{share:.0%} of the words are unknown to {name}" for name, share in shares.items()
+    }
+    require(
+        min(shares.values(), default=0) <= 0.5,
+        f"{', and '.join(reports.values())}; use a model that knows their language, as with "
+        f"{remedy}.",
+    )
+    for name, share in shares.items():
+        if share >= 0.01:
+            logger.warning(f"{reports[name]}.")
+
+
+def _warn_of_cuts(sentences: Sequence[str], encoders: Sequence[TextEncoder]) -> None:
     sample = sentences[:: 1 + len(sentences) // _SAMPLED_SENTENCES]
     for encoder in encoders:
         name, limit = encoder.extractor.name, encoder.config.max_tokens
-        unknown = unknown_share(encoder.tokenizer, sample)
-        report = f"{unknown:.0%} of the table's words are unknown to {name}"
-        require(
-            unknown <= 0.5,
-            f"{report}; use a tower that knows their language, as with "
-            f"--text_towers={MULTILINGUAL}.",
-        )
-        if unknown >= 0.01:
-            logger.warning(f"{report}.")
         if (cut := np.mean([len(encoder.token_ids(each)) == limit for each in sample])) >= 0.01:
             logger.warning(f"{name} reads {limit} tokens, which cuts {cut:.0%} of the sentences.")

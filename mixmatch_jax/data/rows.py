@@ -17,6 +17,7 @@ from mixmatch_jax.data.readers.image_supply import located
 from mixmatch_jax.data.readers.table import Entries, Entry
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Problems, UserError, require
+from mixmatch_jax.tasks.task import renamed
 
 _ONE_PICTURE = (str, os.PathLike, bytes, PIL.Image.Image, Image)
 
@@ -132,11 +133,11 @@ def table_rows(table: Entries, cache: VectorCache) -> tuple[Entries, Rows]:
 
 def as_examples(entries: Sequence[Entry], rows: Rows, classes: Sequence[str]) -> list[Example]:
     """Rows are one group if the table says so, if they share a picture, or if they are copies."""
-    labels: dict[str | None, int] = {name: index for index, name in enumerate(classes)}
+    indices = {name: index for index, name in enumerate(classes)}
     examples = []
     for row, (entry, images) in enumerate(zip(entries, rows.images, strict=True)):
         group = f"group {entry.group}" if entry.group else rows.digest(row)
         statement = f"{group}: {entry.sentence}" if entry.group else f"row {entry.id}"
-        label = labels.get(entry.label)
+        label = None if entry.label is None else renamed(entry.label, indices)
         examples.append(Example(entry.id, entry.sentence, images, label, group, statement))
     return regrouped(examples)

@@ -1,7 +1,8 @@
 """A user's table, checked against the classifier that is to read it."""
 
+import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tqdm.auto import tqdm
@@ -15,6 +16,13 @@ from mixmatch_jax.data.rows import Rows, table_rows
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.classifier import Classifier, Outputs
+from mixmatch_jax.tasks.task import KINDS, MULTIPLE, SEPARATOR, SINGLE, SOFT, Task
+
+SETTINGS = (
+    *("images", "cache", "drop_missing", "frames"),
+    *("missing_labels", "literal_labels", "label_separator", "soft_labels"),
+)
+"""The keyword arguments of `table_options`, besides the names of columns."""
 
 logger = logging.getLogger(__name__)
 
@@ -22,9 +30,21 @@ logger = logging.getLogger(__name__)
 class CheckedTable(NamedTuple):
     """`rows` has one row for each of the entries that have no problem."""
 
-    entries: list[Entry]
+    table: Entries
     rows: Rows
     cache: VectorCache
+
+    @property
+    def entries(self) -> list[Entry]:
+        return self.table.entries
+
+    @property
+    def columns(self) -> Columns:
+        return self.table.columns
+
+    def task(self, classes: Sequence[str]) -> Task:
+        """What a model that learns from these rows is asked."""
+        return self.table.task(classes, self.rows.images)
 
     @property
     def usable(self) -> list[Entry]:
@@ -38,8 +58,9 @@ class CheckedTable(NamedTuple):
 
 
 def read_for(model: Classifier, source: Source, options: Options, *, labels: bool) -> Entries:
-    """With the column names that the model remembers, where `options` gives no others."""
-    classes = [class_name(name) for name in model.classes]
+    """With the columns and separator that the model remembers, where `options` gives no others."""
+    classes = {class_name(name) for name in model.classes}
+    options = _labels_as_in(model.task, options)
     remembered = model.config.columns
     table = read_entries(source, options, labels=labels, remembered=remembered, classes=classes)
     given, found = options.columns, table.columns
@@ -54,6 +75,18 @@ def read_for(model: Classifier, source: Source, options: Options, *, labels: boo
             f"--{kind}_column, or give --{kind}_column= to go without.",
         )
     return table
+
+
+def _labels_as_in(task: Task, options: Options) -> Options:
+    asked = SOFT if options.soft_labels else MULTIPLE if options.label_separator else SINGLE
+    require(
+        task.kind in (asked, SOFT) or asked == SINGLE,
+        f"The model was trained with {KINDS[task.kind]}, so it cannot be used with "
+        f"{KINDS[asked]}; leave out --{'soft_labels' if asked == SOFT else 'label_separator'}.",
+    )
+    usual = SEPARATOR if task.kind == MULTIPLE else None
+    separator = options.label_separator or task.separator or usual
+    return dataclasses.replace(options, label_separator=separator, soft_labels=task.kind == SOFT)
 
 
 def checked(
@@ -87,16 +120,16 @@ def checked(
 
     entries = [entry._replace(problem=entry.problem or problem(entry)) for entry in table.entries]
     usable = [row for row, entry in enumerate(entries) if not entry.problem]
-    problems = table._replace(entries=entries).problems()
+    table = table._replace(entries=entries)
     if not (options.drop_missing and usable):
-        problems.require_none(table.name)
+        table.problems().require_none(table.name)
     if bad := [f"{entry.place} ({entry.problem})" for entry in entries if entry.problem]:
         logger.warning(f"{len(bad):,} of {len(entries):,} rows cannot be used: {some_of(bad)}.")
     elif gaps:
         logger.warning(
             f"{len(gaps):,} rows lack a sentence or a picture; the rest of each is used."
         )
-    return CheckedTable(entries, rows.subset(usable), cache)
+    return CheckedTable(table, rows.subset(usable), cache)
 
 
 def table_options(
@@ -116,8 +149,8 @@ def table_options(
         () if images is None else tuple(images or [""]),
         *(label_column, id_column, group_column, split_column),
     )
-    known = {"images", "cache", "drop_missing", "missing_labels", "literal_labels"}
-    require(others.keys() <= known, f"There is no setting {some_of(others.keys() - known)}.")
+    unknown = others.keys() - SETTINGS
+    require(not unknown, f"There is no setting {some_of(unknown)}.")
     marks = others.pop("missing_labels", ())
     marks = [marks] if isinstance(marks, str | int) else marks
     return Options(columns=columns, missing_labels=tuple(map(str, marks)), **others)

@@ -1,6 +1,8 @@
 """A table's rows as text by column, whichever format they came in."""
 
+import ast
 import collections
+import contextlib
 import datetime
 import decimal
 import math
@@ -18,12 +20,16 @@ from mixmatch_jax.errors import UserError, require, some_of
 
 MAX_ROW_CHARACTERS = 100_000
 HEADER_WITHIN_ROWS = 50
+# Our own CSV files put this before text that a spreadsheet would run as a formula.
+_APOSTROPHE = re.compile(r"(?:^|(?<=[;\t\n]))'(?=[ \"]*+[=+\-@＝＋－＠])")
+_LIST = list | tuple | set | frozenset | np.ndarray
 
 
 class NotText(NamedTuple):
     """A cell that is a problem only if its column is used. `content` says what it holds."""
 
     content: str
+    collection: Any = None
 
 
 Cell = str | NotText
@@ -40,7 +46,32 @@ class Row(NamedTuple):
         cell = self.cells.get(column or "", "")
         if isinstance(cell, NotText):
             raise ValueError(f"the cell {column!r} holds {cell.content}")
-        return cell
+        return cell.encode().decode()  # JSON can spell half of a surrogate pair
+
+    def holds_collection(self, column: str | None) -> bool:
+        cell = self.cells.get(column or "")
+        return isinstance(cell, NotText) and cell.collection is not None
+
+    def content(self, column: str | None) -> str | list[str] | dict[str, str]:
+        """Like `text`, but takes a list or a mapping too, also as pandas writes one into a CSV."""
+        cell = self.cells.get(column or "", "")
+        found = cell.collection if isinstance(cell, NotText) else _written_collection(cell)
+
+        def text(value: Any) -> str:
+            return Row(self.place, {str(column): as_cell(value)}).text(column)
+
+        if isinstance(found, dict):
+            return {text(key): text(value) for key, value in found.items()}
+        return self.text(column) if found is None else list(map(text, found))
+
+
+def _written_collection(text: str) -> Any:
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return None
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        # NumPy prints no commas, and Python would join the strings.
+        return ast.literal_eval(re.sub(r"(?<=['\"])\s+(?=['\"])", ", ", text))
+    return None
 
 
 class Table(NamedTuple):
@@ -55,6 +86,11 @@ def column_name(heading: Any) -> str:
 def plain(text: str) -> str:
     """Without differences that nobody sees: how an accent is encoded, and no-break spaces."""
     return re.sub("[\xa0\u2007\u202f]", " ", unicodedata.normalize("NFC", text))
+
+
+def unescaped(text: str) -> str:
+    """A name without the apostrophe that kept a spreadsheet from running it."""
+    return _APOSTROPHE.sub("", plain(text))
 
 
 def as_cell(value: Any) -> Cell:
@@ -75,7 +111,8 @@ def as_cell(value: Any) -> Cell:
     if isinstance(value, spelled_by_str | datetime.date | datetime.time | datetime.timedelta):
         return str(value)
     return NotText(
-        f"a value of type {type(value).__name__}; give it one text, number or path to a file"
+        f"a value of type {type(value).__name__}; give it one text, number or path to a file",
+        value if isinstance(value, _LIST | dict) and getattr(value, "ndim", 1) == 1 else None,
     )
 
 

@@ -23,9 +23,8 @@ logger = logging.getLogger(__name__)
 def likely_names(given: Columns, remembered: Mapping[str, Any] | None) -> list[str]:
     """The names by which to know the header."""
     values = [*dataclasses.asdict(given).values(), *(remembered or {}).values()]
-    names = [
-        name for each in values if each for name in ([each] if isinstance(each, str) else each)
-    ]
+    names = [each for each in values if isinstance(each, str)]
+    names += [*given.images, *(remembered or {}).get("images", ())]
     return [*filter(None, names), *_USUAL_NAMES]
 
 

@@ -13,6 +13,7 @@ from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.tasks.task import Task
 
 MAX_VIEWS = 64
+MAX_FRAMES = 64
 
 Splits = dict[str, list[Example]]
 
@@ -22,7 +23,8 @@ class Columns:
     """A table's own names for its columns.
 
     In `Options`, one that is unset has its usual name, and "" says that the table has none.
-    Once a table has been read, those that it lacks are unset.
+    Once a table has been read, those that it lacks are unset, and `frames` is how many were taken
+    from each of its videos, if it had any.
     """
 
     sentence: str | None = None
@@ -31,6 +33,7 @@ class Columns:
     id: str | None = None
     group: str | None = None
     split: str | None = None
+    frames: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Options:
         missing_labels: labels such as -1 or NA that mean "no label".
         literal_labels: takes every other label as a class, even one that looks like a mark for
             no label, a measurement or a list.
+        label_separator: what stands between the labels of a row that may have several.
+        soft_labels: takes a cell's labels as several people's answers, scored as in VQA.
+        frames: how many to take from each video. Unset, as the model was trained, or else 8.
         views: how many weak and how many strong augmented views of each training picture to store.
         change_hue: lets the strong views change hues, for labels that do not depend on colour.
         precision: the number type that the tower computes in. With float32, a store made on one
@@ -63,6 +69,9 @@ class Options:
     columns: Columns = dataclasses.field(default_factory=Columns)
     missing_labels: tuple[str, ...] = ()
     literal_labels: bool = False
+    label_separator: str | None = None
+    soft_labels: bool = False
+    frames: int | None = None
     views: int = 0
     change_hue: bool = False
     precision: str = "float32"
@@ -71,6 +80,10 @@ class Options:
     def __post_init__(self) -> None:
         require(0 <= self.views <= MAX_VIEWS, f"--views is {self.views}; use 0 to {MAX_VIEWS}.")
         require(self.views or not self.change_hue, "--change_hue needs --views.")
+        require(
+            self.frames is None or 1 <= self.frames <= MAX_FRAMES,
+            f"--frames is {self.frames}; use 1 to {MAX_FRAMES}.",
+        )
 
     def require_no_tower(self, reason: str) -> None:
         """Refuses the settings that only the encoding of pictures would use."""

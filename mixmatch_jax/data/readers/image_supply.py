@@ -102,7 +102,10 @@ def from_pictures(
         views = PictureViews(options.views, options.change_hue)
         trained = image_ids({"train": splits.get("train", [])})
         require(trained or not views.count, f"--views needs a train split; {source} has none.")
-        items: dict[str, Any] = {**files, **views.of({id: file for id, file in files.items() if id in trained})}
+        items: dict[str, Any] = {
+            **files,
+            **views.of({id: file for id, file in files.items() if id in trained}),
+        }
         tower = PictureEncoder(options.extractor or DEFAULT_VIT, options.grid, options.precision)
         # Pooled vectors are small enough for the user's cache, which `fit` shares.
         usual = None if tower.extractor.grid == POOLED else cache

@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable
 from decimal import Decimal
 
 from mixmatch_jax.errors import require, some_of
-from mixmatch_jax.tasks.task import TRUTH_VALUES
+from mixmatch_jax.tasks.task import SINGLE, SOFT, TRUTH_VALUES
 
 MAX_CLASSES = 1000
+MAX_ANSWERS = 10_000
 _MAY_MEAN_MISSING = re.compile(
     r"None|(?i:n/?a|n\.a\.|<na>|nan|-?inf|null|\\n|unlabell?ed|[-–—?.]+|#n/a|#[a-z/0]+[!?])"
 )
@@ -46,16 +47,20 @@ def ambiguous_labels(names: Collection[str]) -> dict[str, str]:
                 f"the label {name!r} may mean no label; give --missing_labels={name} if it does, "
                 "or --literal_labels if it is a class"
             )
-        elif name[0] + name[-1] in ("[]", "{}") or re.fullmatch(r"\(.*,.*\)", name):
+        elif name[:1] + name[-1:] in ("[]", "{}") or re.fullmatch(r"\(.*,.*\)", name):
             found[name] = (
-                "the label is a list or an object; give a row one name or none, "
+                "the label is a list or an object; give --label_separator=';' for several labels, "
                 f"or {_LITERALLY} that is a class"
             )
     return found
 
 
-def class_list(labels: Iterable[str], source: object, *, literal: bool = False) -> tuple[str, ...]:
-    """From every row's label. Sorted, so that the order of the rows does not matter."""
+def class_list(
+    labels: Iterable[str], source: object, *, literal: bool = False, kind: str = SINGLE
+) -> tuple[str, ...]:
+    """From the names in every row's label. Sorted, so that the rows' order does not matter."""
+    # People's answers are many, and may well be numbers or "red and white".
+    literal, most = (True, MAX_ANSWERS) if kind == SOFT else (literal, MAX_CLASSES)
     counts = collections.Counter(labels)
     classes = sorted(counts)
     require(
@@ -65,15 +70,17 @@ def class_list(labels: Iterable[str], source: object, *, literal: bool = False) 
         f"ranges, check --label_column, or {_LITERALLY} each is a class.",
     )
     require(
-        len(classes) <= MAX_CLASSES,
-        f"{source} has {len(classes):,} different labels, and {MAX_CLASSES:,} are allowed; "
+        len(classes) <= most,
+        f"{source} has {len(classes):,} different labels, and {most:,} are allowed; "
         "check --label_column.",
     )
     lists = [] if literal else _several_labels(classes)
+    mark = re.search(r"[;|\n,，、/+&]| and ", " ".join(lists[:1]))
     require(
         not lists,
-        f"{source} seems to have several labels in one cell: {quoted(lists)}; give each row one "
-        f"label, or {_LITERALLY} each cell is one class.",
+        f"{source} seems to have several labels in one cell: {quoted(lists)}; give "
+        f"--label_separator={mark[0] if mark else ' '!r} if it has, and use only that separator, "
+        f"or {_LITERALLY} each is one class.",
     )
     spellings = collections.defaultdict(list)
     for name in classes:

@@ -8,6 +8,7 @@ from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.labels import class_list, quoted
 from mixmatch_jax.data.readers.table import Entries, Entry
 from mixmatch_jax.errors import require, some_of
+from mixmatch_jax.tasks.task import scores_of
 
 _CLASSES_SHOWN = 40
 
@@ -49,7 +50,7 @@ def without_gaps(table: Entries, options: Options) -> Entries:
 
 def classes_of(table: Entries, options: Options) -> tuple[str, ...]:
     usable = (entry for entry in table.entries if not entry.problem)
-    return class_list(_labels(usable), table.name, literal=options.literal_labels)
+    return class_list(_labels(usable), table.name, literal=options.literal_labels, kind=table.kind)
 
 
 def report(table: Entries) -> None:
@@ -62,8 +63,9 @@ def report(table: Entries) -> None:
     if not (table.columns.sentence and table.columns.images):
         logger.info(f"{table.name} has only {'text' if table.columns.sentence else 'pictures'}.")
     listed = [f"{name[:80]!r} {count:,}" for name, count in counts.most_common()]
+    labeled = sum(entry.label is not None for entry in table.entries)
     logger.info(
-        f"{table.name}: {len(table.entries):,} rows, {counts.total():,} labelled, in "
+        f"{table.name}: {len(table.entries):,} rows, {labeled:,} labelled, in "
         f"{len(counts):,} classes{': ' * bool(counts)}{some_of(listed, _CLASSES_SHOWN)}."
     )
     splits: dict[str, list[str]] = collections.defaultdict(list)
@@ -86,4 +88,4 @@ def warn_of_untrained_classes(labels: Mapping[str, Iterable[str]]) -> None:
 
 
 def _labels(entries: Iterable[Entry]) -> list[str]:
-    return [entry.label for entry in entries if entry.label]
+    return [name for entry in entries for name in scores_of(entry.label)]

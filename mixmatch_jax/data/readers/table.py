@@ -3,25 +3,27 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from etils import epath
 
 from mixmatch_jax.data.readers.annotations import sentence_text
-from mixmatch_jax.data.readers.cells import Row, plain
+from mixmatch_jax.data.readers.cells import Row, plain, unescaped
 from mixmatch_jax.data.readers.columns import find_columns, likely_names, recalled
 from mixmatch_jax.data.readers.corpus import Columns, Options
-from mixmatch_jax.data.readers.labels import ambiguous_labels, class_name
+from mixmatch_jax.data.readers.label_cells import LabelCells, NamedLabel
+from mixmatch_jax.data.readers.labels import ambiguous_labels
 from mixmatch_jax.data.readers.spreadsheet import Source, name_of, path_of, read_table
 from mixmatch_jax.errors import Problems, UserError
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.tasks.task import SINGLE, SOFT, Task, scores_of
 
 _SPLITS = {"train(ing)?|unlabell?ed": "train", "dev|val(id(ation)?)?": "dev", "testing": "test"}
-# Our own CSV files put this before text that a spreadsheet would run as a formula.
-_APOSTROPHE = re.compile(r"(?:^|(?<=[;\t\n]))'(?=[ \"]*+[=+\-@＝＋－＠])")
 _FLOAT = re.compile(r"^([0-9]+)\.0+$")  # an integer, as pandas writes it in a column of floats
 _EMPTY = "the row has no sentence and no picture; fill it, delete it, or give --drop_missing"
+
+Value = TypeVar("Value")
 
 
 class Entry(NamedTuple):
@@ -34,19 +36,38 @@ class Entry(NamedTuple):
     id: str
     sentence: str
     images: tuple[str, ...]
-    label: str | None = None
+    label: NamedLabel | None = None
     group: str | None = None
     split: str | None = None
     problem: str | None = None
 
 
 class Entries(NamedTuple):
-    """`name` is for messages, and `folder` is where the pictures' relative paths start."""
+    """A table's rows.
+
+    Attributes:
+        name: for messages.
+        folder: where the pictures' relative paths start.
+        kind: how the labels were read, as in `Task`, and so is `separator`.
+    """
 
     name: str
     folder: epath.Path
     columns: Columns
     entries: list[Entry]
+    kind: str = SINGLE
+    separator: str | None = None
+
+    def task(self, classes: Sequence[str], images: Sequence[Sequence[str]]) -> Task:
+        """`images` are each row's. Once a cell has given several, they have no fixed places."""
+        count = max(map(len, images)) if any(map(any, images)) else 0
+        ordered = count <= len(self.columns.images)
+        return Task(tuple(classes), count, ordered, self.kind, self.separator)
+
+    def options_like(self, options: Options) -> Options:
+        """For reading another table's labels as this one's were read."""
+        soft = self.kind == SOFT
+        return dataclasses.replace(options, label_separator=self.separator, soft_labels=soft)
 
     def problems(self) -> Problems:
         problems = Problems()
@@ -91,54 +112,52 @@ def read_entries(
     columns = find_columns(table, dataclasses.replace(options, columns=given), name)
     if inputs and not (columns.sentence or columns.images):
         raise UserError(f"{name} needs a column of sentences or of pictures; name one of them.")
-    missing = set(map(class_name, options.missing_labels))
-    entries = [_entry(row, columns, str(at), missing) for at, row in enumerate(table.rows, 1)]
+    cells = LabelCells(options, classes)
+    entries = [_entry(row, columns, str(at), cells) for at, row in enumerate(table.rows, 1)]
     if all(_FLOAT.match(entry.id) for entry in entries):  # not where 1.0 stands beside 1.1
         entries = [entry._replace(id=entry.id.partition(".")[0]) for entry in entries]
-    names = {entry.label for entry in entries if entry.label}
+    names = {name for entry in entries for name in scores_of(entry.label)}
     doubts = {} if options.literal_labels else ambiguous_labels(names.union(classes))
+    doubts = {name: doubt for name, doubt in doubts.items() if name not in classes}
     ids = collections.Counter(entry.id for entry in entries)
 
     def problem(entry: Entry) -> str | None:
         if ids[entry.id] > 1:
             return f"the id {entry.id[:80]!r} is repeated"
-        if entry.label in doubts and entry.label not in classes:
-            return doubts[entry.label]
+        if doubtful := [name for name in scores_of(entry.label) if name in doubts]:
+            return doubts[doubtful[0]]
         return _EMPTY if inputs and not (entry.sentence or any(entry.images)) else None
 
     folder = folders.as_path(options.images or (path.parent if path else "."))
     checked = [entry._replace(problem=entry.problem or problem(entry)) for entry in entries]
-    return Entries(name, folder, columns, checked)
+    return Entries(name, folder, columns, checked, cells.kind, cells.separator)
 
 
-def _entry(row: Row, columns: Columns, number: str, missing_labels: Collection[str]) -> Entry:
+def _entry(row: Row, columns: Columns, number: str, labels: LabelCells) -> Entry:
     problems = []
 
-    def cell(column: str | None, parse: Callable[[str], str] = str) -> str:
+    def noting(read: Callable[[Row, str | None], Value], column: str | None) -> Value | None:
         try:
-            text = row.text(column).encode().decode()  # JSON can spell half of a surrogate pair
-            return text and parse(text)
+            return read(row, column)
         except ValueError as error:
             problems.append(str(error))
-            return ""
+            return None
 
-    label = cell(columns.label, lambda text: class_name(_name(text)))
+    def cell(column: str | None, parse: Callable[[str], str] = str) -> str:
+        return noting(lambda row, at: (text := row.text(at)) and parse(text), column) or ""
+
     entry = Entry(
         place=row.place,
-        id=cell(columns.id, _name) if columns.id else number,
+        id=cell(columns.id, unescaped) if columns.id else number,
         sentence=cell(columns.sentence, lambda text: sentence_text(plain(text))),
         images=tuple(map(cell, columns.images)),
-        label=label if label and label not in missing_labels else None,
+        label=noting(labels.read, columns.label),
         group=cell(columns.group, lambda text: _FLOAT.sub(r"\1", plain(text))) or None,
         split=cell(columns.split, _split_name) or None,
     )
     if not entry.id:
         problems.append(f"the cell {columns.id!r} is empty")
     return entry._replace(problem=problems[0] if problems else None)
-
-
-def _name(text: str) -> str:
-    return _APOSTROPHE.sub("", plain(text))
 
 
 def _split_name(cell: str) -> str:

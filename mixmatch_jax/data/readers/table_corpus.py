@@ -14,7 +14,7 @@ from mixmatch_jax.data.readers.holdout import regrouped, with_dev
 from mixmatch_jax.data.readers.spreadsheet import Source
 from mixmatch_jax.data.readers.table import Entries, Entry, read_entries
 from mixmatch_jax.errors import require, some_of
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.tasks.task import renamed, scores_of
 
 logger = logging.getLogger(__name__)
 
@@ -26,11 +26,12 @@ def read_table_corpus(source: Source, options: Options, cache: epath.Path) -> Co
     supply = _find_images(table, options, cache)
     readable = [e for e in table.entries if all(name in supply.ids for name in e.images if name)]
     survey.report(table._replace(entries=readable))
-    examples = regrouped([_example(entry, supply.ids, classes) for entry in table.entries])
+    indices = {name: index for index, name in enumerate(classes)}
+    examples = regrouped([_example(entry, supply.ids, indices) for entry in table.entries])
     splits = _given_splits(table.entries, examples)
     if "train" in splits and "dev" not in splits:
         splits |= _held_out(splits["train"], classes)
-    task = Task(classes, len(table.columns.images), ordered=True)
+    task = table.task(classes, [example.images for example in examples])
     return supply.corpus(task, splits)._replace(columns=table.columns)
 
 
@@ -73,10 +74,10 @@ def _find_images(table: Entries, options: Options, cache: epath.Path) -> image_s
     return image_supply.NO_IMAGES
 
 
-def _example(entry: Entry, ids: Mapping[str, str], classes: tuple[str, ...]) -> Example:
+def _example(entry: Entry, ids: Mapping[str, str], indices: Mapping[str, int]) -> Example:
     """Rows are one statement if they have the same sentence and are in the same given group."""
     images = tuple(ids.get(name, name or NO_IMAGE) for name in entry.images)
-    label = classes.index(entry.label) if entry.label else None
+    label = None if entry.label is None else renamed(entry.label, indices)
     if entry.group:
         group, statement = f"group {entry.group}", f"group {entry.group}: {entry.sentence}"
     else:
@@ -106,7 +107,7 @@ def _given_splits(entries: list[Entry], examples: list[Example]) -> Splits:
 def _held_out(examples: list[Example], classes: tuple[str, ...]) -> Splits:
     splits = {"train": [], **with_dev(examples)}
     labels = {
-        name: [classes[each.label] for each in split if each.label is not None]
+        name: [classes[index] for each in split for index in scores_of(each.label)]
         for name, split in splits.items()
     }
     survey.warn_of_untrained_classes(labels)
