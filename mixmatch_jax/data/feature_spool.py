@@ -42,16 +42,16 @@ def feature_rows(table: Entries, options: Options) -> tuple[Entries, Rows, Extra
     """Like `table_rows`, from `options.features`, and with what made them."""
     places: dict[str, list[str]] = {}
     for entry in table.entries:
-        for name in filter(None, entry.images):
+        for name in filter(None, entry.files):
             places.setdefault(name, []).append(entry.place)
     ready = image_supply.ready_made(places, options, source=table.name)
     supply, spool = ready.supply(), _Spool(ready.images)
     found = {*spool, NO_IMAGE}
 
     def checked(entry: Entry) -> Entry:
-        whole = found.issuperset(supply.ids_of(entry.images))
+        whole = found.issuperset(supply.ids_of(entry.files))
         return entry if whole or entry.problem else entry._replace(problem="it has no features")
 
     entries = list(map(checked, table.entries))
-    rows = Rows([e.sentence for e in entries], [supply.ids_of(e.images) for e in entries], spool)
+    rows = Rows([e.sentence for e in entries], [supply.ids_of(e.files) for e in entries], spool)
     return table._replace(entries=entries), rows, ready.extractor

@@ -1,11 +1,16 @@
-"""Image files, as a viewer shows them."""
+"""Image files and frames of videos, as a viewer shows them."""
 
+import contextlib
+import dataclasses
+import functools
 import hashlib
 import io
+import os
+import re
 import struct
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 from etils import epath
@@ -13,24 +18,84 @@ from jaxtyping import Shaped
 from PIL import Image, ImageOps
 from tqdm.auto import tqdm
 
+from mixmatch_jax.data import videos
 from mixmatch_jax.data.prefetch import prefetch
-from mixmatch_jax.errors import Problems, UserError, some_of
+from mixmatch_jax.errors import UserError
 from mixmatch_jax.runtime import folders
 
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 100 * 2**20
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")
+_FRAME = re.compile(r"(?s)(.*)#t=(-?[0-9]+\.[0-9]{6})")
 
 
-Picture: TypeAlias = epath.PathLike | bytes | Image.Image
-"""A file's path, its content, or an open picture."""
+@dataclasses.dataclass(frozen=True)
+class Checked:
+    """A picture on disk, which opens only for as long as it is the one that was checked.
+
+    Attributes:
+        id: a hash of the file and, for a video's frame, of its time.
+        place: the file's path. A frame's ends in its time in seconds: clip.mp4#t=1.250000.
+    """
+
+    id: str
+    place: str
+
+    def __fspath__(self) -> str:
+        return self.place
+
+    __str__ = __fspath__
+
+    @property
+    def is_frame(self) -> bool:
+        return bool(_FRAME.fullmatch(self.place))
+
+
+@dataclasses.dataclass(frozen=True)
+class Frame:
+    """Of a video that is in memory."""
+
+    video: bytes = dataclasses.field(repr=False)
+    time: int
+
+
+Picture: TypeAlias = epath.PathLike | bytes | Image.Image | Frame
+"""A file's path or a frame's place, a file's content, or an open picture."""
 
 
 def open_picture(picture: Picture) -> Image.Image:
     """Upright, in RGB, on white where it is transparent. Raises ValueError with the cause."""
     if isinstance(picture, bytes | Image.Image):
         return _decoded(picture)
-    return _decoded(_content(folders.as_path(picture)))
+    if isinstance(picture, Frame):
+        return videos.frame_at(io.BytesIO(picture.video), picture.time)
+
+    def require_same(digest: Callable[[], str]) -> None:
+        if isinstance(picture, Checked) and digest() != picture.id:
+            raise ValueError("the file has changed since it was first read")
+
+    frame = _FRAME.fullmatch(place := os.fspath(picture))
+    path = folders.as_path(frame[1] if frame else place)
+    with _reading(path) as file:
+        if not frame:
+            content = file.read(MAX_BYTES + 1)
+            require_same(lambda: content_digest(content))
+            return _decoded(content)
+        time = round(float(frame[2]) * videos.SECOND)
+        try:
+            return videos.frame_at(file, time)
+        finally:  # afterwards, since the file may change while it is decoded
+            require_same(lambda: _frame_id(_video_digest(path), time))
+
+
+def open_stored(id: str, place: str) -> Image.Image:
+    """An entry of `Dataset.pictures`. Refuses a file that has changed since, or is gone."""
+    try:
+        return open_picture(Checked(id, place))
+    except ValueError as error:
+        raise UserError(
+            f"{place} cannot be used: {error}; restore it, or run `prepare` again."
+        ) from error
 
 
 def open_stored(id: str, place: str) -> Image.Image:
@@ -49,45 +114,94 @@ def content_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def picture_digests(
-    places: Mapping[epath.Path, list[str]], problems: Problems
-) -> dict[epath.Path, str]:
-    """A hash of each file that can be read. The others become problems of their places."""
-    digests, causes = checked_files(list(places))
-    for path, cause in causes.items():
-        problems.add(f"{some_of(places[path], 20)}: {path.name}", cause)
-    return digests
-
-
 def checked_files(
-    paths: Sequence[epath.Path], known_good: Callable[[str], bool] = lambda digest: False
-) -> tuple[dict[epath.Path, str], dict[epath.Path, str]]:
-    """The hash of each readable picture, and what is wrong with each of the others.
+    paths: Sequence[epath.Path],
+    frames: int | None = None,
+    known_good: Callable[[str], bool] = lambda id: False,
+) -> tuple[dict[epath.Path, list[Checked]], dict[epath.Path, str]]:
+    """The picture or the frames of each readable file, and what is wrong with each of the others.
 
-    A file is decoded to check it, unless its hash is `known_good`.
+    A picture is decoded to check it, unless its id is `known_good`.
     """
 
-    def digest(index: int) -> str | ValueError:
+    def check(index: int) -> list[Checked] | str:
         try:
-            content = _content(paths[index])
-            if not known_good(found := content_digest(content)):
-                _decoded(content)
+            return _checked(paths[index], frames or videos.DEFAULT_FRAMES, known_good)
         except ValueError as error:
-            return ValueError(str(error))  # without the traceback, which holds the file's bytes
-        return found
+            return str(error)  # without the traceback, which holds the file's bytes
 
-    digests, causes = dict[epath.Path, str](), dict[epath.Path, str]()
-    results = prefetch(digest, range(len(paths)))
-    bar = tqdm(results, "check", len(paths), unit=" images", delay=2)
-    for path, result in zip(paths, bar, strict=True):
-        (digests if isinstance(result, str) else causes)[path] = str(result)
-    return digests, causes
+    bar = tqdm(prefetch(check, range(len(paths))), "check", len(paths), unit=" files", delay=2)
+    results = dict(zip(paths, bar, strict=True))
+    return (
+        {path: found for path, found in results.items() if isinstance(found, list)},
+        {path: cause for path, cause in results.items() if isinstance(cause, str)},
+    )
 
 
-def _content(path: epath.Path) -> bytes:
+def frames_of(item: Any, count: int | None) -> list[Picture]:
+    """Of a video's path or content, and none of anything else. Raises ValueError with the cause."""
+    count = count or videos.DEFAULT_FRAMES
+    if isinstance(item, bytes) and videos.format_of(item):
+        _require_small_video(len(item))
+        return [Frame(item, time) for time in videos.frame_times(io.BytesIO(item), count)]
+    if isinstance(item, str | os.PathLike) and (path := folders.as_path(item)).exists():
+        with _reading(path) as file:
+            if videos.format_of(file.read(videos.HEAD_BYTES)):
+                return list(_frames(path, file, count))
+    return []
+
+
+def _checked(path: epath.Path, frames: int, known_good: Callable[[str], bool]) -> list[Checked]:
+    with _reading(path) as file:
+        if videos.format_of(head := file.read(videos.HEAD_BYTES)):
+            found = _frames(path, file, frames)
+            for frame in dict.fromkeys(found):
+                if not known_good(frame.id):
+                    open_picture(frame)
+            return found
+        content = head + file.read(MAX_BYTES)
+    if not known_good(id := content_digest(content)):
+        _decoded(content)
+    return [Checked(id, str(path))]
+
+
+def _frames(path: epath.Path, file: IO[bytes], count: int) -> list[Checked]:
+    _require_small_video(folders.size(path))
+    digest = _video_digest(path)
+    return [
+        Checked(_frame_id(digest, time), f"{path}#t={time / videos.SECOND:.6f}")
+        for time in videos.frame_times(file, count)
+    ]
+
+
+def _require_small_video(size: int) -> None:
+    if size > videos.MAX_BYTES:
+        raise ValueError(f"the video is larger than {videos.MAX_BYTES >> 30} GiB; cut or scale it")
+
+
+def _frame_id(video_digest: str, time: int) -> str:
+    return content_digest(f"{video_digest} at {time}".encode())
+
+
+def _video_digest(path: epath.Path) -> str:
+    """Each of a video's frames needs it, so it is computed again only once the file has changed."""
+    if folders.is_remote(path):
+        return _digest_of_version(path, (remote := path.stat()).length, remote.mtime)
+    local = os.stat(path)
+    return _digest_of_version(path, local.st_ino, local.st_size, local.st_ctime_ns)
+
+
+@functools.lru_cache(2**16)
+def _digest_of_version(path: epath.Path, *version: object) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+
+
+@contextlib.contextmanager
+def _reading(path: epath.Path) -> Iterator[IO[bytes]]:
     try:
         with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
+            yield file
     except FileNotFoundError:
         raise ValueError(f"there is no such file in {path.parent}") from None
     except OSError as error:
@@ -107,7 +221,8 @@ def _decoded(content: bytes | Image.Image) -> Image.Image:
     except Image.DecompressionBombError:
         raise too_large from None
     except (OSError, SyntaxError, RuntimeError, TypeError, struct.error):
-        raise ValueError(f"the file is damaged, or not one of {', '.join(_FORMATS)}") from None
+        formats = ", ".join(_FORMATS + videos.FORMATS)
+        raise ValueError(f"the file is damaged, or not one of {formats}") from None
     if deep_color and np.asarray(picture)[..., :3].max() < 16:  # Pillow keeps only the high bytes
         raise ValueError("its 16-bit colours use only their lower 12 bits; save it with 8 bits")
     if picture.mode == "F" or picture.mode.startswith("I"):

@@ -4,7 +4,6 @@ import logging
 
 from etils import epath
 
-from mixmatch_jax.data.dataset import NO_IMAGE
 from mixmatch_jax.data.readers.corpus import Columns, Options, Splits
 from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2
@@ -13,6 +12,7 @@ from mixmatch_jax.data.readers.table_corpus import read_table_corpus
 from mixmatch_jax.data.store import write_store
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, outputs
+from mixmatch_jax.tasks.task import Task
 
 READERS = {"table": read_table_corpus, "nlvr2": read_nlvr2, "nlvr": read_nlvr}
 _FOR_TABLES = ("missing_labels", "literal_labels", "label_separator", "soft_labels", "frames")
@@ -54,17 +54,18 @@ def prepare(
             corpus, draft, drop_missing=options.drop_missing, dtype=options.store_dtype
         )
     (folder / _CACHE).rmtree(missing_ok=True)
-    logger.info(f"Wrote {folder}: {corpus.task}. Examples: {_sizes(splits)}.")
+    logger.info(f"Wrote {folder}: {corpus.task}. Examples: {_sizes(splits, corpus.task)}.")
 
 
-def _sizes(splits: Splits) -> str:
+def _sizes(splits: Splits, task: Task) -> str:
+    whole = all if task.ordered else any  # a set of pictures may have any size
     has_text = any(each.sentence for split in splits.values() for each in split)
     sizes = []
     for name, split in splits.items():
         counts = [f"{sum(each.label is not None for each in split):,} labelled"]
         if has_text and (count := sum(not each.sentence for each in split)):
             counts.append(f"{count:,} without a sentence")
-        if count := sum(NO_IMAGE in each.images for each in split):
+        if count := sum(not whole(each.images) for each in split):
             counts.append(f"{count:,} without a picture")
         sizes.append(f"{name} {len(split):,} ({', '.join(counts)})")
     return ", ".join(sizes)

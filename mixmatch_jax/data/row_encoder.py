@@ -62,12 +62,21 @@ class RowEncoder:
     def blocks(
         self, rows: Rows, cache: VectorCache | None = None
     ) -> list[Float[np.ndarray, "rows width"]]:
-        """One for each column of pictures, then one for each text tower. What is missing is 0."""
+        """One for each column of pictures, then one for each text tower. What is missing is 0.
+
+        Sets of pictures have one block, which is their mean.
+        """
         blocks = []
         if self.pictures:
-            keys = [key for column in zip(*rows.images, strict=True) for key in column]
+            keys = [key for own in rows.images for key in own]
             encoded = self.pictures.encoded(rows.used_pictures(), cache)
-            blocks = np.split(gathered(keys, encoded, self.pictures.width), len(rows.images[0]))
+            vectors = gathered(keys, encoded, self.pictures.width)
+            if rows.are_sets:
+                starts = np.cumsum([0, *map(len, rows.images[:-1])])
+                counts = np.array([[max(1, sum(map(bool, own)))] for own in rows.images], "f")
+                blocks = [np.add.reduceat(vectors, starts) / counts]
+            else:
+                blocks = list(vectors.reshape(len(rows), -1, self.pictures.width).swapaxes(0, 1))
         return blocks + [encoder.vectors(rows.sentences, cache) for encoder in self.texts]
 
 

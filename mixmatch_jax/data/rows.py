@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 
 from mixmatch_jax.data.dataset import NO_IMAGE, Example, Image
-from mixmatch_jax.data.pictures import Picture, checked_files, content_digest
+from mixmatch_jax.data.pictures import Picture, checked_files, content_digest, frames_of
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.holdout import regrouped
 from mixmatch_jax.data.readers.image_supply import located
@@ -27,11 +27,13 @@ class Rows:
     """A row's `images` are keys of `pictures`. A missing sentence or picture is "".
 
     A table's pictures have the hash of their file as their key, so that a cache can hold them.
+    `are_sets` says that rows have any number of pictures, and not one for each column.
     """
 
     sentences: Sequence[str]
     images: Sequence[tuple[str, ...]]
     pictures: Mapping[str, Picture | Image]
+    are_sets: bool = False
 
     def __len__(self) -> int:
         return len(self.sentences)
@@ -80,6 +82,30 @@ def given_rows(sentences: Any, images: Any) -> Rows:
     return Rows(checked, keys, pictures)
 
 
+def with_frames(rows: Rows, columns: Mapping[str, Any] | None) -> Rows:
+    """Given rows with each video's frames in its place, as many as a model's `columns` say."""
+    pictures, keys, causes = dict(rows.pictures), dict[str, list[str]](), {}
+    for key, item in rows.used_pictures().items():
+        try:
+            frames = frames_of(item, remembered_frames(columns))
+        except ValueError as error:
+            causes[key] = error
+            continue
+        keys[key] = [f"{key}\0{index}" for index in range(len(frames))]
+        pictures.update(zip(keys[key], frames, strict=True))
+    problems = Problems()
+    for row, own in enumerate(rows.images):
+        for key in filter(causes.__contains__, own):
+            problems.add(f"row {row}" + f": {key}" * (not key.startswith("\0")), causes[key])
+    problems.require_none("Cannot use the input")
+    images = [tuple(new for key in own for new in keys.get(key) or [key]) for own in rows.images]
+    return Rows(rows.sentences, images, pictures)
+
+
+def remembered_frames(columns: Mapping[str, Any] | None) -> int | None:
+    return (columns or {}).get("frames")
+
+
 def _listed(cell: Any) -> list[Any]:
     if isinstance(cell, np.ndarray) and cell.dtype.kind not in "OU":
         raise ValueError("a picture is an array; give PIL.Image.fromarray of it")
@@ -111,24 +137,25 @@ def _key(picture: Any) -> str:
     return os.fspath(picture) if isinstance(picture, str | os.PathLike) else f"\0{id(picture)}"
 
 
-def table_rows(table: Entries, cache: VectorCache) -> tuple[Entries, Rows]:
-    """Reads every picture once. The entries come back with the problems of theirs."""
-    paths = {name: located(table.folder, name) for e in table.entries for name in e.images if name}
-    digests, causes = checked_files(list(dict.fromkeys(paths.values())), cache.knows)
+def table_rows(table: Entries, cache: VectorCache, frames: int | None) -> tuple[Entries, Rows]:
+    """Reads every file once. The entries come back with the problems of theirs."""
+    paths = {name: located(table.folder, name) for e in table.entries for name in e.files if name}
+    found, causes = checked_files(list(dict.fromkeys(paths.values())), frames, cache.knows)
 
     def checked(entry: Entry) -> Entry:
-        bad = [paths[name] for name in entry.images if name and paths[name] in causes]
+        bad = [paths[name] for name in entry.files if name and paths[name] in causes]
         if entry.problem or not bad:
             return entry
         return entry._replace(place=f"{entry.place}: {bad[0].name}", problem=causes[bad[0]])
 
-    keys = {name: digests[path] for name, path in paths.items() if path in digests}
-    rows = Rows(
-        [entry.sentence for entry in table.entries],
-        [tuple(keys.get(name, NO_IMAGE) for name in entry.images) for entry in table.entries],
-        {digest: path for path, digest in digests.items()},
-    )
-    return table._replace(entries=list(map(checked, table.entries))), rows
+    def ids(name: str) -> list[str]:
+        return [each.id for each in found[paths[name]]] if paths.get(name) in found else [NO_IMAGE]
+
+    entries = list(map(checked, table.entries))
+    images = [tuple(id for name in entry.files for id in ids(name)) for entry in entries]
+    pictures = {each.id: each for own in found.values() for each in own}
+    rows = Rows([entry.sentence for entry in entries], images, pictures)
+    return table._replace(entries=entries).with_frames(pictures.values(), frames), rows
 
 
 def as_examples(entries: Sequence[Entry], rows: Rows, classes: Sequence[str]) -> list[Example]:

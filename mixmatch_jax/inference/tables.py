@@ -12,7 +12,7 @@ from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.labels import class_name
 from mixmatch_jax.data.readers.spreadsheet import Source
 from mixmatch_jax.data.readers.table import Entries, Entry, read_entries
-from mixmatch_jax.data.rows import Rows, table_rows
+from mixmatch_jax.data.rows import Rows, remembered_frames, table_rows
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.classifier import Classifier, Outputs
@@ -111,14 +111,18 @@ def checked(
             "give its own, or their name with --extractor.",
         )
     else:
-        table, rows = table_rows(table, cache)
+        remembered = remembered_frames(model.config.columns) if model else None
+        table, rows = table_rows(table, cache, options.frames or remembered)
 
-    def problem(entry: Entry) -> str | None:
+    def problem(entry: Entry, images: Sequence[str]) -> str | None:
         if options.drop_missing and entry.place in gaps:
             return "its sentence or a picture is missing"
-        return model.inputs.problem(entry.sentence, entry.images) if model else None
+        return model.inputs.problem(entry.sentence, images) if model else None
 
-    entries = [entry._replace(problem=entry.problem or problem(entry)) for entry in table.entries]
+    entries = [
+        entry._replace(problem=entry.problem or problem(entry, images))
+        for entry, images in zip(table.entries, rows.images, strict=True)
+    ]
     usable = [row for row, entry in enumerate(entries) if not entry.problem]
     table = table._replace(entries=entries)
     if not (options.drop_missing and usable):
@@ -129,7 +133,9 @@ def checked(
         logger.warning(
             f"{len(gaps):,} rows lack a sentence or a picture; the rest of each is used."
         )
-    return CheckedTable(table, rows.subset(usable), cache)
+    rows = rows.subset(usable)
+    are_sets = not table.task((), rows.images).ordered
+    return CheckedTable(table, dataclasses.replace(rows, are_sets=are_sets), cache)
 
 
 def table_options(

@@ -8,13 +8,17 @@ from typing import Any
 
 from mixmatch_jax.data.readers.cells import Table, column_name
 from mixmatch_jax.data.readers.corpus import Columns, Options
+from mixmatch_jax.data.readers.picture_cells import SUFFIX
 from mixmatch_jax.errors import require, some_of
 
 _NUMBERED_IMAGE = re.compile(r"image[ _-]?(\d+)")
-_USUAL_NAMES = ("sentence", "image", "label", "id", "group", "split", "image0", "image1", "image_1")
+_USUAL_NAMES = (
+    *("sentence", "image", "label", "id", "group", "split"),
+    *("image0", "image1", "image_1", "video"),
+)
 _TEXT_HEADING = re.compile(r"sent|text|title|caption|question|description|comment|review")
 _PICTURE_HEADING = re.compile(r"image|img|photo|picture|thumbnail|file_?name|(?<![a-z])(file|path)")
-_PICTURE_FILE = re.compile(r"(?i).*\.(jpe?g|png|webp|gif|bmp|tiff?|avif|p[pg]m|heic|npz)(\?.*)?")
+_PICTURE_FILE = re.compile(rf"(?i).*{SUFFIX}(\?.*|['\"]\])?")
 _SAMPLED_ROWS = 1000
 
 logger = logging.getLogger(__name__)
@@ -63,7 +67,8 @@ def find_columns(table: Table, options: Options, source: str) -> Columns:
         given.images or not (numbered and "image" in table.columns),
         f"{source} has both image and {some_of(numbered)}; choose with --image_column.",
     )
-    images = [found("image", name) for name in given.images or numbered] or [found("image", None)]
+    usual = found("image", None) or found("video", None)
+    images = [found("image", name) for name in given.images or numbered] or [usual]
     columns = Columns(
         sentence=found("sentence", given.sentence),
         images=tuple(filter(None, images)),

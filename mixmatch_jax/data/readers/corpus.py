@@ -87,7 +87,7 @@ class Options:
 
     def require_no_tower(self, reason: str) -> None:
         """Refuses the settings that only the encoding of pictures would use."""
-        for name in ("grid", "views", "precision"):
+        for name in ("grid", "views", "precision", "frames"):
             require(
                 getattr(self, name) == getattr(Options, name),
                 f"--{name} is for pictures, and {reason}; leave it out.",

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import os
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from etils import epath
 from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.encoders import DEFAULT_VIT, PictureEncoder
-from mixmatch_jax.data.pictures import picture_digests
+from mixmatch_jax.data.pictures import Checked, checked_files
 from mixmatch_jax.data.readers import region_tsv
 from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits, image_ids
 from mixmatch_jax.data.readers.region_npz import read_npz
@@ -31,15 +31,18 @@ class Supply(NamedTuple):
     """Images that have been found, but not yet read or encoded.
 
     Attributes:
-        ids: the id of each name. Names of one and the same image share theirs.
+        ids: the id of each name, or those of a video's frames. Names of one image share theirs.
         corpus: loads the tower, if there is one, and gives the splits their images.
+        pictures: those of the images that are in files.
     """
 
-    ids: Mapping[str, str]
+    ids: Mapping[str, Sequence[str]]
     corpus: Callable[[Task, Splits], Corpus]
+    pictures: Collection[Checked] = ()
 
     def ids_of(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(self.ids.get(name, name) for name in names)
+        """A name that was not found stands for itself, so that the store can report it."""
+        return tuple(id for name in names for id in self.ids.get(name, [name]))
 
 
 NO_IMAGES = Supply({}, lambda task, splits: Corpus(task, splits, (), None))
@@ -63,7 +66,8 @@ def corpus_by_name(task: Task, splits: Splits, options: Options, cache: epath.Pa
             for name in sorted(names)
         }
         paths = {name: found.get(name, folder / f"{name}.png") for name in places}
-        supply = from_pictures(paths, places, options, cache, Problems(), source=folder)
+        one_each = dataclasses.replace(options, frames=1)  # should a video have a picture's name
+        supply = from_pictures(paths, places, one_each, cache, Problems(), source=folder)
     renamed = {
         name: [dataclasses.replace(each, images=supply.ids_of(each.images)) for each in split]
         for name, split in splits.items()
@@ -93,10 +97,12 @@ def from_pictures(
     by_path: dict[epath.Path, list[str]] = collections.defaultdict(list)
     for name, path in paths.items():
         by_path[path] += places[name]
-    digests = picture_digests(by_path, Problems() if options.drop_missing else problems)
+    checked, causes = checked_files(list(by_path), options.frames)
+    for path, cause in () if options.drop_missing else causes.items():
+        problems.add(f"{some_of(by_path[path], 20)}: {path.name}", cause)
     problems.require_none(source)
-    require(digests, f"{source}: none of the pictures can be read; check the paths and --images.")
-    files = {digest: path for path, digest in digests.items()}
+    require(checked, f"{source}: none of the pictures can be read; check the paths and --images.")
+    files = {each.id: each for found in checked.values() for each in found}
 
     def corpus(task: Task, splits: Splits) -> Corpus:
         views = PictureViews(options.views, options.change_hue)
@@ -109,12 +115,12 @@ def from_pictures(
         tower = PictureEncoder(options.extractor or DEFAULT_VIT, options.grid, options.precision)
         # Pooled vectors are small enough for the user's cache, which `fit` shares.
         usual = None if tower.extractor.grid == POOLED else cache
-        stored = {id: str(file) for id, file in files.items()}
+        stored = {id: file.place for id, file in files.items()}
         images = tower.images(items, VectorCache(options.cache or usual), quiet=True)
         return Corpus(task, splits, images, tower.extractor, stored, views=views)
 
-    ids = {name: digests[path] for name, path in paths.items() if path in digests}
-    return Supply(ids, corpus)
+    ids = {name: [each.id for each in checked[at]] for name, at in paths.items() if at in checked}
+    return Supply(ids, corpus, files.values())
 
 
 class ReadyMade(NamedTuple):
@@ -125,7 +131,8 @@ class ReadyMade(NamedTuple):
     extractor: Extractor
 
     def supply(self) -> Supply:
-        return Supply(self.ids, lambda *rows: Corpus(*rows, self.images, self.extractor))
+        ids = {name: [id] for name, id in self.ids.items()}
+        return Supply(ids, lambda *rows: Corpus(*rows, self.images, self.extractor))
 
 
 def ready_made(places: Places, options: Options, *, source: object) -> ReadyMade:

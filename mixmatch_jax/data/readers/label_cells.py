@@ -8,10 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from mixmatch_jax.data.readers.cells import Row, unescaped
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.labels import class_name
-from mixmatch_jax.tasks.task import MULTIPLE, NO_CLASS, SINGLE, SOFT, vqa_score
-
-NamedLabel = str | tuple[tuple[str, float], ...]
-"""A `Label` with the names of its classes in the place of their indices."""
+from mixmatch_jax.tasks.task import MULTIPLE, NO_CLASS, SINGLE, SOFT, NamedLabel, vqa_score
 
 _FEWEST_FOR_VQA_SCORES = 4  # with fewer answers, none of them could score 1
 

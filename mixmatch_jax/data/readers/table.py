@@ -3,22 +3,26 @@
 import collections
 import dataclasses
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 from etils import epath
 
+from mixmatch_jax.data.pictures import Checked
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.cells import Row, plain, unescaped
 from mixmatch_jax.data.readers.columns import find_columns, likely_names, recalled
 from mixmatch_jax.data.readers.corpus import Columns, Options
-from mixmatch_jax.data.readers.label_cells import LabelCells, NamedLabel
+from mixmatch_jax.data.readers.label_cells import LabelCells
 from mixmatch_jax.data.readers.labels import ambiguous_labels
+from mixmatch_jax.data.readers.picture_cells import names_in, picture_cell
 from mixmatch_jax.data.readers.spreadsheet import Source, name_of, path_of, read_table
+from mixmatch_jax.data.videos import DEFAULT_FRAMES
 from mixmatch_jax.errors import Problems, UserError
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.tasks.task import SINGLE, SOFT, Task, scores_of
+from mixmatch_jax.tasks.task import SINGLE, SOFT, NamedLabel, Task, scores_of
 
+MAX_FILES_PER_ROW = 64
 _SPLITS = {"train(ing)?|unlabell?ed": "train", "dev|val(id(ation)?)?": "dev", "testing": "test"}
 _FLOAT = re.compile(r"^([0-9]+)\.0+$")  # an integer, as pandas writes it in a column of floats
 _EMPTY = "the row has no sentence and no picture; fill it, delete it, or give --drop_missing"
@@ -27,7 +31,7 @@ Value = TypeVar("Value")
 
 
 class Entry(NamedTuple):
-    """A row. Its images are still names, and so is its label. A missing sentence or image is "".
+    """A row. `images` has the text of each cell of pictures. A missing sentence or image is "".
 
     `problem` says why the row cannot be used. Its other fields hold what could be read.
     """
@@ -40,6 +44,11 @@ class Entry(NamedTuple):
     group: str | None = None
     split: str | None = None
     problem: str | None = None
+
+    @property
+    def files(self) -> list[str]:
+        """The names of its pictures and videos, in order."""
+        return [name for cell in self.images for name in names_in(cell)]
 
 
 class Entries(NamedTuple):
@@ -63,6 +72,11 @@ class Entries(NamedTuple):
         count = max(map(len, images)) if any(map(any, images)) else 0
         ordered = count <= len(self.columns.images)
         return Task(tuple(classes), count, ordered, self.kind, self.separator)
+
+    def with_frames(self, pictures: Iterable[Checked], frames: int | None) -> Self:
+        """Notes the number of frames with the columns, if any of the pictures is one."""
+        taken = (frames or DEFAULT_FRAMES) if any(each.is_frame for each in pictures) else None
+        return self._replace(columns=dataclasses.replace(self.columns, frames=taken))
 
     def options_like(self, options: Options) -> Options:
         """For reading another table's labels as this one's were read."""
@@ -126,6 +140,8 @@ def read_entries(
             return f"the id {entry.id[:80]!r} is repeated"
         if doubtful := [name for name in scores_of(entry.label) if name in doubts]:
             return doubts[doubtful[0]]
+        if len(entry.files) > MAX_FILES_PER_ROW:
+            return f"the row names more than {MAX_FILES_PER_ROW} files; keep fewer"
         return _EMPTY if inputs and not (entry.sentence or any(entry.images)) else None
 
     folder = folders.as_path(options.images or (path.parent if path else "."))
@@ -150,7 +166,7 @@ def _entry(row: Row, columns: Columns, number: str, labels: LabelCells) -> Entry
         place=row.place,
         id=cell(columns.id, unescaped) if columns.id else number,
         sentence=cell(columns.sentence, lambda text: sentence_text(plain(text))),
-        images=tuple(map(cell, columns.images)),
+        images=tuple(noting(picture_cell, column) or "" for column in columns.images),
         label=noting(labels.read, columns.label),
         group=cell(columns.group, lambda text: _FLOAT.sub(r"\1", plain(text))) or None,
         split=cell(columns.split, _split_name) or None,

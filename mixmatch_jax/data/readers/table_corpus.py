@@ -24,15 +24,17 @@ def read_table_corpus(source: Source, options: Options, cache: epath.Path) -> Co
     table = survey.without_gaps(table, options)
     classes = survey.classes_of(table, options)
     supply = _find_images(table, options, cache)
-    readable = [e for e in table.entries if all(name in supply.ids for name in e.images if name)]
+    readable = [e for e in table.entries if all(name in supply.ids for name in e.files if name)]
     survey.report(table._replace(entries=readable))
     indices = {name: index for index, name in enumerate(classes)}
-    examples = regrouped([_example(entry, supply.ids, indices) for entry in table.entries])
+    examples = regrouped([_example(entry, supply, indices) for entry in table.entries])
+    task = table.task(classes, [example.images for example in examples])
+    examples = [_filled_up(example, task.num_images) for example in examples]
     splits = _given_splits(table.entries, examples)
     if "train" in splits and "dev" not in splits:
         splits |= _held_out(splits["train"], classes)
-    task = table.task(classes, [example.images for example in examples])
-    return supply.corpus(task, splits)._replace(columns=table.columns)
+    columns = table.with_frames(supply.pictures, options.frames).columns
+    return supply.corpus(task, splits)._replace(columns=columns)
 
 
 def _without_empty_columns(table: Entries) -> Entries:
@@ -55,7 +57,7 @@ def _find_images(table: Entries, options: Options, cache: epath.Path) -> image_s
     """Refuses the table's bad rows, in one list with its unreadable pictures."""
     places, problems = collections.defaultdict(list), table.problems()
     for entry in table.entries:
-        for name in filter(None, entry.images):
+        for name in filter(None, entry.files):
             places[name].append(entry.place)
     if places and (options.images or not options.features):
         paths = {name: image_supply.located(table.folder, name) for name in places}
@@ -74,9 +76,9 @@ def _find_images(table: Entries, options: Options, cache: epath.Path) -> image_s
     return image_supply.NO_IMAGES
 
 
-def _example(entry: Entry, ids: Mapping[str, str], indices: Mapping[str, int]) -> Example:
+def _example(entry: Entry, supply: image_supply.Supply, indices: Mapping[str, int]) -> Example:
     """Rows are one statement if they have the same sentence and are in the same given group."""
-    images = tuple(ids.get(name, name or NO_IMAGE) for name in entry.images)
+    images = supply.ids_of(entry.files)
     label = None if entry.label is None else renamed(entry.label, indices)
     if entry.group:
         group, statement = f"group {entry.group}", f"group {entry.group}: {entry.sentence}"
@@ -88,6 +90,11 @@ def _example(entry: Entry, ids: Mapping[str, str], indices: Mapping[str, int]) -
         )
         statement = f"row {entry.id}"
     return Example(entry.id, entry.sentence, images, label, group, statement)
+
+
+def _filled_up(example: Example, count: int) -> Example:
+    gaps = (NO_IMAGE,) * (count - len(example.images))
+    return dataclasses.replace(example, images=example.images + gaps)
 
 
 def _given_splits(entries: list[Entry], examples: list[Example]) -> Splits:
