@@ -9,7 +9,7 @@ from mixmatch_jax.data.store import DTYPES
 from mixmatch_jax.runtime.precision import PRECISIONS
 from mixmatch_jax.training.compilation import cache_compilations
 
-_OWN_OPTIONS = ("grid", "views", "change_hue", "precision", "store_dtype")
+_OWN_OPTIONS = ("classes", "grid", "views", "change_hue", "precision", "store_dtype")
 
 
 def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
@@ -23,6 +23,13 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
         required=True,
     )
     flags.DEFINE_string("output", None, "A new folder for the store.", values, required=True)
+    flags.DEFINE_string(
+        "classes",
+        None,
+        "For VQA, a file of the answers in order, such as LXMERT's trainval_label2ans.json. "
+        "Unset, those that are the main answer of nine questions or more.",
+        values,
+    )
     flags.DEFINE_string(
         "images", None, "A folder of pictures. Unset, a table's paths start at the table.", values
     )

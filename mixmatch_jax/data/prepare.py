@@ -9,12 +9,13 @@ from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2
 from mixmatch_jax.data.readers.spreadsheet import Source, path_of
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
+from mixmatch_jax.data.readers.vqa import read_vqa
 from mixmatch_jax.data.store import write_store
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, outputs
 from mixmatch_jax.tasks.task import Task
 
-READERS = {"table": read_table_corpus, "nlvr2": read_nlvr2, "nlvr": read_nlvr}
+READERS = {"table": read_table_corpus, "nlvr2": read_nlvr2, "nlvr": read_nlvr, "vqa": read_vqa}
 _FOR_TABLES = ("missing_labels", "literal_labels", "label_separator", "soft_labels", "frames")
 _CACHE = ".extracted"  # hidden, so that it outlives an interrupted attempt
 
@@ -35,6 +36,7 @@ def prepare(
     options = options or Options()
     require(format in READERS, f"There is no format {format!r}; choose from {', '.join(READERS)}.")
     path, folder = path_of(source), folders.as_path(output)
+    require(format == "vqa" or not options.classes, "--classes is for --format=vqa.")
     if format != "table":
         require(path, "Only a table can be a DataFrame.")
         require(options.columns == Columns(), "Only a table has columns to name.")
@@ -43,7 +45,7 @@ def prepare(
             f"--{', --'.join(_FOR_TABLES)} are for tables.",
         )
     inputs = {"source": path, "images": options.images, "features": options.features}
-    for flag, given in (inputs | {"cache": options.cache}).items():
+    for flag, given in (inputs | {"cache": options.cache, "classes": options.classes}).items():
         require(
             not (given and folders.is_inside(given, folder)),
             f"--{flag} is inside --output, which holds only the store; keep the two apart.",

@@ -2,8 +2,8 @@
 
 import collections
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from etils import epath
 
@@ -14,6 +14,8 @@ from mixmatch_jax.errors import UserError, require, some_of
 MAX_SENTENCE_CHARACTERS = 10_000
 
 Row = dict[str, Any]
+PlacedRows = Iterator[tuple[str, Row]]
+Item = TypeVar("Item")
 _LABELS = {"false": 0, "true": 1, "0": 0, "1": 1, "0.0": 0, "1.0": 1, "": None, "none": None}
 
 
@@ -40,16 +42,22 @@ def split_files(source: epath.Path, names: Mapping[str, str]) -> dict[str, epath
     return found
 
 
-def read_examples(path: epath.Path, parse: Callable[[Row], Example]) -> list[Example]:
-    """Parses every row. `parse` raises KeyError or ValueError to say what is wrong with one."""
-    examples = []
-    for place, row in json_rows(path):
+def parsed(path: epath.Path, parse: Callable[[Row], Item], rows: PlacedRows) -> Iterator[Item]:
+    """`parse` raises KeyError or ValueError to say what is wrong with a row."""
+    for place, row in rows:
         try:
-            examples.append(parse(row))
+            yield parse(row)
         except KeyError as error:
             raise UserError(f"{path}, {place}: {error} is missing; check --format.") from error
         except (TypeError, ValueError) as error:
             raise UserError(f"{path}, {place}: {error}.") from error
+
+
+def read_examples(
+    path: epath.Path, parse: Callable[[Row], Example], rows: PlacedRows | None = None
+) -> list[Example]:
+    """Unset, `rows` are those of the file's JSON array or JSON Lines."""
+    examples = list(parsed(path, parse, rows or json_rows(path)))
     require(examples, f"{path} holds no examples.")
     counts = collections.Counter(example.id for example in examples)
     repeated = [name for name, count in counts.items() if count > 1]

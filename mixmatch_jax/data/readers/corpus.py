@@ -52,6 +52,7 @@ class Options:
             no label, a measurement or a list.
         label_separator: what stands between the labels of a row that may have several.
         soft_labels: takes a cell's labels as several people's answers, scored as in VQA.
+        classes: a file that lists VQA's answers, in the order of a model's outputs.
         frames: how many to take from each video. Unset, as the model was trained, or else 8.
         views: how many weak and how many strong augmented views of each training picture to store.
         change_hue: lets the strong views change hues, for labels that do not depend on colour.
@@ -71,6 +72,7 @@ class Options:
     literal_labels: bool = False
     label_separator: str | None = None
     soft_labels: bool = False
+    classes: epath.PathLike | None = None
     frames: int | None = None
     views: int = 0
     change_hue: bool = False

@@ -17,6 +17,7 @@ from mixmatch_jax.data.pictures import Checked, checked_files
 from mixmatch_jax.data.readers import region_tsv
 from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits, image_ids
 from mixmatch_jax.data.readers.region_npz import read_npz
+from mixmatch_jax.data.readers.region_tsv import IdOf, plain_id
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.extractor import FASTER_RCNN, POOLED, Extractor
@@ -48,24 +49,26 @@ class Supply(NamedTuple):
 NO_IMAGES = Supply({}, lambda task, splits: Corpus(task, splits, (), None))
 
 
-def corpus_by_name(task: Task, splits: Splits, options: Options, cache: epath.Path) -> Corpus:
-    """For NLVR and NLVR2, which name an image by its file's stem and not by its folder."""
+def corpus_by_name(
+    task: Task, splits: Splits, options: Options, cache: epath.Path, id_of: IdOf = plain_id
+) -> Corpus:
+    """For the corpora, which name an image by its file's stem and not by its folder."""
     places = collections.defaultdict(list)
     for split in splits.values():
         for example in split:
             for name in example.images:
                 places[name].append(example.id)
     if options.images is None:
-        supply = ready_made(places, options, source=options.features).supply()
+        supply = ready_made(places, options, source=options.features, id_of=id_of).supply()
     else:
         folder = folders.as_path(options.images)
         require(folder.is_dir(), f"{folder} is not a folder; check --images.")
         found = {
-            PurePosixPath(name).stem: epath.Path(parent, name)
+            id_of(PurePosixPath(name).stem): epath.Path(parent, name)
             for parent, _, names in sorted(os.walk(folder, followlinks=True))
             for name in sorted(names)
         }
-        paths = {name: found.get(name, folder / f"{name}.png") for name in places}
+        paths = {name: found.get(id_of(name), folder / f"{name}.png") for name in places}
         one_each = dataclasses.replace(options, frames=1)  # should a video have a picture's name
         supply = from_pictures(paths, places, one_each, cache, Problems(), source=folder)
     renamed = {
@@ -135,20 +138,22 @@ class ReadyMade(NamedTuple):
         return Supply(ids, lambda *rows: Corpus(*rows, self.images, self.extractor))
 
 
-def ready_made(places: Places, options: Options, *, source: object) -> ReadyMade:
+def ready_made(
+    places: Places, options: Options, *, source: object, id_of: IdOf = plain_id
+) -> ReadyMade:
     require(options.features, "The images need --features, or --images for a tower to make them.")
     options.require_no_tower("ready-made features cannot be encoded again")
     path = folders.as_path(options.features or "")
     named = Extractor(options.extractor) if options.extractor else None
-    ids, problems = _feature_ids(places), Problems()
+    ids, problems = _feature_ids(places, id_of), Problems()
     rows: dict[str, list[str]] = collections.defaultdict(list)
     for name, image_id in ids.items():
         rows[image_id] += places[name]
     if path.is_dir() and _npz_files(path):
         # Nothing says what made them, so unless they are named they match only their own folder.
-        images, unnamed = _npz_images(path, rows, problems), Extractor(str(path))
+        images, unnamed = _npz_images(path, rows, problems, id_of), Extractor(str(path))
     else:
-        images = region_tsv.read_images(region_tsv.feature_files(path), rows, problems)
+        images = region_tsv.read_images(region_tsv.feature_files(path), rows, problems, id_of)
         unnamed = FASTER_RCNN
 
     def checked() -> Iterator[Image]:
@@ -158,11 +163,11 @@ def ready_made(places: Places, options: Options, *, source: object) -> ReadyMade
     return ReadyMade(ids, checked(), named or unnamed)
 
 
-def _feature_ids(names: Iterable[str]) -> dict[str, str]:
+def _feature_ids(names: Iterable[str], id_of: IdOf) -> dict[str, str]:
     """A cell photos/a.jpg has the features of a. Two folders' a could not be told apart."""
     ids, first_names = {}, dict[str, str]()
     for name in names:
-        ids[name] = image_id = region_tsv.plain_id(name)
+        ids[name] = image_id = id_of(name)
         first = first_names.setdefault(image_id, name)
         require(
             unicodedata.normalize("NFC", first) == unicodedata.normalize("NFC", name),
@@ -175,10 +180,12 @@ def _npz_files(folder: epath.Path) -> list[epath.Path]:
     return [path for path in folders.contents(folder) if path.suffix == ".npz"]
 
 
-def _npz_images(folder: epath.Path, rows: Places, problems: Problems) -> Iterator[Image]:
+def _npz_images(
+    folder: epath.Path, rows: Places, problems: Problems, id_of: IdOf
+) -> Iterator[Image]:
     files: dict[str, epath.Path] = {}
     for path in _npz_files(folder):
-        first = files.setdefault(region_tsv.plain_id(path.stem), path)
+        first = files.setdefault(id_of(path.stem), path)
         require(first == path, f"{first} and {path} are features of one image; remove one.")
     for image_id, places in rows.items():
         if image_id in files:

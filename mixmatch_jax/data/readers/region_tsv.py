@@ -6,19 +6,23 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import IO
 
 import numpy as np
 from etils import epath
-from jaxtyping import Float
+from jaxtyping import Int, Shaped
 
-from mixmatch_jax.data.dataset import Image
+from mixmatch_jax.data.dataset import NO_CLASS, Image
 from mixmatch_jax.data.readers.regions import checked_image
 from mixmatch_jax.errors import Problems, UserError, require, some_of
 
 MAX_ROW_BYTES = 16 * 2**20
+MAX_OBJECT_CLASSES = 100_000
+
+IdOf = Callable[[str], str]
+"""From a name of an image, as a file or a row spells it, to its id."""
 
 # Where the width and height are, by the number of columns. Count, boxes and features come last.
 _SIZE_COLUMNS = {10: (2, 1), 6: (1, 2)}
@@ -40,7 +44,10 @@ def plain_id(name: str) -> str:
 
 
 def read_images(
-    files: Sequence[epath.Path], wanted: Mapping[str, list[str]], problems: Problems
+    files: Sequence[epath.Path],
+    wanted: Mapping[str, list[str]],
+    problems: Problems,
+    id_of: IdOf = plain_id,
 ) -> Iterator[Image]:
     """Streams the wanted images, each once, and adds the bad ones to `problems`.
 
@@ -49,7 +56,7 @@ def read_images(
     seen: dict[str, tuple[int, str]] = {}
     for place, line in _lines(files):
         name, _, rest = line.partition(b"\t")
-        image_id = plain_id(name.strip(b'" ').decode(errors="replace"))
+        image_id = id_of(name.strip(b'" ').decode(errors="replace"))
         if image_id not in wanted:
             continue
         with problems.noting(f"{place} ({image_id}, for {some_of(wanted[image_id])})"):
@@ -73,26 +80,39 @@ def _image(image_id: str, other_cells: list[bytes]) -> Image:
         width, height, count = (float(cells[i]) for i in (*_SIZE_COLUMNS[len(cells)], -3))
     except ValueError:
         raise ValueError("its width, height or box count is not a number") from None
-    boxes, features = _floats(cells[-2], "boxes"), _floats(cells[-1], "features")
+    boxes, features = _array(cells[-2], "boxes"), _array(cells[-1], "features")
     if count < 1 or len(boxes) != 4 * count or len(features) % count:
         raise ValueError(
             f"{len(boxes)} box values and {len(features)} feature values do not make "
             f"{count:g} regions; the file may be cut short"
         )
     regions = len(boxes) // 4
-    return checked_image(
+    image = checked_image(
         image_id, features.reshape(regions, -1), boxes.reshape(-1, 4), (width, height)
     )
+    has_classes = len(cells) == 10 and cells[3] not in (b"", b"b''")
+    return image._replace(classes=_object_classes(cells[3], regions)) if has_classes else image
 
 
-def _floats(cell: bytes, name: str) -> Float[np.ndarray, " values"]:
+def _object_classes(cell: bytes, regions: int) -> Int[np.ndarray, " regions"]:
+    classes = _array(cell, "object ids", "int64")
+    if len(classes) != regions or classes.min() < NO_CLASS or classes.max() >= MAX_OBJECT_CLASSES:
+        raise ValueError(
+            f"its object ids are not one int64 under {MAX_OBJECT_CLASSES:,} for each box; "
+            "correct them, or leave their column empty"
+        )
+    return classes.astype(np.int32)
+
+
+def _array(cell: bytes, name: str, dtype: str = "float32") -> Shaped[np.ndarray, " values"]:
     if cell.startswith(b"b'"):  # Python 3's csv module writes bytes so
         cell = cell[2:-1]
     try:
-        return np.frombuffer(binascii.a2b_base64(cell, strict_mode=True), "<f4")
+        content = binascii.a2b_base64(cell, strict_mode=True)
+        return np.frombuffer(content, np.dtype(dtype).newbyteorder("<"))
     except ValueError:
         raise ValueError(
-            f"its {name} are not float32 in base64; the file may be cut short"
+            f"its {name} are not {dtype} in base64; the file may be cut short"
         ) from None
 
 

@@ -32,6 +32,10 @@ def read_text(path: epath.Path) -> str:
     return re.sub(r"\r\r?\n|\r", "\n", text)
 
 
+def read_json(path: epath.Path) -> Any:
+    return _parse(read_text(path), path, 1)
+
+
 def json_rows(path: epath.Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """The objects of a JSON array or of JSON Lines, each with its place for messages."""
     text = read_text(path)
