@@ -125,7 +125,8 @@ def _example(row: annotations.Row, answers: dict[str, _Answers]) -> Example:
 
 
 def _scores(label: Any) -> dict[str, float]:
-    if not isinstance(label, dict) or not all(0 <= score <= 1 for score in label.values()):
+    scores = label.values() if isinstance(label, dict) else [None]
+    if not all(isinstance(score, int | float) and 0 <= score <= 1 for score in scores):
         raise ValueError("its label does not give each answer a score from 0 to 1")
     return label
 

@@ -1,0 +1,168 @@
+"""Which frames a video gives, and which files are refused."""
+
+import sys
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from etils import epath
+from numpy.testing import assert_allclose
+
+from mixmatch_jax.data import pictures, videos
+from mixmatch_jax.errors import UserError
+from tests import photos
+from tests.clips import gray_frames, write_clip, write_sound
+
+
+def checked(path, count=4):
+    found, causes = pictures.checked_files([path := epath.Path(path)], count)
+    return found.get(path) or causes[path]
+
+
+def numbers(frames):
+    """Of `gray_frames`."""
+    return [round(np.mean(pictures.open_picture(frame)) / 10) for frame in frames]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "libx264", {}),
+        ("a.mov", "libx264", {"g": "5", "bf": "3"}),
+        ("a.mkv", "libx264", {"g": "5"}),
+        ("a.webm", "libvpx-vp9", {"deadline": "realtime"}),
+        ("a.avi", "mpeg4", {}),
+        ("b.avi", "libx264", {"g": "5"}),
+    ],
+)
+def test_frames_are_the_middles_of_equal_parts(tmp_path, name, codec, options):
+    path = write_clip(tmp_path / name, gray_frames(20), codec=codec, options=options)
+    path = path.rename(tmp_path / "any name.jpg")
+    assert numbers(checked(path)) == [2, 7, 12, 17]
+    assert numbers(pictures.frames_of(path.read_bytes(), 4)) == [2, 7, 12, 17]
+    assert numbers(checked(path, 20)) == list(range(20))
+
+
+def test_frames_are_spaced_by_time_and_not_by_number(tmp_path):
+    times = [30, 31, 32, 33, 34, 35, 45, 49]  # the parts' middles are at 32.5, 37.5, 42.5 and 47.5
+    for name in ("a.mp4", "a.mkv"):
+        path = write_clip(tmp_path / name, gray_frames(8), times=times, options={"bf": "0"})
+        assert numbers(checked(path)) == [2, 5, 5, 6]
+
+
+def test_a_trimmed_video_shows_none_of_its_hidden_frames(tmp_path):
+    path = write_clip(tmp_path / "a.mp4", gray_frames(20), times=range(-8, 12))
+    assert numbers(checked(path)) == [9, 12, 15, 18]
+
+
+@pytest.mark.parametrize(("length", "wanted"), [(1, [0, 0, 0, 0]), (2, [0, 0, 1, 1])])
+def test_a_short_clip_repeats_its_frames(tmp_path, length, wanted):
+    frames = checked(write_clip(tmp_path / "a.mp4", gray_frames(length)))
+    assert numbers(frames) == wanted
+    assert len({frame.id for frame in frames}) == length
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_frame_is_turned_as_the_file_says(tmp_path, degrees, mirrored):
+    pixels = np.zeros((32, 48, 3), np.uint8)
+    pixels[:16, :16] = 200
+
+    def turned(stream):
+        stream.set_display_rotation(degrees, hflip=mirrored)
+
+    [frame] = checked(write_clip(tmp_path / "a.mp4", [pixels], prepare=turned), 1)
+    wanted = np.rot90(pixels, degrees // 90)[:, :: -1 if mirrored else 1]
+    assert_allclose(np.asarray(pictures.open_picture(frame), int), wanted, atol=20)
+
+
+def test_wide_pixels_and_ten_bits(tmp_path):
+    def as_a_camera_saves(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        stream.pix_fmt = "yuv420p10le"
+        context = stream.codec_context
+        context.colorspace, context.color_primaries, context.color_trc = 9, 9, 18  # HDR, as HLG
+
+    path = write_clip(tmp_path / "a.mov", gray_frames(11)[-1:], prepare=as_a_camera_saves)
+    [frame] = checked(path, 1)
+    assert (pictures.open_picture(frame).size, numbers([frame])) == ((64, 32), [10])
+
+
+def noise(count):
+    return list(np.random.default_rng(0).integers(0, 255, (count, 32, 48, 3), np.uint8))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "fast.mp4", "a.mkv", "a.avi"])
+@pytest.mark.parametrize("kept", [0.02, 0.7])
+def test_a_download_that_broke_off_is_refused(tmp_path, name, kept):
+    muxer = {"movflags": "faststart"} if name == "fast.mp4" else {}
+    path = write_clip(tmp_path / name, noise(40), muxer=muxer)
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    assert checked(path) == "the video is damaged or cut short"
+
+
+def test_damage_inside_is_not_painted_over(tmp_path):
+    content = bytearray(write_clip(tmp_path / "a.mp4", noise(20)).read_bytes())
+    content[2000:6000] = bytes(4000)
+    (tmp_path / "a.mp4").write_bytes(content)
+    assert checked(tmp_path / "a.mp4") == "the video is damaged or cut short"
+
+
+def test_sound_and_playlists_are_no_videos(tmp_path):
+    assert "only sound" in checked(write_sound(tmp_path / "song.mp4"))
+    clip = write_clip(tmp_path / "a.ts", gray_frames(4))
+    playlists = {
+        "list.m3u8": f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:0.4,\n{clip}\n#EXT-X-ENDLIST\n",
+        "list.mp4": "ffconcat version 1.0\nfile a.ts\n",
+    }
+    for name, text in playlists.items():
+        (tmp_path / name).write_text(text)
+        assert "not one of JPEG" in checked(tmp_path / name)
+        with pytest.raises(ValueError, match="not one of MP4"):
+            pictures.open_picture(f"{tmp_path / name}#t=0.000000")
+
+
+def test_an_avif_picture_is_no_video(tmp_path):
+    photos.picture().save(tmp_path / "a.avif")
+    assert [each.is_frame for each in checked(tmp_path / "a.avif")] == [False]
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "message"),
+    [
+        ("MAX_BYTES", 100, "larger than"),
+        ("MAX_PIXELS", 32 * 48 - 1, "pixels; scale it down"),
+        ("MAX_LENGTH", 19, "more than 19 frames"),
+        ("MAX_PIXELS_FROM_A_KEY_FRAME", 19 * 32 * 48, "key frames are too far apart"),
+    ],
+)
+def test_limits_need_no_decoding(tmp_path, monkeypatch, limit, value, message):
+    path = write_clip(tmp_path / "a.mp4", gray_frames(20), options={"sc_threshold": "0"})
+    monkeypatch.setattr(videos, limit, value)
+    monkeypatch.delattr(videos, "frame_at")
+    assert message in checked(path)
+    with pytest.raises(ValueError, match=message):
+        pictures.frames_of(path.read_bytes(), 4)
+
+
+def test_without_pyav_the_extra_is_named(tmp_path, monkeypatch):
+    path = write_clip(tmp_path / "a.mp4", gray_frames(2))
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(UserError, match=r"mixmatch_jax\[video\]"):
+        checked(path)
+
+
+def test_a_stored_file_that_has_changed_or_is_gone_is_refused(tmp_path):
+    photos.picture((100, 100, 100)).save(photo := tmp_path / "a.png")
+    clip = write_clip(tmp_path / "a.mp4", gray_frames(20))
+    stored = [(each.id, each.place) for path in (photo, clip) for each in checked(path, 1)]
+    assert [round(np.mean(pictures.open_stored(*each)) / 10) for each in stored] == [10, 10]
+    photos.picture(seed=1).save(photo)
+    write_clip(clip, gray_frames(20, step=5))
+    for each in stored:
+        with pytest.raises(UserError, match="has changed since"):
+            pictures.open_stored(*each)
+    for path, each in zip((photo, clip), stored, strict=True):
+        path.unlink()
+        with pytest.raises(UserError, match="no such file"):
+            pictures.open_stored(*each)
