@@ -98,18 +98,6 @@ def open_stored(id: str, place: str) -> Image.Image:
         ) from error
 
 
-def open_stored(id: str, place: str) -> Image.Image:
-    """An entry of `Dataset.pictures`. Refuses a file that has changed since, or is gone."""
-    try:
-        if content_digest(content := _content(folders.as_path(place))) != id:
-            raise ValueError("the file has changed since it was first read")
-        return _decoded(content)
-    except ValueError as error:
-        raise UserError(
-            f"{place} cannot be used: {error}; restore it, or run `prepare` again."
-        ) from error
-
-
 def content_digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
