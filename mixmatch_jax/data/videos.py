@@ -3,6 +3,7 @@
 Times are in microseconds, on the file's own clock.
 """
 
+import collections
 import contextlib
 import re
 from collections.abc import Iterator
@@ -72,13 +73,26 @@ def frame_times(file: IO[bytes], count: int) -> list[int]:
 def frame_at(file: IO[bytes], time: int) -> Image.Image:
     """The first frame from that time on, upright and with square pixels."""
     with _opened(file) as (container, stream):
-        container.seek(round(time / stream.time_base / SECOND), stream=stream)
-        for frame in container.decode(stream):
-            if frame.pts is not None and _time(frame.pts, stream) >= time:
+        # A key frame is stored ahead of some frames that are shown before it.
+        earlier = round((time / SECOND - 0.5) / stream.time_base)
+        if earlier > (stream.start_time or 0):
+            container.seek(earlier, stream=stream)
+        for stamp, frame in _stamped_frames(container, stream):
+            if stamp is not None and _time(stamp, stream) >= time:
                 if frame.is_corrupt:
                     break
                 return _as_shown(frame, float(stream.sample_aspect_ratio or 1))
     raise ValueError(_DAMAGED)
+
+
+def _stamped_frames(container: Any, stream: Any) -> Iterator[tuple[int | None, Any]]:
+    """In the order of showing. AVI stamps H.264's and H.265's in the order of decoding."""
+    restamp = container.format.name == "avi" and stream.codec_context.name in ("h264", "hevc")
+    stamps = collections.deque[int | None]()
+    for packet in container.demux(stream):
+        stamps.append(packet.pts)
+        for frame in packet.decode():
+            yield stamps.popleft() if restamp and stamps else frame.pts, frame
 
 
 def _time(stamp: int, stream: Any) -> int:

@@ -47,7 +47,7 @@ def read_features(folder, content, wanted=("a",)):
 
 def images_in(path, wanted=("a",)):
     places = {name: ["x"] for name in wanted}
-    return list(ready_made(places, Options(path), source=path).start()[0])
+    return list(ready_made(places, Options(path), source=path).images)
 
 
 @pytest.mark.parametrize(
