@@ -31,7 +31,7 @@ def numbers(frames):
         ("a.mov", "libx264", {"g": "5", "bf": "3"}),
         ("a.mkv", "libx264", {"g": "5"}),
         ("a.webm", "libvpx-vp9", {"deadline": "realtime"}),
-        ("a.avi", "mpeg4", {"bf": "2", "g": "8", "sc_threshold": "1000000000"}),
+        ("a.avi", "mpeg4", {"bf": "2", "g": "8", "qmin": "1", "qmax": "1"}),
         ("b.avi", "libx264", {"g": "5"}),
     ],
 )
