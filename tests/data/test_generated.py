@@ -59,7 +59,7 @@ def statements():
 
 def test_nlvr_like_labels(statements):
     checked = collections.Counter()
-    for sentence, (features, boxes, mask), label, _, counts in statements.draw(6000, 0):
+    for sentence, (features, boxes, mask, _), label, _, counts in statements.draw(6000, 0):
         sentence = sentence.removesuffix(" .")
         if match := re.fullmatch(f"there (?:is|are) {PHRASE}( touching the wall)?", sentence):
             bound, number, *things, touching = match.groups()
