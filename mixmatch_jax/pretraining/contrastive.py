@@ -14,6 +14,7 @@ from mixmatch_jax.methods.base import Outcome
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.interface import Features, Model
 from mixmatch_jax.models.layers import MASKED_SCORE
+from mixmatch_jax.pretraining.masked import Pairs
 from mixmatch_jax.training.step import Objective
 
 
@@ -38,6 +39,7 @@ def separate_features(
     sentences = both._replace(
         regions=blank,
         region_mask=jnp.ones_like(both.region_mask[:, :1, :1]),
+        boxes=jnp.zeros((len(blank), 1, 1, 4)),
     )
     images = both._replace(words=both.words[:, :1], word_mask=both.word_mask[:, :1])
     return model.encode(sentences, sentence_key)[:, 0], model.encode(images, image_key)
@@ -60,15 +62,17 @@ class Contrastive:
         model: Model,
         teacher: Model,
         state: Any,
-        batch: Inputs,
+        batch: Pairs,
         progress: Float[Array, ""],
         key: PRNGKeyArray,
     ) -> Outcome:
-        sentences, images = separate_features(model, batch, key)
+        ids = batch.inputs.token_ids
+        sentences, images = separate_features(model, batch.inputs, key)
         cosines = optax.cosine_similarity(sentences[:, None, None], images[None], epsilon=1e-6)
         own = jnp.arange(len(sentences))
-        repeats = (batch.token_ids[:, None] == batch.token_ids).all(-1) & (own[:, None] != own)
-        scores = jnp.where(repeats[..., None], MASKED_SCORE, cosines / self.temperature)
+        repeats = (ids[:, None] == ids).all(-1) & (own[:, None] != own)
+        missing = ~images.any(-1)  # the encoder gives such a picture a vector of zeros
+        scores = jnp.where(repeats[..., None] | missing, MASKED_SCORE, cosines / self.temperature)
         loss = ops.contrastive_loss(scores)
         found = scores.max(-1).argmax(-1) == own
         return Outcome(loss, state, {"contrastive_loss": loss, "accuracy": found.mean()})
@@ -90,7 +94,7 @@ class WithContrastive:
         model: Model,
         teacher: Model,
         state: Any,
-        batch: tuple[Any, Inputs],
+        batch: tuple[Any, Pairs],
         progress: Float[Array, ""],
         key: PRNGKeyArray,
     ) -> Outcome:

@@ -1,31 +1,51 @@
 """LXMERT's own objectives, which need only pairs: masked words, masked regions and matching."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from mixmatch_jax.batch import AnyArray, Inputs
-from mixmatch_jax.methods.base import Outcome
+from mixmatch_jax.data.dataset import NO_CLASS
+from mixmatch_jax.methods.base import Metrics, Outcome
 from mixmatch_jax.models.blueprint import weight
 from mixmatch_jax.models.classifier import Classifier, Head
 from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.pretraining.visual_words import Centers, nearest_words
 
 MASK_RATE = 0.15
+HEADS_OF_THE_DATA = ("object_head/", "visual_word_head/")
+"""Their outputs mean something only for one set of classes or centres."""
+
+_entropy = optax.softmax_cross_entropy_with_integer_labels
+
+
+class Pairs(NamedTuple):
+    """Sentences with their images, and each region's class where the data has some."""
+
+    inputs: Inputs
+    classes: Int[AnyArray, "batch images regions"] | None = None
 
 
 class MaskedModel(Classifier):
     """An encoder with a head for each objective. A task's head, if it has one, is left as it is."""
 
-    def __init__(self, config: ModelConfig, compute: Compute) -> None:
+    def __init__(
+        self, config: ModelConfig, compute: Compute, object_classes: int = 0, visual_words: int = 0
+    ) -> None:
         super().__init__(config, compute)
         width = config.architecture.width
         self.word_head = Head(width, width, width=width)
         self.word_bias = weight(config.vocab_size)
-        self.region_head = Head(width, config.feature_size, width=width)
+        if visual_words:
+            self.visual_word_head = Head(width, visual_words, width=width)
+        else:
+            self.region_head = Head(width, config.feature_size, width=width)
+        if object_classes:
+            self.object_head = Head(width, object_classes, width=width)
         self.match_head = Head(width, 2, width=width)
 
     def word_logits(
@@ -50,11 +70,15 @@ class Corruption:
 
 @dataclasses.dataclass(frozen=True)
 class MaskedPairs:
-    """The sum of three means: cross-entropy of hidden words, smooth L1 of hidden regions'
-    features, and cross-entropy of whether the sentence belongs to its images."""
+    """The sum of the mean losses on hidden words, on hidden regions and on matching.
+
+    A hidden region is to give its features, by smooth L1, or with `centers` its visual word. Where
+    it has a class, it is to give that too. All losses but the features' are cross-entropies.
+    """
 
     mask_id: int
     vocab_size: int
+    centers: Centers | None = None
 
     def init(self, num_classes: int) -> Any:
         return {}
@@ -91,33 +115,49 @@ class MaskedPairs:
         model: MaskedModel,
         teacher: MaskedModel,
         state: Any,
-        batch: Inputs,
+        batch: Pairs,
         progress: Float[Array, ""],
         key: PRNGKeyArray,
     ) -> Outcome:
         corrupt_key, embed_key, encode_key = jax.random.split(key, 3)
-        corruption = self.corrupt(batch, corrupt_key)
-        original, entropy = corruption.original, optax.softmax_cross_entropy_with_integer_labels
-        words, regions = model.encoder.sequences(
-            model.embed(corruption.inputs, embed_key), encode_key
-        )
-        word_logits = model.word_logits(words.astype(jnp.float32).mean(1))
-        features = model.region_head(regions).astype(jnp.float32)
-        match_logits = model.match_head(model.encoder.pool(words).sum(1))
+        corruption = self.corrupt(batch.inputs, corrupt_key)
+        ids, embeddings = corruption.original.token_ids, model.embed(corruption.inputs, embed_key)
+        words, regions = model.encoder.sequences(embeddings, encode_key)
+        present = model.encoder.presence(embeddings)[..., None] > 0
+        word_logits = model.word_logits(words.astype(jnp.float32).mean(1, where=present[..., None]))
+        match_logits = model.match_head(model.encoder.pool(words).sum(1, where=present))
+        by_image = regions.reshape(embeddings.regions.shape)  # one stream may have joined them
         losses = {
-            "word_loss": _mean(entropy(word_logits, original.token_ids), corruption.hidden_words),
-            "region_loss": _mean(
-                optax.huber_loss(features, original.features).mean(-1), corruption.hidden_regions
-            ),
-            "match_loss": entropy(match_logits, corruption.matched.astype(int)).mean(),
+            "word_loss": _mean(_entropy(word_logits, ids), corruption.hidden_words),
+            **self._region_losses(model, by_image, corruption, batch.classes),
+            "match_loss": _entropy(match_logits, corruption.matched.astype(int)).mean(),
         }
         accuracies = {
-            "accuracy": _mean(
-                word_logits.argmax(-1) == original.token_ids, corruption.hidden_words
-            ),
+            "accuracy": _mean(word_logits.argmax(-1) == ids, corruption.hidden_words),
             "match_accuracy": (match_logits.argmax(-1) == corruption.matched).mean(),
         }
         return Outcome(jnp.stack(list(losses.values())).sum(), state, losses | accuracies)
+
+    def _region_losses(
+        self,
+        model: MaskedModel,
+        states: Float[Array, "batch images regions width"],
+        corruption: Corruption,
+        classes: Int[AnyArray, "batch images regions"] | None,
+    ) -> Metrics:
+        features, hidden = corruption.original.features, corruption.hidden_regions
+        if self.centers is None:
+            each = optax.huber_loss(model.region_head(states).astype(jnp.float32), features).mean(
+                -1
+            )
+        else:
+            logits = model.visual_word_head(states).astype(jnp.float32)
+            each = _entropy(logits, nearest_words(features, self.centers))
+        losses = {"region_loss": _mean(each, hidden)}
+        if classes is not None:
+            each = _entropy(model.object_head(states).astype(jnp.float32), jnp.maximum(classes, 0))
+            losses["object_loss"] = _mean(each, hidden & (classes != NO_CLASS))
+        return losses
 
 
 def _mean(values: Array, chosen: Bool[AnyArray, "*shape"]) -> Float[Array, ""]:

@@ -1,6 +1,9 @@
 """For each objective: the model, the loss, and the batches to train and to score on."""
 
+import dataclasses
+import functools
 import logging
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +12,18 @@ from tokenizers import Tokenizer
 from mixmatch_jax import sources
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import ASK_FOR_AN_OBJECTIVE, PretrainConfig
-from mixmatch_jax.data.batches import Sampler, bucket_length
+from mixmatch_jax.data.batches import Pool, Sampler, bucket_length
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.batched import pool_for
 from mixmatch_jax.models.classifier import Classifier
-from mixmatch_jax.models.config import require_same_features
+from mixmatch_jax.models.config import Compute, ModelConfig, require_same_features
 from mixmatch_jax.pretraining.contrastive import Contrastive, HeadlessModel, WithContrastive
-from mixmatch_jax.pretraining.masked import MaskedModel, MaskedPairs
+from mixmatch_jax.pretraining.masked import HEADS_OF_THE_DATA, MaskedModel, MaskedPairs, Pairs
+from mixmatch_jax.pretraining.visual_words import cluster_regions
 from mixmatch_jax.sources import Batches
-from mixmatch_jax.training.starting_point import starting_model
+from mixmatch_jax.training.starting_point import starting_model, without
 from mixmatch_jax.training.step import Objective
 from mixmatch_jax.weights.saved_model import SavedModel
 
@@ -31,7 +35,7 @@ class Plan(NamedTuple):
 
     data: str
     model: SavedModel
-    module: type[Classifier]
+    module: Callable[[ModelConfig, Compute], Classifier]
     objective: Objective
     batches: Batches
     held_out: Batches | None
@@ -51,6 +55,11 @@ def counting_plan(config: PretrainConfig, dataset: Dataset) -> Plan:
 
     model = starting_model(config, generator.shape, new_tokenizer)
     require(
+        not model.config.architecture.across_images or generator.shape.task.num_images == 1,
+        "The counting objective counts in each picture by itself, which across_images cannot; "
+        "use --config.objective=masked.",
+    )
+    require(
         model.config.architecture.max_positions >= generator.max_tokens,
         f"The grammar needs model.max_positions of {generator.max_tokens} or more.",
     )
@@ -64,8 +73,14 @@ def masked_plan(config: PretrainConfig, dataset: Dataset) -> Plan:
     model = _model_for_pairs(config, dataset)
     tokenizer = model.required_tokenizer()
     require("[MASK]" in tokenizer.get_vocab(), "The model's tokenizer has no [MASK]; use BERT's.")
-    objective = MaskedPairs(tokenizer.get_vocab()["[MASK]"], tokenizer.get_vocab_size())
-    return Plan(dataset.name, model, MaskedModel, objective, *_pairs(config, model, dataset))
+    model = dataclasses.replace(model, weights=without(model.weights, HEADS_OF_THE_DATA))
+    count = config.visual_words
+    centers = cluster_regions(dataset, count, config.seed) if count else None
+    objective = MaskedPairs(tokenizer.get_vocab()["[MASK]"], tokenizer.get_vocab_size(), centers)
+    module = functools.partial(
+        MaskedModel, object_classes=len(dataset.object_classes), visual_words=count
+    )
+    return Plan(dataset.name, model, module, objective, *_pairs(config, model, dataset))
 
 
 def contrastive_plan(config: PretrainConfig, dataset: Dataset) -> Plan:
@@ -117,12 +132,18 @@ def _pairs(
     """Batches of the train split and of dev, without labels."""
 
     def batches_of(split: str) -> Batches:
-        pool = pool_for(model, dataset.split(split), dataset, split)
+        examples = dataset.split(split)
+        pool = pool_for(model, examples, dataset, split)
+        assert isinstance(pool, Pool)
         sampler = Sampler(pool, config.batch_size, (config.seed,))
 
-        def batch(step: int, host: int, num_hosts: int) -> Inputs:
+        def batch(step: int, host: int, num_hosts: int) -> Pairs:
             rows = sampler.rows(step)
-            return pool.inputs(np.split(rows, num_hosts)[host], bucket_length((pool, rows)))
+            own = np.split(rows, num_hosts)[host]
+            tokens = pool.tokens.padded(own, bucket_length((pool, rows)))
+            images = [[dataset.image_rows[id] for id in examples[row].images] for row in own]
+            features, boxes, mask, classes = dataset.images.read(np.array(images))
+            return Pairs(Inputs(*tokens, features, boxes, mask), classes)
 
         return batch
 

@@ -49,7 +49,7 @@ def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
         reads_pairs = config.chosen_objective != "counting" or config.contrastive_weight
         if reads_pairs and not run_folder.has_started(folder):
             inspection.require_known_words(tokenizers_of(plan.model, config, TextTowers()), dataset)
-        blueprint = plan.module.blueprint(plan.model.config, compute_of(config, plan.model))
+        blueprint = Blueprint(plan.module(plan.model.config, compute_of(config, plan.model)))
         identity.pin_start(folder, config, described, blueprint)
         identity.record_data(folder, dataset)
         if result := run_folder.finished_result(folder):
@@ -101,9 +101,8 @@ def _scorer(
     config: PretrainConfig, plan: Plan, batches: Batches, layout: Layout
 ) -> Callable[[Weights], Scores]:
     """The objective's own metrics, without dropout, on the same batches and masks each time."""
-    blueprint = plan.module.blueprint(
-        plan.model.config, dataclasses.replace(compute_of(config, plan.model), dropout=0)
-    )
+    compute = dataclasses.replace(compute_of(config, plan.model), dropout=0)
+    blueprint = Blueprint(plan.module(plan.model.config, compute))
 
     @layout.jit
     def measure(weights: Weights, batch: Any, index: int) -> Metrics:

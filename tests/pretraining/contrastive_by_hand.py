@@ -10,10 +10,11 @@ import numpy as np
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.models.interface import Embeddings
 from mixmatch_jax.pretraining.contrastive import Contrastive
+from mixmatch_jax.pretraining.masked import Pairs
 from mixmatch_jax.runtime.mesh import Layout
 
-NORTH, EAST, SOUTH, WEST = range(4)
-COMPASS = np.array([[0, 2], [3, 0], [0, -1], [-5, 0]], np.float32)
+NORTH, EAST, SOUTH, WEST, MISSING = range(5)
+COMPASS = np.array([[0, 2], [3, 0], [0, -1], [-5, 0], [0, 0]], np.float32)
 
 
 class Compass:
@@ -33,7 +34,7 @@ def loss(sentences, images, temperature=1.0):
     inputs = Inputs(ids, np.ones(ids.shape), features, features, np.ones(features.shape[:3]))
     objective, layout = Contrastive(temperature), Layout()
     run = layout.jit(lambda x: objective.loss(Compass(), None, {}, x, 0, jax.random.key(0)).loss)
-    return float(run(layout.put_batch(inputs)))
+    return float(run(layout.put_batch(Pairs(inputs))))
 
 
 def check(devices):
@@ -43,6 +44,10 @@ def check(devices):
     # CLIP. Each sentence meets its own image, two at right angles and one opposite.
     clip = loss(around, [[each] for each in around], temperature=0.5)
     np.testing.assert_allclose(clip, log(e**2 + 2 + e**-2) - 2, rtol=1e-5)
+
+    # A missing second picture changes nothing.
+    padded = loss(around, [[each, MISSING] for each in around], temperature=0.5)
+    np.testing.assert_allclose(padded, clip, rtol=1e-5)
 
     # The directions differ: all images point north, and the own cosines 1, 0, −1, 0 cancel.
     lopsided = loss(around, [[NORTH]] * 4)

@@ -9,6 +9,7 @@ from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.pretraining.contrastive import Contrastive, separate_features
+from mixmatch_jax.pretraining.masked import Pairs
 from mixmatch_jax.pretraining.run import pretrain
 from mixmatch_jax.training.optimizer import global_norm
 from tests import processes, tiny
@@ -69,7 +70,7 @@ def test_a_new_object_encoder_gets_a_gradient_of_ordinary_size():
 
     def loss(weights):
         model, key = blueprint.bind(weights), jax.random.key(0)
-        return Contrastive(0.1).loss(model, model, {}, tiny.random_inputs(4), 0, key).loss
+        return Contrastive(0.1).loss(model, model, {}, Pairs(tiny.random_inputs(4)), 0, key).loss
 
     assert 0 < global_norm(jax.jit(jax.grad(loss))(blueprint.initial_weights(0))) < 1000
 
