@@ -21,7 +21,7 @@ from benchmarks.few_labels_report import CHOSEN, FIT, LABELED_ONLY, MAIN_COUNT, 
 from benchmarks.few_labels_tasks import TASKS, Split, Task, load_tasks
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import require
-from mixmatch_jax.few_labels.choosing import choose_rows
+from mixmatch_jax.few_labels.choosing import choose_rows, doubts_of
 from mixmatch_jax.few_labels.learned import Learned
 from mixmatch_jax.few_labels.learning import learn, probabilities
 from mixmatch_jax.runtime import folders
@@ -40,9 +40,9 @@ def calibration_error(chances: np.ndarray, labels: np.ndarray, bins: int = 15) -
 
 def _learned(task: Task, taken: np.ndarray, draw: int, use_unlabeled: bool = True) -> Learned:
     train = task.train
-    labels = np.where(taken, train.labels, -1)
+    labels = np.where(taken, train.labels, np.array(None)).tolist()
     return learn(
-        train.blocks, labels, train.groups, task.num_classes, use_unlabeled=use_unlabeled, seed=draw
+        train.blocks, labels, train.groups, task.asked, use_unlabeled=use_unlabeled, seed=draw
     )
 
 
@@ -50,16 +50,17 @@ def _suggested(task: Task, count: int, draw: int) -> np.ndarray:
     """The first round has no model. Each later one has the model fitted on the rows so far."""
     blocks, taken = task.train.blocks, np.zeros(len(task.train.labels), bool)
     for size in map(len, np.array_split(range(count), ROUNDS)):
-        doubts = probabilities(_learned(task, taken, draw).weights, blocks) if taken.any() else None
-        rows = choose_rows(
-            blocks, size, taken=taken, eligible=~taken, probabilities=doubts, seed=draw
-        )
+        doubts = None
+        if taken.any():
+            weights = _learned(task, taken, draw).weights
+            doubts = doubts_of(task.asked, probabilities(weights, blocks, task.asked))
+        rows = choose_rows(blocks, size, taken=taken, eligible=~taken, doubts=doubts, seed=draw)
         taken[rows] = True
     return taken
 
 
-def _scores(learned: Learned, scored: Split) -> dict[str, Any]:
-    chances = probabilities(learned.weights, scored.blocks)
+def _scores(task: Task, learned: Learned, scored: Split) -> dict[str, Any]:
+    chances = probabilities(learned.weights, scored.blocks, task.asked)
     return {
         "accuracy": {"default": float(np.mean(chances.argmax(-1) == scored.labels))},
         "calibration_error": calibration_error(chances, scored.labels),
@@ -82,7 +83,7 @@ def measure(task: Task, wanted: Iterable[tuple[int, int, str]]) -> Iterable[Run]
             right = {name: float(np.mean(each == scored.labels)) for name, each in guesses.items()}
             scores: dict[str, Any] = {"accuracy": right}
         else:
-            scores = _scores(_learned(task, taken, draw, method != LABELED_ONLY), scored)
+            scores = _scores(task, _learned(task, taken, draw, method != LABELED_ONLY), scored)
         yield {"task": task.name, "labels": count, "draw": draw, "method": method, **scores}
 
 

@@ -25,6 +25,7 @@ from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.few_labels.blocks import Block
 from mixmatch_jax.few_labels.fitting import named_blocks
 from mixmatch_jax.models.extractor import POOLED
+from mixmatch_jax.tasks import task as tasks
 
 # Each task's file, and the column that holds its labels.
 TASKS = {
@@ -58,7 +59,7 @@ class Split:
 @dataclasses.dataclass(frozen=True)
 class Task:
     name: str
-    num_classes: int
+    asked: tasks.Task
     train: Split
     test: Split
 
@@ -82,7 +83,7 @@ def load_tasks(
                 columns["id"],
             )
             splits = [(columns["split"] == split) & (labels != "") for split in ("train", "test")]
-            yield Task(name, len(classes), *map(table.rows, splits))
+            yield Task(name, tasks.Task(tuple(classes), 1, True), *map(table.rows, splits))
 
 
 def _encoded(

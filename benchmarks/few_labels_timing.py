@@ -15,23 +15,25 @@ from benchmarks.isolation import isolated
 from mixmatch_jax.few_labels.blocks import Block, chunks
 from mixmatch_jax.few_labels.choosing import choose_rows
 from mixmatch_jax.few_labels.learning import learn
+from mixmatch_jax.tasks.task import KINDS, SINGLE, Task
 
 
-def measure(rows: int, labels: int, classes: int) -> dict[str, float]:
+def measure(rows: int, labels: int, classes: int, kind: str) -> dict[str, float]:
     """The blocks have the widths of the default towers."""
     jax.config.update("jax_enable_compilation_cache", False)
     random = np.random.default_rng(0)
     truth, numbers, blocks = random.integers(classes, size=rows), np.arange(rows), []
-    for kind, width in (("picture", 768), ("text", 768), ("text", 384)):
+    for tower, width in (("picture", 768), ("text", 768), ("text", 384)):
         means, errors = random.standard_normal((2, classes, width), np.float32)
         vectors = random.standard_normal((rows, width), np.float32)
         for chunk in chunks(numbers):
             vectors[chunk] += 0.15 * means[truth[chunk]]
-        blocks.append(Block(kind, vectors, means + 2 * errors))
+        blocks.append(Block(tower, vectors, means + 2 * errors))
 
+    task = Task(tuple(map(str, range(classes))), 1, True, kind)
     times = [time.perf_counter()]
     for count in (labels, labels + 40):
-        learn(blocks, np.where(numbers < count, truth, -1), numbers, classes)
+        learn(blocks, truth[:count].tolist() + [None] * (rows - count), numbers, task)
         times.append(time.perf_counter())
     choose_rows(blocks, 40, taken=numbers < labels, eligible=numbers >= labels)
     times.append(time.perf_counter())
@@ -47,11 +49,13 @@ def main(_: list[str]) -> None:
     settings = flags.FLAGS
     for rows in map(int, settings.rows):
         target = "benchmarks.few_labels_timing:measure"
-        print(json.dumps(isolated(target, rows, settings.labels, settings.classes)), flush=True)
+        found = isolated(target, rows, settings.labels, settings.classes, settings.kind)
+        print(json.dumps(found), flush=True)
 
 
 if __name__ == "__main__":
     flags.DEFINE_list("rows", ["4000", "200000"], "The sizes of the tables.")
     flags.DEFINE_integer("labels", 120, "How many rows have a label.")
     flags.DEFINE_integer("classes", 30, "How many classes there are.")
+    flags.DEFINE_enum("kind", SINGLE, list(KINDS), "The kind of task.")
     app.run(main)

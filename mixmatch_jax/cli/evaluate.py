@@ -9,8 +9,9 @@ from mixmatch_jax.cli import model_flags, runtime, table_flags
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.breakdown import in_words
 from mixmatch_jax.inference.evaluation import evaluate, evaluate_table
+from mixmatch_jax.inference.tables import SETTINGS
 
-_FOR_TABLES = ("extractor", "text_towers", "images", "drop_missing", "features", "cache")
+_FOR_TABLES = ("extractor", "text_towers", "features", *SETTINGS)
 
 
 def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
@@ -33,7 +34,7 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    for_tables = [n for n in values if n in _FOR_TABLES or n.endswith(("_column", "_labels"))]
+    for_tables = [n for n in values if n in _FOR_TABLES or n.endswith("_column")]
     others = ("data", "subsets", "phenomena") if values.table else for_tables
     for name in others:
         needs = "cannot go with" if values.table else "needs"

@@ -5,7 +5,7 @@ import os
 from absl import flags
 
 from mixmatch_jax.cli import model_flags, table_flags
-from mixmatch_jax.few_labels.fitting import PAGE, fit_tables
+from mixmatch_jax.few_labels.fitting import PAGE, fit
 from mixmatch_jax.training.compilation import cache_compilations
 
 
@@ -50,14 +50,15 @@ def tables(values: flags.FlagValues) -> list[str]:
 
 def run(values: flags.FlagValues) -> None:
     cache_compilations()
-    model = fit_tables(
+    model = fit(
         tables(values),
         values.output,
-        table_flags.options(values),
         classes=values.classes,
+        extractor=values.extractor,
         text_towers=values.text_towers,
         use_unlabeled=values.use_unlabeled,
         precision=values.precision,
         seed=values.seed,
+        **table_flags.settings(values),
     )
     print(f"{model.summary}\nThe model is in {values.output}; see {PAGE} there for the details.")

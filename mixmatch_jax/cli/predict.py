@@ -8,7 +8,13 @@ from absl import flags
 
 from mixmatch_jax.cli import model_flags, runtime, table_flags
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference.prediction import PREDICTIONS, csv_lines, predict, stream_predictions
+from mixmatch_jax.inference.prediction import (
+    PREDICTIONS,
+    csv_lines,
+    has_many_answers,
+    predict,
+    stream_predictions,
+)
 from mixmatch_jax.runtime import outputs
 from mixmatch_jax.training.compilation import cache_compilations
 
@@ -43,9 +49,11 @@ def run(values: flags.FlagValues) -> dict[str, Any] | None:
         options = table_flags.options(values, images=None)
         row = predict(model, values.sentence, list(filter(None, names)), options)
         if not output:
-            return {"prediction": row.prediction, "probabilities": row.probabilities}
+            shown = [row.prediction] if has_many_answers(model.task) else model.classes
+            probabilities = {name: row.probabilities[name] for name in shown}
+            return {"prediction": row.prediction, "probabilities": probabilities}
     rows = [row] if one else stream_predictions(model, values.table, table_flags.options(values))
-    lines = csv_lines(rows, model.classes, problems=values.drop_missing)
+    lines = csv_lines(rows, model.task, problems=values.drop_missing)
     if output:
         with outputs.writing(output, PREDICTIONS) as file:
             file.write("\ufeff".encode())  # with a byte-order mark, Excel reads accents as UTF-8

@@ -5,7 +5,7 @@ import shlex
 from absl import flags
 
 from mixmatch_jax.cli import fit, model_flags, runtime, table_flags
-from mixmatch_jax.few_labels.suggesting import suggest_rows
+from mixmatch_jax.few_labels.suggesting import suggest
 from mixmatch_jax.training.compilation import cache_compilations
 
 
@@ -23,15 +23,16 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
 def run(values: flags.FlagValues) -> None:
     cache_compilations()
     runtime.run_code(values)
-    ids = suggest_rows(
+    ids = suggest(
         fit.tables(values),
         values.count,
         values.output,
-        table_flags.options(values),
         model=values.model,
+        extractor=values.extractor,
         text_towers=values.text_towers,
         precision=values.precision,
         seed=values.seed,
+        **table_flags.settings(values),
     )
     both = shlex.join(f"--table={name}" for name in [*fit.tables(values), values.output])
     print(f"Wrote {len(ids):,} rows to {values.output}. Fill in their labels, then run fit {both}")

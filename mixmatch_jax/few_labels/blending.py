@@ -12,36 +12,62 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import optimize
 
-from mixmatch_jax.few_labels.blocks import Space
+from mixmatch_jax.few_labels.blocks import Indices, Space
 from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import NAMES, Head, Prior
+from mixmatch_jax.few_labels.numerics import chances
 
 # A dozen weights need no more rows than this, nor more logits for each head.
 _MOST_ROWS, _MOST_LOGITS = 4096, 2**20
+# How far one class's weights lie from the mean of all classes, as a share of the prior's deviation.
+CLASS_SPREAD = 0.5
+_MOST_STEPS = 60
+
+HeadLogits = Float[np.ndarray, "heads rows classes"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Blend:
-    """Each fit has weights of its own, chosen without its fold. The last fit's use all labels."""
+    """Each fit has weights of its own, chosen without its fold. The last fit's use all labels.
+
+    Under a softmax, all classes share their weights.
+    """
 
     heads: Sequence[Head]
-    weights: Float[np.ndarray, "fits heads"]
+    weights: Float[np.ndarray, "fits heads #classes"]
     space: Space
 
     @functools.cached_property
     def total(self) -> Head:
         kernel = np.zeros(self.heads[0].kernel.shape, np.float32)
-        bias = np.zeros_like(self.heads[0].bias)
-        for head, weight in zip(self.heads, self.weights.T, strict=True):
-            kernel += weight[:, None, None] * head.kernel
-            bias += weight[:, None] * head.bias
+        bias = np.zeros(self.heads[0].bias.shape, np.float32)
+        for fit, weights in enumerate(self.weights):
+            for head, weight in zip(self.heads, weights, strict=True):
+                kernel[fit] += weight * head.kernel[fit]
+                bias[fit] += weight * head.bias[fit]
         return Head("blend", kernel, bias)
+
+    def held_out(self, folds: Folds, rows: Indices) -> Float[np.ndarray, "rows classes"]:
+        """Each row's probabilities under the fit that did not see it."""
+        return chances(folds.task, self.total.held_out(self.space, folds, rows))
 
 
 def blend(heads: Sequence[Head], space: Space, folds: Folds) -> Blend:
     rows = folds.held_out[: min(_MOST_ROWS, _MOST_LOGITS // folds.num_classes)]
-    vectors, fold, labels = space[rows], folds.of_row[rows], folds.labels[rows]
+    vectors, fold = space[rows], folds.of_row[rows]
     logits = np.stack([head.logits(vectors, fold) for head in heads])
+    if folds.is_single:
+        return Blend(heads, _shared_weights(heads, logits, folds, rows)[..., None], space)
+    truth, priors = folds.truth(rows), [head.prior for head in heads]
+    counted = [fold != fit for fit in range(folds.fits - 1)] + [fold >= 0]
+    weights = [best_class_weights(logits[:, each], truth[each], priors) for each in counted]
+    return Blend(heads, np.array(weights, np.float32), space)
+
+
+def _shared_weights(
+    heads: Sequence[Head], logits: HeadLogits, folds: Folds, rows: Indices
+) -> Float[np.ndarray, "fits heads"]:
+    fold, labels = folds.of_row[rows], folds.rarest[rows]
     priors, relevance = [head.prior for head in heads], folds.relevance(rows)
     # What a row cannot say about the heads that learn, it still says about the names.
     lone, of_names = relevance < 1, np.array([head.family == NAMES for head in heads])
@@ -49,18 +75,17 @@ def blend(heads: Sequence[Head], space: Space, folds: Folds) -> Blend:
     fold, labels = np.append(fold, fold[lone]), np.append(labels, labels[lone])
     relevance = np.append(relevance, 1 - relevance[lone])
     counted = [relevance * (fold != fit) for fit in range(folds.fits - 1)] + [relevance]
-    weights = [best_weights(logits, labels, each, priors) for each in counted]
-    return Blend(heads, np.array(weights, np.float32), space)
+    return np.array([best_weights(logits, labels, each, priors) for each in counted], np.float32)
 
 
 def best_weights(
-    logits: Float[np.ndarray, "heads rows classes"],
+    logits: HeadLogits,
     labels: Int[np.ndarray, " rows"],
     row_weights: Float[np.ndarray, " rows"],
     priors: Sequence[Prior],
 ) -> Float[np.ndarray, " heads"]:
-    """The most probable weights that are not negative, under normal priors."""
-    mean, deviation = np.array(priors).T
+    """For a softmax, the most probable weights that are not negative, under normal priors."""
+    mean, deviation, _ = np.array(priors).T
     heads, rows, classes = logits.shape
     centred = (logits - logits.mean(-1, keepdims=True)) * deviation[:, None, None]
     flat = centred.reshape(heads, rows * classes)
@@ -80,3 +105,40 @@ def best_weights(
         loss, mean / deviation, jac=True, method="L-BFGS-B", bounds=[(0, None)] * heads, tol=1e-7
     )
     return found.x * deviation
+
+
+def best_class_weights(
+    logits: HeadLogits, truth: Float[np.ndarray, "rows classes"], priors: Sequence[Prior]
+) -> Float[np.ndarray, "heads classes"]:
+    """The same for sigmoids, where one class may be told by its name and the next by its labels.
+
+    Each class has weights of its own, normal around a mean that has the priors. So a class with
+    few labels takes after the others.
+    """
+    mean, deviation, least = np.array(priors).T[..., None]
+    heads, _, classes = logits.shape
+    spread = CLASS_SPREAD * deviation
+    # Steps are measured by each weight's curvature, which differs greatly between classes.
+    curvature = np.einsum("hrc,hrc->hc", logits, logits) * truth.sum(0) / (1 + len(truth))
+    unit = (curvature / 2 + spread**-2) ** -0.5
+
+    def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = unit * scaled.reshape(heads, classes)
+        total = np.einsum("hc,hrc->rc", weights.astype(np.float32), logits)
+        softplus = np.maximum(total, 0) + np.log1p(np.exp(-np.abs(total)))
+        gradient = np.einsum("rc,hrc->hc", np.exp(total - softplus) - truth, logits)
+        # The common mean is at its best value for these weights.
+        offsets = weights - mean
+        pull = (offsets - offsets.sum(1, keepdims=True) / (classes + CLASS_SPREAD**2)) / spread**2
+        value = (softplus - truth * total).sum(dtype=float) + np.vdot(offsets, pull) / 2
+        return value, (unit * (gradient + pull)).ravel()
+
+    found = optimize.minimize(
+        loss,
+        (mean / unit).ravel(),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=optimize.Bounds((least / unit).ravel()),
+        options={"ftol": 1e-6, "maxiter": _MOST_STEPS},
+    )
+    return unit * found.x.reshape(heads, classes)

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 from mixmatch_jax.few_labels.blocks import Block, Indices, Space, content_order
 from mixmatch_jax.few_labels.components import principal_components
 from mixmatch_jax.few_labels.numerics import small_solves
+from mixmatch_jax.tasks.task import MULTIPLE, Task
 
 # The variance of a label's noise, where a row has length 1.
 NOISE = 0.3
@@ -30,7 +31,7 @@ def choose_rows(
     *,
     taken: Bool[np.ndarray, " rows"],
     eligible: Bool[np.ndarray, " rows"],
-    probabilities: Float[np.ndarray, "rows classes"] | None = None,
+    doubts: Float[np.ndarray, " rows"] | None = None,
     seed: int = 0,
 ) -> Indices:
     """Up to `count` rows that are eligible and not yet `taken`, the most useful first."""
@@ -40,15 +41,19 @@ def choose_rows(
     picks = min(count, len(free), _MOST_PICKS)
     if not picks:
         return free[:0]
-    doubt = np.ones(len(rows)) if probabilities is None else _doubt(probabilities[rows])
+    doubt = np.ones(len(rows)) if doubts is None else doubts[rows]
     with small_solves():
         places = _design(_points(blocks, rows), doubt / doubt.mean(), taken[rows], picks)
     chosen = rows[np.asarray(places)[:picks]]
     return np.concatenate([chosen, free[~np.isin(free, chosen)]])[:count]
 
 
-def _doubt(probabilities: Float[np.ndarray, "rows classes"]) -> Float[np.ndarray, " rows"]:
+def doubts_of(
+    task: Task, probabilities: Float[np.ndarray, "rows classes"]
+) -> Float[np.ndarray, " rows"]:
     """Near 1 where the two likeliest classes tie, and near 0 where the model is sure."""
+    if task.kind == MULTIPLE:  # where two classes may well both be right
+        return 1.001 - task.confidence(probabilities)
     second, first = np.partition(probabilities, -2)[:, -2:].T
     return 1.001 - (first - second)
 

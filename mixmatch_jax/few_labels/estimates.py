@@ -1,7 +1,7 @@
 """What held-out labels say about accuracy, with 95% intervals that allow for groups."""
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from scipy import special
 
 from mixmatch_jax.few_labels.learned import Interval, Verdict
@@ -29,12 +29,12 @@ class Sample:
         return float(np.average(values, weights=self.weights))
 
     def accuracy(
-        self, right: Bool[np.ndarray, " rows"], shift: float = 0, cross_validated: bool = False
+        self, credit: Float[np.ndarray, " rows"], shift: float = 0, cross_validated: bool = False
     ) -> tuple[float, Interval]:
-        """The share that is right plus `shift`, with Wilson's interval."""
-        size = self._effective_size(right) / (_SHARED_TRAINING if cross_validated else 1)
+        """The mean credit plus `shift`, with Wilson's interval."""
+        size = self._effective_size(credit) / (_SHARED_TRAINING if cross_validated else 1)
         spread = self._quantile() ** 2 / size
-        expected = float(np.clip(self.mean(right) + shift, 0, 1))
+        expected = float(np.clip(self.mean(credit) + shift, 0, 1))
 
         def bound(share: float, side: int) -> float:
             half = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
@@ -44,10 +44,10 @@ class Sample:
         return expected, (bound(max(0, expected - doubt), -1), bound(min(1, expected + doubt), 1))
 
     def gain(
-        self, right: Bool[np.ndarray, " rows"], right_before: Bool[np.ndarray, " rows"]
+        self, credit: Float[np.ndarray, " rows"], credit_before: Float[np.ndarray, " rows"]
     ) -> tuple[float, Interval]:
         """Paired. One more win and one more loss keep the interval open where no row differs."""
-        change = right.astype(float) - right_before
+        change = credit.astype(float) - credit_before
         gain, size = self.mean(change), self._effective_size(change)
         variance = (size * self.mean((change - gain) ** 2) + 2) / (size + 2)
         half = float(self._quantile() * np.sqrt(variance / (size + 2)))

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,10 @@ from jaxtyping import Float
 from mixmatch_jax.config import small_architecture
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.encoders import TextEncoder
-from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.labels import class_list, class_name, quoted
-from mixmatch_jax.data.readers.spreadsheet import Source
 from mixmatch_jax.data.readers.survey import classes_of, report
-from mixmatch_jax.data.readers.table import Entries, read_entries
+from mixmatch_jax.data.readers.table import Entries, Entry, read_entries
 from mixmatch_jax.data.readers.text_files import read_text
 from mixmatch_jax.data.row_encoder import RowEncoder
 from mixmatch_jax.data.rows import as_examples
@@ -35,7 +34,7 @@ from mixmatch_jax.inference.loading import FIT_RECORD, LABELED_ROWS
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.two_towers import TWO_TOWERS
 from mixmatch_jax.runtime import folders, outputs
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.tasks.task import SOFT, Task, scores_of
 from mixmatch_jax.weights.saved_model import SavedModel, write_model
 
 FORMAT_VERSION = 1
@@ -71,29 +70,7 @@ def fit(
         **table_settings: named as the command's flags, such as `label_column` or `cache`.
     """
     options = tables.table_options(**table_settings)
-    return fit_tables(
-        as_sources(table),
-        output,
-        dataclasses.replace(options, extractor=extractor and os.fspath(extractor)),
-        classes=classes,
-        text_towers=text_towers,
-        use_unlabeled=use_unlabeled,
-        precision=precision,
-        seed=seed,
-    )
-
-
-def fit_tables(
-    sources: Sequence[Source],
-    output: epath.PathLike | None,
-    options: Options,
-    *,
-    classes: epath.PathLike | Sequence[Any] | None,
-    text_towers: Sequence[epath.PathLike] | None,
-    use_unlabeled: bool,
-    precision: str,
-    seed: int,
-) -> Classifier:
+    sources = as_sources(table)
     cache, listed = VectorCache(options.cache), _listed_classes(classes)
     if output:
         outputs.output_folder(output, _earlier_fit(output))
@@ -101,49 +78,46 @@ def fit_tables(
             not folders.is_inside(cache.folder, output),
             f"The cache {cache.folder} lies inside --output; keep the two apart.",
         )
-    table = with_labels(read_entries(sources[0], options, classes=listed), sources[1:], options)
-    _classes(table, listed, options)  # before the pictures, whose check can take minutes
-    checked = tables.checked(table, options, cache=cache)
-    table, rows = table._replace(entries=checked.usable), checked.rows
-    names = _classes(table, listed, options)
-    report(table)
-    examples = as_examples(table.entries, rows, names)
-    dev = np.array([entry.split == "dev" for entry in table.entries])
-    labels = np.array([-1 if each.label is None else each.label for each in examples])
-    require(not dev.all(), f"{table.name} has only dev rows; add train rows, or check the split.")
-    if unlabeled := set(names) - {names[label] for label in labels[~dev] if label >= 0}:
-        logger.warning(
-            f"Only their names can teach these classes: {quoted(sorted(unlabeled), 20)}."
-        )
+    entries = with_labels(read_entries(sources[0], options, classes=listed), sources[1:], options)
+    if listed and entries.kind == SOFT:
+        entries = _only_answers(entries, set(listed))
+    _classes(entries, listed, options)  # before the pictures, whose check can take minutes
+    checked = tables.checked(entries, options, cache=cache)
+    entries, rows = entries._replace(entries=checked.usable), checked.rows
+    task = checked.task(_classes(entries, listed, options))
+    report(entries)
+    examples = as_examples(entries.entries, rows, task.classes)
+    labels = [each.label for each in examples]
+    dev = np.array([entry.split == "dev" for entry in entries.entries])
+    known = np.array([label is not None for label in labels])
+    require(not dev.all(), f"{entries.name} has only dev rows; add train rows, or check the split.")
+    trained = np.flatnonzero(known & ~dev).tolist()
+    taught = task.counts([labels[row] for row in trained])
+    if untaught := [name for name, count in zip(task.classes, taught, strict=True) if not count]:
+        logger.warning(f"Only their names can teach these classes: {quoted(untaught, 20)}.")
 
-    towers = RowEncoder.for_rows(rows, options.extractor, text_towers, precision)
-    blocks = named_blocks(towers, towers.blocks(rows, cache), names, cache)
-    learned = learn(
-        blocks,
-        labels,
-        _group_numbers(examples),
-        len(names),
-        dev=dev if dev.any() else None,
-        use_unlabeled=use_unlabeled,
-        seed=seed,
-    )
+    towers = RowEncoder.for_rows(rows, extractor, text_towers, precision)
+    blocks = named_blocks(towers, towers.blocks(rows, cache), task.classes, cache)
+    groups = _group_numbers(examples)
+    learned = learn(blocks, labels, groups, task, dev=dev, use_unlabeled=use_unlabeled, seed=seed)
     counts = Counts(
-        labeled=int((labels[~dev] >= 0).sum()),
-        unlabeled=int((labels[~dev] < 0).sum()) * (use_unlabeled and bool((labels >= 0).any())),
-        dev=int((labels[dev] >= 0).sum()),
-        classes=len(names),
+        labeled=len(trained),
+        unlabeled=int((~known & ~dev).sum()) * (use_unlabeled and bool(known.any())),
+        dev=int((known & dev).sum()),
+        classes=len(task.classes),
         named=any(block.names is not None for block in blocks),
-        unlisted_singles=0 if listed else int((np.bincount(labels + 1)[1:] == 1).sum()),
+        unlisted_singles=0 if listed or task.kind == SOFT else int(sum(task.counts(labels) == 1)),
     )
-    saved, summary = _saved_model(learned, towers, table, names), in_words(learned, counts)
+    saved = _saved_model(learned, towers, task, checked.columns)
+    summary = in_words(learned, counts, task)
     if output:
-        trained = [rows.digest(row) for row in np.flatnonzero(~dev & (labels >= 0)).tolist()]
+        digests = [rows.digest(row) for row in trained]
         texts = [encoder.extractor.name for encoder in towers.texts]
         with folders.new_folder(output, _earlier_fit(output)) as draft:
             write_model(saved, draft)
             folders.write_json(draft / FIT_RECORD, _record(learned, counts, summary))
-            folders.write_json(draft / LABELED_ROWS, {"rows": trained}, indent=None)
-            page = fit_page(learned, summary, examples, names, rows.pictures, texts)
+            folders.write_json(draft / LABELED_ROWS, {"rows": digests}, indent=None)
+            page = fit_page(learned, summary, examples, task, rows.pictures, texts)
             folders.write_text(draft / PAGE, page)
     return Classifier(saved, towers.pictures, towers.texts, precision, summary)
 
@@ -196,11 +170,23 @@ def _listed_classes(classes: epath.PathLike | Sequence[Any] | None) -> list[str]
     return [class_name(name) for name in names if name.strip()]
 
 
+def _only_answers(table: Entries, listed: Collection[str]) -> Entries:
+    """People's answers have an endless tail, so listed classes are a vocabulary, as in VQA."""
+
+    def kept(entry: Entry) -> Entry:
+        pairs = tuple(pair for pair in scores_of(entry.label).items() if pair[0] in listed)
+        return entry if entry.label is None else entry._replace(label=pairs)
+
+    return table._replace(entries=list(map(kept, table.entries)))
+
+
 def _classes(table: Entries, listed: Sequence[str], options: Options) -> tuple[str, ...]:
-    labels = {entry.label for entry in table.entries if entry.label and not entry.problem}
+    labels = {name for e in table.entries if not e.problem for name in scores_of(e.label)}
     if not labels <= set(listed):
         classes_of(table, options)  # refuses lists and measurements
-    names = class_list([*labels, *listed], f"{table.name}, with --classes,", literal=True)
+    names = class_list(
+        [*labels, *listed], f"{table.name}, with --classes,", literal=True, kind=table.kind
+    )
     if len(names) < 2:
         table.problems().require_none(table.name)
     require(
@@ -219,18 +205,18 @@ def _group_numbers(examples: Sequence[Example]) -> np.ndarray:
 
 
 def _saved_model(
-    learned: Learned, towers: RowEncoder, table: Entries, classes: tuple[str, ...]
+    learned: Learned, towers: RowEncoder, task: Task, columns: Columns
 ) -> SavedModel[ModelConfig]:
     pictures = towers.pictures
     config = ModelConfig(
         dataclasses.replace(small_architecture(), backbone=TWO_TOWERS, cross_layers=0),
         vocab_size=0,
         feature_size=pictures.width if pictures else 0,
-        task=Task(classes, len(table.columns.images) if pictures else 0, ordered=True),
+        task=task,
         extractor=pictures.extractor if pictures else None,
         text_towers=tuple(encoder.extractor for encoder in towers.texts),
         text_widths=tuple(encoder.width for encoder in towers.texts),
-        columns=dataclasses.asdict(table.columns),
+        columns=dataclasses.asdict(columns),
     )
     return SavedModel(config, dict(learned.weights), tokenizer=None)
 

@@ -1,9 +1,16 @@
 """Which rows each fit of a cross-validation sees."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from scipy import sparse
 
 from mixmatch_jax.few_labels.blocks import Indices
+from mixmatch_jax.tasks.task import SINGLE, Label, Task, scores_of
+
+# With thousands of classes, a sample of a large table's labels is scored.
+_MOST_SCORES = 2**25
 
 
 class Folds:
@@ -15,36 +22,50 @@ class Folds:
     Attributes:
         labeled: the labelled training rows. It keeps the order given, like `unlabeled` and `dev`.
         dev: the labelled dev rows.
+        held_out: the rows whose labels score the fits, the dev rows first.
+        rarest: each row's class, or the rarest of its classes. It is -1 for a row without any.
         keeps_groups: is False if all the labels lie in one group, which then has to be split.
     """
 
     def __init__(
         self,
         order: Indices,
-        labels: Int[np.ndarray, " rows"],
+        labels: Sequence[Label | None],
         groups: Int[np.ndarray, " rows"],
         dev: Bool[np.ndarray, " rows"],
-        num_classes: int,
+        task: Task,
     ) -> None:
-        self.labels, self.groups, self.num_classes = labels, groups, num_classes
-        known, train = labels[order] >= 0, ~dev[order]
+        self.labels, self.groups, self.task = labels, groups, task
+        self.num_classes, self.is_single = len(task.classes), task.kind == SINGLE
+        self.known = np.array([label is not None for label in labels])
+        known, train = self.known[order], ~dev[order]
         self.labeled, self.unlabeled = order[known & train], order[~known & train]
-        self.dev = order[known & ~train]
+        self.dev = order[known & ~train][: _MOST_SCORES // self.num_classes]
+        self.held_out = np.append(self.dev, self.labeled)[: _MOST_SCORES // self.num_classes]
         self.keeps_groups = len(np.unique(groups[self.labeled])) > 1
-        self.fits = 1 + (10 if len(self.labeled) <= 1000 else 5)
+        self.fits = 1 + (10 if max(len(self.labeled), self.num_classes) <= 1000 else 5)
+        self._scores = _score_matrix(labels, self.num_classes)
+        sizes = self._scores[self.labeled].sum(0)
+        self.rarest = np.array(
+            [min(scores_of(each), key=sizes.item, default=-1) for each in labels]
+        )
 
         # Dealing the groups out class by class spreads each class over the folds.
-        by_class = self.labeled[np.argsort(labels[self.labeled], kind="stable")]
+        by_class = self.labeled[np.argsort(self.rarest[self.labeled], kind="stable")]
         rows = np.concatenate([by_class, self.unlabeled])
         units = groups[rows] if self.keeps_groups else rows
         _, first_row, unit_of_row = np.unique(units, return_index=True, return_inverse=True)
         self.of_row = np.full(len(labels), self.fits - 1)
         self.of_row[rows] = first_row.argsort().argsort()[unit_of_row] % (self.fits - 1)
 
-    @property
-    def held_out(self) -> Indices:
-        """Every row whose label can score a fit."""
-        return np.concatenate([self.dev, self.labeled])
+    def truth(self, rows: Indices) -> Float[np.ndarray, "rows classes"]:
+        """Each class's score. An unlabelled row has zeros."""
+        return self._scores[rows].toarray()
+
+    def credit(
+        self, rows: Indices, probabilities: Float[np.ndarray, "rows classes"]
+    ) -> Float[np.ndarray, " rows"]:
+        return self.task.credit([self.labels[row] for row in rows], self.task.decide(probabilities))
 
     def seen(self, rows: Indices) -> Bool[np.ndarray, "fits rows"]:
         """Whether each fit trains on each of these training rows."""
@@ -52,20 +73,25 @@ class Folds:
 
     def counts(self) -> Float[np.ndarray, "fits classes"]:
         """How many labels of each class each fit trains on."""
-        labels = self.labels[self.labeled]
-        counts = [np.bincount(labels, seen, self.num_classes) for seen in self.seen(self.labeled)]
-        return np.array(counts, np.float32)
+        return self.seen(self.labeled).astype(np.float32) @ self._scores[self.labeled]
 
     def relevance(self, rows: Indices) -> Float[np.ndarray, " rows"]:
         """How much each held-out label says about the last fit, from 0 to 1.
 
         Holding out a class's only label shows what happens to a class without labels. Such rows
         count only as far as the last fit has classes of that kind. Otherwise one label for each
-        class would seem to prove that labels are useless.
+        class would seem to prove that labels are useless. Rows of several classes all count.
         """
-        counts = self.counts()
-        lone = (counts[self.of_row[rows], self.labels[rows]] == 0) & (
-            counts[-1, self.labels[rows]] > 0
-        )
-        lone_classes = len(np.unique(self.labels[rows[lone]]))
+        if not self.is_single:
+            return np.ones(len(rows))
+        counts, classes = self.counts(), self.rarest[rows]
+        lone = (counts[self.of_row[rows], classes] == 0) & (counts[-1, classes] > 0)
+        lone_classes = len(np.unique(classes[lone]))
         return np.where(lone, min(1, np.sum(counts[-1] == 0) / max(1, lone_classes)), 1.0)
+
+
+def _score_matrix(labels: Sequence[Label | None], num_classes: int) -> sparse.csr_array:
+    cells = [(row, *pair) for row, each in enumerate(labels) for pair in scores_of(each).items()]
+    rows, classes, scores = np.reshape(cells, (-1, 3)).T
+    places = rows.astype(int), classes.astype(int)
+    return sparse.csr_array((scores, places), (len(labels), num_classes), np.float32)

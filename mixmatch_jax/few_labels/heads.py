@@ -15,11 +15,13 @@ class Prior(NamedTuple):
 
     mean: float
     deviation: float
+    least: float = 0.0
 
 
 NAMES, LABELS = "class names alone", "labelled-only head"
 NAMES_PRIOR = Prior(12.0, 10.0)
 SIZES_PRIOR = Prior(0.5, 0.5)
+ODDS_PRIOR, OFFSET_PRIOR = Prior(1.0, 0.3), Prior(0.0, 2.0, least=-np.inf)
 _AS_IT_IS = Prior(1.0, 1.0)
 
 
@@ -74,7 +76,15 @@ def name_heads(space: Space, folds: Folds) -> list[Head]:
     return heads
 
 
-def size_head(space: Space, folds: Folds) -> Head:
-    """Prefers the classes that have more labels."""
+def size_heads(space: Space, folds: Folds) -> list[Head]:
+    """Prefer the classes that have more labels. Sigmoids need an offset too."""
     kernel = np.broadcast_to(np.float32(0), (folds.fits, space.width, folds.num_classes))
-    return Head(LABELS, kernel, np.log1p(folds.counts()), SIZES_PRIOR)
+    counts = folds.counts()
+    if folds.is_single:
+        return [Head(LABELS, kernel, np.log1p(counts), SIZES_PRIOR)]
+    rows = folds.seen(folds.labeled).sum(1, keepdims=True, dtype=np.float32)
+    odds = (1 + counts) / (max(1, folds.num_classes - 1) + rows - counts)
+    return [
+        Head(LABELS, kernel, np.log(odds), ODDS_PRIOR),
+        Head(LABELS, kernel, np.ones_like(counts), OFFSET_PRIOR),
+    ]

@@ -11,6 +11,7 @@ from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.spreadsheet import Source
 from mixmatch_jax.data.readers.table import Entries, Entry, read_entries
 from mixmatch_jax.errors import require, some_of
+from mixmatch_jax.tasks.task import scores_of
 
 Tables: TypeAlias = "Source | Sequence[Source]"
 
@@ -38,10 +39,10 @@ def _merged(table: Entries, source: Source, options: Options) -> Entries:
     by_position = not table.columns.id  # then only a row's content shows that it has not moved
     added = read_entries(
         source,
-        dataclasses.replace(options, columns=Columns(), images=None),
+        dataclasses.replace(table.options_like(options), columns=Columns(), images=None),
         inputs=by_position,
         remembered=dataclasses.asdict(table.columns),
-        classes={entry.label for entry in table.entries if entry.label},
+        classes={name for entry in table.entries for name in scores_of(entry.label)},
     )
     require(
         added.columns.id and added.columns.label,
@@ -53,7 +54,7 @@ def _merged(table: Entries, source: Source, options: Options) -> Entries:
     for row, entry in enumerate(table.entries):
         rows.setdefault(_without_zeros(entry.id), []).append(row)
     entries, problems, changed = list(table.entries), added.problems(), []
-    for new in (entry for entry in added.entries if entry.label and not entry.problem):
+    for new in (e for e in added.entries if e.label is not None and not e.problem):
         alike = rows.get(_without_zeros(new.id), [])
         exact = [row for row in alike if entries[row].id == new.id]
         if len(found := exact or alike) != 1:
@@ -81,5 +82,5 @@ def _without_zeros(id: str) -> str:
 
 def _content(entry: Entry) -> list[str]:
     """What survives a spreadsheet, and paths that start in another folder."""
-    names = (os.path.basename(name.replace("\\", "/")) for name in entry.images)
+    names = (os.path.basename(name.replace("\\", "/")) for name in entry.files)
     return [re.sub(r"\W", "", text).casefold() for text in (entry.sentence, *names)]

@@ -8,30 +8,30 @@ from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import special
 from tqdm.auto import tqdm
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.few_labels.assessment import assess
+from mixmatch_jax.few_labels.assessment import assess, scored_rows
 from mixmatch_jax.few_labels.blending import Blend, blend
 from mixmatch_jax.few_labels.blocks import Block, Indices, Space, chunks, content_order
 from mixmatch_jax.few_labels.folds import Folds
-from mixmatch_jax.few_labels.heads import name_heads, size_head
+from mixmatch_jax.few_labels.heads import name_heads, size_heads
 from mixmatch_jax.few_labels.learned import Learned
 from mixmatch_jax.few_labels.mixture import mixture_heads
-from mixmatch_jax.few_labels.numerics import small_solves
+from mixmatch_jax.few_labels.numerics import chances, small_solves
 from mixmatch_jax.few_labels.ridge import ridge_heads
 from mixmatch_jax.models import two_towers
+from mixmatch_jax.tasks.task import Label, Task
 
 # The mixtures see a random sample of a larger table, which bounds their time and memory.
-MOST_POOL_ROWS = 32_768
+MOST_POOL_ROWS, _MOST_POOL_SCORES = 32_768, 2**24
 
 
 def learn(
     blocks: Sequence[Block],
-    labels: Int[np.ndarray, " rows"],
+    labels: Sequence[Label | None],
     groups: Int[np.ndarray, " rows"],
-    num_classes: int,
+    task: Task,
     *,
     dev: Bool[np.ndarray, " rows"] | None = None,
     use_unlabeled: bool = True,
@@ -40,30 +40,35 @@ def learn(
     """Fits a classifier, and estimates its accuracy on new rows.
 
     Args:
-        labels: -1 marks an unlabelled row.
+        labels: None marks an unlabelled row.
         groups: rows of one group are held out together.
         dev: rows that are never trained on. Their labels help to weigh the heads, and give the
             accuracy if there are enough of them.
         use_unlabeled: if False, the result is that of a table without the unlabelled rows.
     """
     dev = np.zeros(len(labels), bool) if dev is None else dev
-    folds = Folds(content_order(blocks, seed), labels, groups, dev, num_classes)
+    folds = Folds(content_order(blocks, seed), labels, groups, dev, task)
     require(
         len(folds.labeled) or any(block.names is not None for block in blocks),
         "No training row has a label, and these towers cannot read the class names; "
         "label some rows.",
     )
     with small_solves():
-        final = labeled_only = _from_labels(Space.centred_on(blocks, folds.labeled), folds)
+        final = _from_labels(Space.centred_on(blocks, folds.labeled), folds)
+        credit_before = None
         # Without a label to check them by, the mixtures would follow whatever clusters there are.
         if use_unlabeled and len(folds.unlabeled) and len(folds.held_out):
-            pool = np.concatenate([folds.labeled[: MOST_POOL_ROWS // 2], folds.unlabeled])
-            final = _from_all_rows(blocks, folds, pool[:MOST_POOL_ROWS])
-    return assess(final, labeled_only, folds)
+            rows = scored_rows(folds)
+            credit_before = folds.credit(rows, final.held_out(folds, rows))
+            del final  # With thousands of classes, its heads take a gigabyte.
+            most = min(MOST_POOL_ROWS, _MOST_POOL_SCORES // folds.num_classes)
+            pool = np.concatenate([folds.labeled[: most // 2], folds.unlabeled])
+            final = _from_all_rows(blocks, folds, pool[:most])
+    return assess(final, credit_before, folds)
 
 
 def _from_labels(space: Space, folds: Folds) -> Blend:
-    start = blend([*name_heads(space, folds), size_head(space, folds)], space, folds)
+    start = blend([*name_heads(space, folds), *size_heads(space, folds)], space, folds)
     if not len(folds.labeled):
         return start
     return blend([*start.heads, *ridge_heads(space, folds, start.total)], space, folds)
@@ -78,10 +83,10 @@ def _from_all_rows(blocks: Sequence[Block], folds: Folds, pool: Indices) -> Blen
 
 
 def probabilities(
-    weights: dict[str, np.ndarray], blocks: Sequence[Block]
+    weights: dict[str, np.ndarray], blocks: Sequence[Block], task: Task
 ) -> Float[np.ndarray, "rows classes"]:
     """What `TwoTowers` predicts with these weights."""
     space = Space(blocks, weights[two_towers.CENTER])
     kernel, bias = two_towers.SCALE * weights["head/kernel"], weights["head/bias"]
     rows = np.arange(len(blocks[0].vectors))
-    return np.concatenate([special.softmax(space[c] @ kernel + bias, -1) for c in chunks(rows)])
+    return np.concatenate([chances(task, space[c] @ kernel + bias) for c in chunks(rows)])

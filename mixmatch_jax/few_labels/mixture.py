@@ -5,13 +5,16 @@ clusters whatever the question is. So the logits of a head that was fitted on th
 anchor, are added in every E step, much as in TransCLIP (Zanella, Gérin and Ben Ayed 2024).
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
+from mixmatch_jax.batch import AnyArray
 from mixmatch_jax.few_labels.blocks import Indices, Space
 from mixmatch_jax.few_labels.components import principal_components
 from mixmatch_jax.few_labels.folds import Folds
@@ -23,14 +26,25 @@ ROUNDS = 4
 # Each class's mean is pulled towards the overall mean as if by this many rows.
 MEAN_SHRINKAGE = 10.0
 
+Linear = tuple[Float[Array, "components classes"], Float[Array, " classes"]]
+
+
+class Labels(NamedTuple):
+    scores: Float[AnyArray, "rows classes"]
+    known: Bool[AnyArray, " rows"]
+
+    def filled(self, guesses: Float[Array, "rows classes"]) -> Float[Array, "rows classes"]:
+        return jnp.where(self.known[:, None], self.scores, guesses)
+
 
 def mixture_heads(space: Space, folds: Folds, pool: Indices, anchor: Head) -> Iterator[Head]:
     """One mixture for each block, fitted to the rows of `pool`."""
-    vectors = space[pool]
+    vectors, labels = space[pool], Labels(folds.truth(pool), folds.known[pool])
+    fit = anchored_mixture if folds.is_single else anchored_pairs
     for (name, columns), share in zip(space.columns.items(), space.shares, strict=True):
         points, axes, mean = principal_components(vectors[:, columns])
         slopes, bias = _each_fit(
-            points, vectors, folds.labels[pool], folds.seen(pool), anchor.kernel, anchor.bias
+            fit, points, vectors, labels, folds.seen(pool), anchor.kernel, anchor.bias
         )
         kernel = np.zeros(anchor.kernel.shape, np.float32)
         kernel[:, columns] = np.asarray(axes) @ np.asarray(slopes)
@@ -42,40 +56,38 @@ def mixture_heads(space: Space, folds: Folds, pool: Indices, anchor: Head) -> It
         )
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=0)
 def _each_fit(
+    mixture: Callable[..., Linear],
     points: Float[Array, "rows components"],
     vectors: Float[Array, "rows width"],
-    labels: Int[Array, " rows"],
+    labels: Labels,
     seen: Bool[Array, "fits rows"],
     kernel: Float[Array, "fits width classes"],
     bias: Float[Array, "fits classes"],
 ) -> tuple[Float[Array, "fits components classes"], Float[Array, "fits classes"]]:
     return jax.lax.map(
-        lambda fit: anchored_mixture(points, labels, fit[0], vectors @ fit[1] + fit[2]),
+        lambda fit: mixture(points, labels, fit[0], vectors @ fit[1] + fit[2]),
         (seen, kernel, bias),
     )
 
 
 def anchored_mixture(
     points: Float[Array, "rows components"],
-    labels: Int[Array, " rows"],
+    labels: Labels,
     seen: Bool[Array, " rows"],
     anchor: Float[Array, "rows classes"],
-) -> tuple[Float[Array, "components classes"], Float[Array, " classes"]]:
+) -> Linear:
     """The slopes and bias of the mixture's logits, without the anchor. The points are centred."""
     components, classes = points.shape[1], anchor.shape[1]
     points, total = points * seen[:, None], jnp.maximum(1, seen.sum())
-    scatter = points.T @ points / total
-    # Adding the mean variance keeps directions in which little varies from deciding the class.
-    scatter += (jnp.trace(scatter) / components + 1e-8) * jnp.eye(components)
-    truth = jax.nn.one_hot(labels, classes)
+    scatter = _scatter(points, total)
 
     def one_round(_: int, head: tuple[Array, Array]) -> tuple[Array, Array]:
         logits = points @ head[0] + head[1] + ANCHOR_STRENGTH * anchor
         # The floor keeps out subnormal numbers, which are very slow on a CPU.
         guesses = jax.nn.softmax(jnp.maximum(logits - logits.max(-1, keepdims=True), -30))
-        members = jnp.where(labels[:, None] >= 0, truth, guesses) * seen[:, None]
+        members = labels.filled(guesses) * seen[:, None]
         sizes = members.sum(0)
         means = points.T @ members / (sizes + MEAN_SHRINKAGE)
         within = scatter - (means * sizes / total) @ means.T
@@ -84,3 +96,30 @@ def anchored_mixture(
 
     start = jnp.zeros((components, classes)), jnp.zeros(classes)
     return jax.lax.fori_loop(0, ROUNDS, one_round, start)
+
+
+def anchored_pairs(
+    points: Float[Array, "rows components"],
+    labels: Labels,
+    seen: Bool[Array, " rows"],
+    anchor: Float[Array, "rows classes"],
+) -> Linear:
+    """The same for sigmoids. Each class has two Gaussians: for rows with it, and without.
+
+    It takes one round, as more did no better.
+    """
+    points, total = points * seen[:, None], jnp.maximum(1, seen.sum())
+    members = labels.filled(jax.nn.sigmoid(jnp.maximum(anchor, -30))) * seen[:, None]
+    sizes, sums = members.sum(0), points.T @ members
+    present = sums / (sizes + MEAN_SHRINKAGE)
+    absent = (points.sum(0)[:, None] - sums) / (total - sizes + MEAN_SHRINKAGE)
+    slopes = jax.scipy.linalg.solve(_scatter(points, total), present - absent, assume_a="pos")
+    # Sherman and Morrison's formula takes the scatter between the two out of the inverse.
+    slopes /= 1 - sizes / total * (1 - sizes / total) * (slopes * (present - absent)).sum(0)
+    return slopes, -(slopes * (present + absent)).sum(0) / 2
+
+
+def _scatter(points: Float[Array, "rows components"], total: Array) -> Array:
+    scatter, components = points.T @ points / total, points.shape[1]
+    # Adding the mean variance keeps directions in which little varies from deciding the class.
+    return scatter + (jnp.trace(scatter) / components + 1e-8) * jnp.eye(components)

@@ -4,8 +4,13 @@ import contextlib
 from collections.abc import Iterator
 
 import jax
+import numpy as np
 import scipy.linalg  # noqa: F401  JAX solves with SciPy's BLAS, which must be loaded to be limited.
 import threadpoolctl
+from jaxtyping import Float
+from scipy import special
+
+from mixmatch_jax.tasks.task import SINGLE, Task
 
 
 @contextlib.contextmanager
@@ -17,3 +22,10 @@ def small_solves() -> Iterator[None]:
     """
     with jax.default_matmul_precision("highest"), threadpoolctl.threadpool_limits(1, "blas"):
         yield
+
+
+def chances(
+    task: Task, logits: Float[np.ndarray, "rows classes"]
+) -> Float[np.ndarray, "rows classes"]:
+    """`task.probabilities` in NumPy, which compiles nothing for each new number of rows."""
+    return special.softmax(logits, -1) if task.kind == SINGLE else special.expit(logits)

@@ -9,10 +9,11 @@ import numpy as np
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.few_labels.learned import Learned
 from mixmatch_jax.inference import pages
-from mixmatch_jax.inference.breakdown import class_scores
+from mixmatch_jax.inference.breakdown import ACCURACY_MEANS, class_scores
 from mixmatch_jax.inference.mistakes import Answers
+from mixmatch_jax.tasks.task import SINGLE, Task, scores_of
 
-_MOST_DOUBTED = 24
+_MOST_DOUBTED, _MOST_CLASSES = 24, 200
 _SINGLES_THAT_SUGGEST_MORE = 3
 
 
@@ -33,7 +34,7 @@ class Counts(NamedTuple):
     unlisted_singles: int
 
 
-def in_words(learned: Learned, counts: Counts) -> str:
+def in_words(learned: Learned, counts: Counts, task: Task) -> str:
     lines = [
         f"Learned {counts.classes:,} classes from {counts.labeled:,} labelled rows, "
         f"{counts.unlabeled:,} unlabelled rows{' and the class names' * counts.named}."
@@ -52,6 +53,8 @@ def in_words(learned: Learned, counts: Counts) -> str:
             f"Expect about {learned.accuracy:.0%} accuracy on new rows like these "
             f"(between {low:.0%} and {high:.0%}), going by {basis}."
         )
+        if task.kind != SINGLE:
+            lines.append(ACCURACY_MEANS[task.kind])
     if counts.unlisted_singles >= _SINGLES_THAT_SUGGEST_MORE:
         lines.append(
             f"{counts.unlisted_singles:,} classes have one label, so others may have none. Their "
@@ -72,13 +75,15 @@ def fit_page(
     learned: Learned,
     summary: str,
     examples: Sequence[Example],
-    classes: Sequence[str],
+    task: Task,
     pictures: Mapping[str, Any],
     text_towers: Sequence[str],
 ) -> str:
     rows, shares = learned.held_out
     held_out = [examples[row] for row in rows]
-    answers = Answers(held_out, classes, shares.argmax(-1), shares.max(-1), pictures)
+    answers = Answers(
+        held_out, task.classes, task.decide(shares), task.confidence(shares), pictures
+    )
     candidates = [
         (
             each.name,
@@ -90,6 +95,7 @@ def fit_page(
     ]
     numbered = enumerate(text_towers if len(text_towers) > 1 else (), 1)
     legend = "".join(f" Text {number} is {name}." for number, name in numbered)
+    counts = collections.Counter(each for row in examples for each in scores_of(row.label))
     return pages.page(
         "Fitted classifier",
         pages.element("h1", "Fitted classifier"),
@@ -105,33 +111,41 @@ def fit_page(
         pages.element(
             "p",
             "Recall is the share of a class's rows that were found, and precision the share of "
-            "its predictions that were right. With a handful of labels, both are rough.",
+            "its predictions that were right. With a handful of labels, both are rough."
+            + f" These are the {_MOST_CLASSES} with the most labels."
+            * (len(task.classes) > _MOST_CLASSES),
         ),
-        pages.table(("class", "labels", "recall", "precision"), _class_rows(answers, examples)),
+        pages.table(("class", "labels", "recall", "precision"), _class_rows(answers, counts)),
         pages.element("h2", "Labels most likely to be wrong"),
-        *_doubted(answers, shares),
+        *_doubted(answers, counts, shares),
     )
 
 
-def _class_rows(answers: Answers, examples: Sequence[Example]) -> list[tuple[str, ...]]:
-    counts = collections.Counter(example.label for example in examples)
-    scores = class_scores(answers.examples, answers.predictions, answers.classes).get("classes", {})
+def _class_rows(answers: Answers, counts: Mapping[int, int]) -> list[tuple[str, ...]]:
+    scores = class_scores(answers.examples, answers.predictions, answers.classes)["classes"]
+    by_size = sorted(enumerate(answers.classes), key=lambda pair: -counts[pair[0]])
     return [
-        (
-            name,
-            f"{counts[index]:,}",
-            *(_percent(scores.get(name, {}).get(kind)) for kind in ("recall", "precision")),
-        )
-        for index, name in sorted(enumerate(answers.classes), key=lambda pair: -counts[pair[0]])
+        (name, f"{counts[index]:,}", *(_percent(scores[name][k]) for k in ("recall", "precision")))
+        for index, name in by_size[:_MOST_CLASSES]
     ]
 
 
-def _doubted(answers: Answers, shares: np.ndarray) -> list[str]:
+def _doubted(answers: Answers, counts: Mapping[int, int], shares: np.ndarray) -> list[str]:
     """A class's only label is left out: without it, the model could hardly have found the class."""
-    labels = [example.label for example in answers.examples]
-    counts = collections.Counter(labels)
-    wrong = [row for row in answers.wrong() if counts[labels[row]] > 1]
-    wrong.sort(key=lambda row: shares[row, labels[row]] - shares[row].max())
+
+    def disagreement(row: int) -> float:
+        """How sure the model is of each class on which it differs from the label, summed."""
+        true = scores_of(answers.examples[row].label).keys()
+        chosen = scores_of(answers.predictions[row]).keys()
+        extra, missed = shares[row, list(chosen - true)], shares[row, list(true - chosen)]
+        return extra.sum() + (1 - missed).sum()
+
+    wrong = [
+        row
+        for row in answers.wrong()
+        if all(counts[each] > 1 for each in scores_of(answers.examples[row].label))
+    ]
+    wrong.sort(key=disagreement, reverse=True)
     if not wrong:
         return [pages.element("p", "The model has no reason to doubt any label.")]
     advice = (

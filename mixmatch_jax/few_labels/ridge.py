@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
-from scipy import special
 
 from mixmatch_jax.few_labels.blocks import Indices, Space, chunks
 from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import LABELS, Head, Prior
+from mixmatch_jax.few_labels.numerics import chances
 
 CORRECTION_PRIOR = Prior(3.0, 5.0)
 BLOCK_PRIOR = Prior(2.0, 3.0)
@@ -25,13 +25,14 @@ def ridge_heads(space: Space, folds: Folds, start: Head) -> list[Head]:
     counts, blocks = folds.counts(), len(space.blocks)
 
     def targets(rows: Indices, vectors: np.ndarray) -> np.ndarray:
-        truth = folds.labels[rows, None] == np.arange(folds.num_classes)
-        guess = special.softmax(vectors @ start.kernel[-1] + start.bias[-1], -1)
+        truth = folds.truth(rows)
+        guess = chances(folds.task, vectors @ start.kernel[-1] + start.bias[-1])
         return np.stack([truth - guess] + [truth] * blocks, dtype=np.float32)
 
     variances = np.stack([space.per_column(each) for each in [space.shares, *np.eye(blocks)]])
     # A regression's output grows with its class's number of labels, which drowns rare classes.
-    scale = np.sqrt(counts[-1][counts[-1] > 0].mean() / np.maximum(1, counts))
+    typical = counts[-1][counts[-1] > 0].mean() if counts[-1].any() else np.float32(1)
+    scale = np.sqrt(typical / np.maximum(1, counts))
     priors = [BLOCK_PRIOR._replace(mean=share * BLOCK_PRIOR.mean) for share in space.shares]
     kernels = regress(space, folds, targets, variances)
     return [
@@ -65,9 +66,14 @@ def regress(
             vectors = np.pad(space[chunk], ((0, 0), (0, 1)), constant_values=1)
             grams[fold] += vectors.T @ vectors
             products[:, fold] += vectors.T @ targets(chunk, vectors[:, :-1])
-    grams, products = grams.sum(0) - grams, products.sum(1, keepdims=True) - products
-    products -= grams[..., -1:] / grams[:, -1:, -1:] * products[:, :, -1:]
-    return np.asarray(_primal(grams[:, :-1, :-1], products[:, :, :-1], variances))
+    grams = grams.sum(0) - grams
+    for product, variance in zip(products, variances, strict=True):  # in place, to save memory
+        others = product.sum(0) - product
+        others -= grams[..., -1:] / grams[:, -1:, -1:] * others[:, -1:]
+        used = np.flatnonzero(variance)
+        product[:] = 0
+        product[:, used] = _primal(grams[:, used[:, None], used], others[:, used], variance[used])
+    return products[:, :, :-1]
 
 
 def _solve(gram: Float[Array, "n n"], right: Float[Array, "n classes"]) -> Array:
@@ -98,13 +104,10 @@ def _dual(
 @jax.jit
 def _primal(
     grams: Float[Array, "fits width width"],
-    products: Float[Array, "heads fits width classes"],
-    variances: Float[Array, "heads width"],
-) -> Float[Array, "heads fits width classes"]:
-    def head(inputs: tuple[Array, Array]) -> Array:
-        product, scale = inputs
-        return jax.lax.map(
-            lambda fit: scale * _solve(fit[0] * scale * scale.T, scale * fit[1]), (grams, product)
-        )
-
-    return jax.lax.map(head, (products, jnp.sqrt(variances)[..., None]))
+    products: Float[Array, "fits width classes"],
+    variances: Float[Array, " width"],
+) -> Float[Array, "fits width classes"]:
+    scale = jnp.sqrt(variances)[:, None]
+    return jax.lax.map(
+        lambda fit: scale * _solve(fit[0] * scale * scale.T, scale * fit[1]), (grams, products)
+    )

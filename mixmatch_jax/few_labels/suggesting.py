@@ -1,7 +1,6 @@
 """Naming the rows of a table that are most worth a label."""
 
 import csv
-import dataclasses
 import io
 import logging
 import os
@@ -11,15 +10,15 @@ from typing import Any
 import numpy as np
 from etils import epath
 
-from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.image_supply import located
-from mixmatch_jax.data.readers.spreadsheet import Source, path_of
+from mixmatch_jax.data.readers.picture_cells import joined, names_in
+from mixmatch_jax.data.readers.spreadsheet import path_of
 from mixmatch_jax.data.readers.table import Entries, Entry, read_entries
 from mixmatch_jax.data.row_encoder import RowEncoder
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import require
 from mixmatch_jax.few_labels.blocks import Block
-from mixmatch_jax.few_labels.choosing import choose_rows
+from mixmatch_jax.few_labels.choosing import choose_rows, doubts_of
 from mixmatch_jax.few_labels.fitting import named_blocks
 from mixmatch_jax.few_labels.labeled_tables import Tables, as_sources, with_labels
 from mixmatch_jax.inference import tables
@@ -51,76 +50,53 @@ def suggest(
     `output` gets them as a table to fill in and hand to `fit`. The other arguments are `fit`'s.
     """
     options = tables.table_options(**table_settings)
-    return suggest_rows(
-        as_sources(table),
-        count,
-        output,
-        dataclasses.replace(options, extractor=extractor and os.fspath(extractor)),
-        model=model,
-        text_towers=text_towers,
-        precision=precision,
-        seed=seed,
-    )
-
-
-def suggest_rows(
-    sources: Sequence[Source],
-    count: int,
-    output: epath.PathLike | None,
-    options: Options,
-    *,
-    model: epath.PathLike | Classifier | None,
-    text_towers: Sequence[epath.PathLike] | None,
-    precision: str,
-    seed: int,
-) -> list[str]:
+    sources = as_sources(table)
     require(count >= 1, f"count is {count}; use 1 or more.")
     path = output and outputs.output_file(output, SUGGESTIONS, map(path_of, sources))
     if model and not isinstance(model, Classifier):
-        model = load(
-            model, extractor=options.extractor, text_towers=text_towers, precision=precision
-        )
+        model = load(model, extractor=extractor, text_towers=text_towers, precision=precision)
     classifier = model if isinstance(model, Classifier) else None
     if classifier:
-        table = tables.read_for(classifier, sources[0], options, labels=True)
+        first = tables.read_for(classifier, sources[0], options, labels=True)
     else:
-        table = read_entries(sources[0], options)
-    table = with_labels(table, sources[1:], options)
-    table = table._replace(entries=[entry for entry in table.entries if entry.split != "dev"])
+        first = read_entries(sources[0], options)
+    whole = with_labels(first, sources[1:], options)
+    train = whole._replace(entries=[entry for entry in whole.entries if entry.split != "dev"])
     require(
-        not all(entry.label for entry in table.entries),
-        f"Every train row of {table.name} has a label, so there is none to suggest.",
+        any(entry.label is None for entry in train.entries),
+        f"Every train row of {train.name} has a label, so there is none to suggest.",
     )
-    checked = tables.checked(table, options, classifier, VectorCache(options.cache))
+    checked = tables.checked(train, options, classifier, VectorCache(options.cache))
     if classifier:
-        blocks, probabilities = _as_the_model_sees(checked, classifier)
+        blocks, doubts = _as_the_model_sees(checked, classifier)
     else:
-        towers = RowEncoder.for_rows(checked.rows, options.extractor, text_towers, precision)
+        towers = RowEncoder.for_rows(checked.rows, extractor, text_towers, precision)
         blocks = named_blocks(towers, towers.blocks(checked.rows, checked.cache), classes=())
-        probabilities = None
+        doubts = None
     entries = checked.usable
     taken = np.array([entry.label is not None for entry in entries])
-    rows = choose_rows(
-        blocks, count, taken=taken, eligible=~taken, probabilities=probabilities, seed=seed
-    )
+    rows = choose_rows(blocks, count, taken=taken, eligible=~taken, doubts=doubts, seed=seed)
     if len(rows) < count:
         logger.warning(f"Only {len(rows):,} rows are left to label.")
     chosen = [entries[row] for row in rows]
     if path:
         with outputs.writing(path, SUGGESTIONS) as file:
-            file.write(("\ufeff" + _as_table(chosen, table, path.parent)).encode())
+            file.write(("\ufeff" + _as_table(chosen, train, path.parent)).encode())
     return [entry.id for entry in chosen]
 
 
 def _as_the_model_sees(
     table: tables.CheckedTable, model: Classifier
 ) -> tuple[list[Block], np.ndarray]:
-    probabilities, features = map(np.concatenate, zip(*table.outputs(model), strict=True))
+    chunks = [
+        (doubts_of(model.task, each.probabilities), each.features) for each in table.outputs(model)
+    ]
+    doubts, features = map(np.concatenate, zip(*chunks, strict=True))
     widths = block_widths(model.config) if model.inputs.has_two_towers else (features.shape[1],)
     parts = np.split(features, np.cumsum(widths)[:-1], axis=1)
     pictures = len(parts) - len(model.config.text_widths)
     blocks = [Block("picture" if i < pictures else "text", part) for i, part in enumerate(parts)]
-    return blocks, probabilities
+    return blocks, doubts
 
 
 def _as_table(chosen: Sequence[Entry], table: Entries, folder: epath.Path) -> str:
@@ -138,7 +114,8 @@ def _as_table(chosen: Sequence[Entry], table: Entries, folder: epath.Path) -> st
     rows = [["id", *text, *columns.images, columns.label or "label", _RANK]]
     for rank, entry in enumerate(chosen, 1):
         sentence = [entry.sentence] * len(text)
-        rows.append([entry.id, *sentence, *map(path, entry.images), "", str(rank)])
+        cells = (joined(map(path, names_in(cell))) for cell in entry.images)
+        rows.append([entry.id, *sentence, *cells, "", str(rank)])
     return as_csv(rows)
 
 

@@ -1,26 +1,39 @@
 """An accuracy's interval, the scores by class and by part, and all of them in words."""
 
+import collections
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Float
 
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.labels import quoted
 from mixmatch_jax.data.readers.subsets import Parts
+from mixmatch_jax.tasks.task import MULTIPLE, SINGLE, SOFT, Label, scores_of
 
-Predictions = Int[np.ndarray, " examples"]
+Credits = Float[np.ndarray, " examples"]
 
+ACCURACY_MEANS = {
+    MULTIPLE: "A row's accuracy is the number of classes that are both predicted and labelled, "
+    "over the number that are either.",
+    SOFT: "A row's accuracy is the score that its label gives the predicted answer, as in VQA.",
+}
+_NAMES = {
+    "exact_match": "Exact match",
+    "micro_f1": "Micro-F1",
+    "macro_f1": "Macro-F1",
+    "mean_average_precision": "Mean average precision",
+}
 _Z = 1.959964
 _MOST_CLASSES_IN_FULL = 100
 _WEAKEST_SHOWN = 5
 
 
-def accuracy_interval(examples: Sequence[Example], predictions: Predictions) -> tuple[float, float]:
+def accuracy_interval(examples: Sequence[Example], credits: Credits) -> tuple[float, float]:
     """Wilson's 95% interval. Rows of a group count for less as far as they err together."""
     scored = [row for row, example in enumerate(examples) if example.label is not None]
-    right = np.array([examples[row].label == predictions[row] for row in scored])
+    right = credits[scored]
     accuracy, numbers = right.mean(), dict[str, int]()
     groups = [numbers.setdefault(examples[row].group, len(numbers)) for row in scored]
     variance = np.square(np.bincount(groups, right - accuracy) / len(right)).sum()
@@ -31,23 +44,23 @@ def accuracy_interval(examples: Sequence[Example], predictions: Predictions) -> 
 
 
 def class_scores(
-    examples: Sequence[Example], predictions: Predictions, classes: Sequence[str]
+    examples: Sequence[Example], decisions: Sequence[Label], classes: Sequence[str]
 ) -> dict[str, Any]:
-    """`confusion[label][prediction]` is a count. A share of nothing is None.
+    """F1, and each class's precision and recall. A share of nothing is None.
 
     Macro-F1 is the mean over the classes that are a label or a prediction of some example.
     """
-    counts = np.zeros((len(classes), len(classes)), int)
-    for example, prediction in zip(examples, predictions, strict=True):
-        if example.label is not None:
-            counts[example.label, prediction] += 1
-    if not counts.any():
-        return {}
-    right, predicted, labeled = (a.tolist() for a in (counts.diagonal(), *map(counts.sum, (0, 1))))
-    f1 = [2 * r / (p + n) for r, p, n in zip(right, predicted, labeled, strict=True) if p + n]
-    keeps_zeros = len(classes) <= _MOST_CLASSES_IN_FULL
+    labeled, predicted, right = (collections.Counter[int]() for _ in range(3))
+    for label, decision in _scored(examples, decisions):
+        true, chosen = scores_of(label).keys(), scores_of(decision).keys()
+        labeled.update(true)
+        predicted.update(chosen)
+        right.update(true & chosen)
+    both = labeled + predicted
+    f1 = [2 * right[index] / both[index] for index in sorted(both)]
     return {
-        "macro_f1": float(np.mean(f1)),
+        "macro_f1": float(np.mean(f1)) if both else None,
+        "micro_f1": 2 * right.total() / both.total() if both else None,
         "classes": {
             name: {
                 "examples": labeled[index],
@@ -56,24 +69,48 @@ def class_scores(
             }
             for index, name in enumerate(classes)
         },
-        "confusion": {
-            name: {each: n for each, n in zip(classes, row, strict=True) if n or keeps_zeros}
-            for name, row in zip(classes, counts.tolist(), strict=True)
-        },
     }
 
 
+def confusion(
+    examples: Sequence[Example], decisions: Sequence[Label], classes: Sequence[str]
+) -> dict[str, dict[str, int]]:
+    """`[label][prediction]` is a count, for one label per row. Many classes get no zeros."""
+    zeros = dict.fromkeys(classes if len(classes) <= _MOST_CLASSES_IN_FULL else (), 0)
+    table = {name: dict(zeros) for name in classes}
+    pairs: Any = collections.Counter(_scored(examples, decisions))
+    for label, decision in sorted(pairs):
+        table[classes[label]][classes[decision]] = pairs[label, decision]
+    return table
+
+
+def mean_average_precision(
+    truth: Bool[np.ndarray, "rows classes"], probabilities: Float[np.ndarray, "rows classes"]
+) -> float | None:
+    """Over the classes that some row has. Rows of equal probability are found together."""
+    precisions = []
+    for index in np.flatnonzero(truth.any(0)):
+        every, true = np.sort(-probabilities[:, index]), -probabilities[truth[:, index], index]
+        found, ranks = (np.searchsorted(among, true, "right") for among in (np.sort(true), every))
+        precisions.append(np.mean(found / ranks))
+    return float(np.mean(precisions)) if precisions else None
+
+
+def _scored(examples: Sequence[Example], decisions: Sequence[Label]) -> list[tuple[Label, Label]]:
+    pairs = zip((example.label for example in examples), decisions, strict=True)
+    return [(label, decision) for label, decision in pairs if label is not None]
+
+
 def score_parts(
-    examples: Sequence[Example], predictions: Predictions, parts: Parts
+    examples: Sequence[Example], credits: Credits, parts: Parts
 ) -> dict[str, dict[str, Any]]:
     scores = {}
     for name, rows in parts.items():
         labeled = [row for row in rows if examples[row].label is not None]
-        right = sum(examples[row].label == int(predictions[row]) for row in labeled)
         scores[name] = {
             "examples": len(labeled),
             "sentences": len({examples[row].sentence for row in labeled}),
-            "accuracy": right / len(labeled) if labeled else None,
+            "accuracy": float(credits[labeled].mean()) if labeled else None,
         }
     return scores
 
@@ -87,11 +124,17 @@ def in_words(scores: dict[str, Any]) -> str:
     lines = [
         f"Accuracy  {scores['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%}), "
         f"on {scores['scored']:,} labelled rows{where}",
-        f"Macro-F1  {scores['macro_f1']:.1%}",
+        *(
+            f"{name}  {scores[key]:.1%}"
+            for key, name in _NAMES.items()
+            if scores.get(key) is not None
+        ),
     ]
-    if scores["consistency"] != scores["accuracy"]:
+    if scores["kind"] != SINGLE:
+        lines.append(ACCURACY_MEANS[scores["kind"]])
+    elif scores["consistency"] != scores["accuracy"]:
         lines.append(f"Consistency  {scores['consistency']:.1%}")
-    missed = [(name, each) for name, each in scores["classes"].items() if each["examples"]]
+    missed = [(name, each) for name, each in scores.get("classes", {}).items() if each["examples"]]
     missed.sort(key=lambda pair: (pair[1]["recall"] - 1) * pair[1]["examples"])
     if worst := [
         f"{quoted([name])} ({each['recall']:.0%} of {each['examples']:,} right)"
@@ -99,7 +142,7 @@ def in_words(scores: dict[str, Any]) -> str:
         if each["recall"] < 1
     ]:
         lines.append(f"Most mistakes  {', '.join(worst)}")
-    if unknown := scores["unknown_classes"]:
+    if unknown := scores.get("unknown_classes"):
         lines.append(f"Counted as wrong, since the model lacks them: {quoted(unknown)}")
     if scores.get("dropped"):
         lines.append(f"{scores['dropped']:,} rows could not be used, and are not counted.")

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
-from mixmatch_jax.data.rows import Rows, given_rows
+from mixmatch_jax.data.rows import Rows, given_rows, with_frames
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Diverged, Problems
 from mixmatch_jax.inference.batched import task_of
@@ -19,6 +19,7 @@ from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.runtime.mesh import Layout
 from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.tasks.task import MULTIPLE, scores_of
 from mixmatch_jax.weights.saved_model import SavedModel
 
 _BATCH_PER_DEVICE = 32
@@ -61,20 +62,26 @@ class Classifier:
             features = features_of(model, inputs)
             summed = not self.task.ordered and features.ndim == 3  # one for each image
             vectors = features.sum(1) if summed else jax.lax.collapse(features, 1)
-            return jax.nn.softmax(model.classify(features)), vectors.astype(np.float32)
+            return self.task.probabilities(model.classify(features)), vectors.astype(np.float32)
 
         self._forward = self._layout.jit(forward)
 
     def __repr__(self) -> str:
         return f"<Classifier: {self.task}>"
 
-    def predict(self, sentences: Any = None, images: Any = None) -> list[str]:
-        """Each row's likeliest class."""
-        return [self.classes[index] for index in self.predict_proba(sentences, images).argmax(-1)]
+    def predict(self, sentences: Any = None, images: Any = None) -> list[Any]:
+        """Each row's likeliest class or, if rows may have several, a list of its classes."""
+        names = [
+            [self.classes[index] for index in scores_of(decision)]
+            for each in self._checked_outputs(sentences, images)
+            for decision in self.task.decide(each.probabilities)
+        ]
+        return names if self.task.kind == MULTIPLE else [name for [name] in names]
 
     def predict_proba(
         self, sentences: Any = None, images: Any = None
     ) -> Float[np.ndarray, "rows classes"]:
+        """With several labels or soft answers, each class has a probability of its own."""
         parts = [each.probabilities for each in self._checked_outputs(sentences, images)]
         return np.concatenate(parts or [np.empty((0, len(self.classes)), np.float32)])
 
@@ -90,7 +97,7 @@ class Classifier:
             yield self._chunk_outputs(rows.subset(range(len(rows))[start : start + size]), cache)
 
     def _checked_outputs(self, sentences: Any, images: Any) -> Iterator[Outputs]:
-        rows, problems = given_rows(sentences, images), Problems()
+        rows, problems = with_frames(given_rows(sentences, images), self.config.columns), Problems()
         for index, row in enumerate(zip(rows.sentences, rows.images, strict=True)):
             if problem := self.inputs.problem(*row):
                 problems.add(f"row {index}", problem)

@@ -3,29 +3,40 @@
 import csv
 import dataclasses
 import logging
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
+from jaxtyping import Float
 
+from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.labels import class_name, quoted
 from mixmatch_jax.data.readers.spreadsheet import Source, path_of
 from mixmatch_jax.data.readers.subsets import Parts, read_parts
 from mixmatch_jax.data.readers.survey import classes_of
-from mixmatch_jax.data.readers.table import Entries
+from mixmatch_jax.data.readers.table import Entries, Entry
 from mixmatch_jax.data.rows import Rows, as_examples
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference import tables
+from mixmatch_jax.inference import breakdown, tables
 from mixmatch_jax.inference.batched import predict_examples, task_of
-from mixmatch_jax.inference.breakdown import accuracy_interval, class_scores, score_parts
 from mixmatch_jax.inference.csv_output import as_csv
 from mixmatch_jax.inference.loading import LABELED_ROWS, load, with_token_limit
 from mixmatch_jax.inference.mistakes import MISTAKES, Answers, mistakes_page
 from mixmatch_jax.inference.scoring import predicts_single_class, score
 from mixmatch_jax.runtime import folders, hosts, outputs
 from mixmatch_jax.sources import load_dataset
+from mixmatch_jax.tasks.task import (
+    MULTIPLE,
+    SEPARATOR,
+    SINGLE,
+    SOFT,
+    Label,
+    Task,
+    renamed,
+    scores_of,
+)
 from mixmatch_jax.weights.saved_model import load_model
 
 logger = logging.getLogger(__name__)
@@ -57,22 +68,17 @@ def evaluate(
         max_tokens: where to cut sentences. Unset, where the model's training did.
     """
     saved = with_token_limit(load_model(model), max_tokens)
-    known = task_of(saved).classes
-    files = _Files(output, mistakes, known, [*subsets, phenomena])
+    task = task_of(saved)
+    files = _Files(output, mistakes, task, [*subsets, phenomena])
     dataset = load_dataset(data)
-    names = dataset.task.classes
-    used = {each.label for each in dataset.split(split) if each.label is not None}
-    classes, indices = _all_classes(known, [names[label] for label in sorted(used)])
-    examples = [
-        each if each.label is None else dataclasses.replace(each, label=indices[names[each.label]])
-        for each in dataset.split(split)
-    ]
+    classes, examples = _relabeled(dataset.split(split), dataset.task.classes, task)
     parts = read_parts(examples, subsets, phenomena)
-    dataset = dataclasses.replace(dataset, task=dataclasses.replace(dataset.task, classes=known))
-    shares = predict_examples(saved, dataset, examples, precision)
-    answers = Answers(examples, classes, shares.argmax(-1), shares.max(-1), dataset.pictures)
+    asked = dataclasses.replace(dataset.task, classes=task.classes)
+    dataset = dataclasses.replace(dataset, task=asked)
+    decided = _decided([predict_examples(saved, dataset, examples, precision)], task)
+    answers = Answers(examples, classes, decided.labels, decided.confidences, dataset.pictures)
     files.write(answers, split)
-    return _scores(answers, known, split, parts)
+    return _scores(answers, decided.probabilities, task, split, parts)
 
 
 def evaluate_table(
@@ -91,32 +97,46 @@ def evaluate_table(
     """
     options = options or Options()
     classifier = load(model, extractor=options.extractor, **loading)
-    files = _Files(output, mistakes, classifier.classes, [path_of(table), options.features])
+    task = classifier.task
+    files = _Files(output, mistakes, task, [path_of(table), options.features])
     split, entries = _split_of(tables.read_for(classifier, table, options, labels=True), split)
     require(
-        any(entry.label for entry in entries.entries),
+        any(entry.label is not None for entry in entries.entries),
         f"{entries.name} has no label to score in {split}; check --label_column and --split.",
     )
-    if not {entry.label for entry in entries.entries} <= {None, *classifier.classes}:
+    if task.kind != SOFT and not _names_in(entries.entries) <= set(task.classes):
         classes_of(entries, options)  # refuses lists and measurements
     checked = tables.checked(entries, options, classifier)
-    labels = sorted({entry.label for entry in checked.usable if entry.label})
-    classes, indices = _all_classes(classifier.classes, labels)
-    examples = [
-        dataclasses.replace(each, label=None if each.label is None else indices[labels[each.label]])
-        for each in as_examples(checked.usable, checked.rows, labels)
-    ]
+    names = sorted(_names_in(checked.usable))
+    classes, examples = _relabeled(as_examples(checked.usable, checked.rows, names), names, task)
     seen = _count_trained_on(model, checked.rows)
-    best = [
-        (each.probabilities.argmax(-1), each.probabilities.max(-1))
-        for each in checked.outputs(classifier)
-    ]
-    predictions, confidences = map(np.concatenate, zip(*best, strict=True))
+    decided = _decided((each.probabilities for each in checked.outputs(classifier)), task)
     pictures = {} if options.features else checked.rows.pictures
-    answers = Answers(examples, classes, predictions, confidences, pictures)
+    answers = Answers(examples, classes, decided.labels, decided.confidences, pictures)
     files.write(answers, split)
     counts = {"dropped": len(checked.entries) - len(examples), "trained_on": seen}
-    return _scores(answers, classifier.classes, split, {}) | counts
+    return _scores(answers, decided.probabilities, task, split, {}) | counts
+
+
+def _names_in(entries: Iterable[Entry]) -> set[str]:
+    return {name for entry in entries for name in scores_of(entry.label)}
+
+
+class _Decided(NamedTuple):
+    """Only tasks with several labels have use for all the probabilities, which can be many."""
+
+    labels: list[Label]
+    confidences: Float[np.ndarray, " rows"]
+    probabilities: Float[np.ndarray, "rows classes"] | None
+
+
+def _decided(chunks: Iterable[Float[np.ndarray, "rows classes"]], task: Task) -> _Decided:
+    labels, confidences, kept = [], [], []
+    for chunk in chunks:
+        labels += task.decide(chunk)
+        confidences.append(task.confidence(chunk))
+        kept += [chunk] * (task.kind == MULTIPLE)
+    return _Decided(labels, np.concatenate(confidences), np.concatenate(kept) if kept else None)
 
 
 def _split_of(table: Entries, split: str | None) -> tuple[str, Entries]:
@@ -133,17 +153,22 @@ def _split_of(table: Entries, split: str | None) -> tuple[str, Entries]:
     return split, table._replace(entries=chosen)
 
 
-def _all_classes(
-    known: Sequence[str], labels: Collection[str]
-) -> tuple[tuple[str, ...], dict[str, int]]:
-    """The model's classes, then those that it lacks, and each label's index among them."""
-    respelled = {class_name(name): index for index, name in enumerate(known)}
-    indices = respelled | {name: index for index, name in enumerate(known)}
-    new = [name for name in labels if name not in indices and class_name(name) not in indices]
-    if new:
+def _relabeled(
+    examples: Sequence[Example], names: Sequence[str], task: Task
+) -> tuple[tuple[str, ...], list[Example]]:
+    """The model's classes, then the `names` that it lacks, and the examples labelled by those."""
+    respelled = {class_name(name): index for index, name in enumerate(task.classes)}
+    indices = respelled | {name: index for index, name in enumerate(task.classes)}
+    used = {i: names[i] for i in sorted({i for each in examples for i in scores_of(each.label)})}
+    new = [name for name in used.values() if not indices.keys() & {name, class_name(name)}]
+    if new and task.kind != SOFT:  # people always give some answers that no model has
         logger.warning(f"The model lacks the classes {quoted(new, 20)}; their rows count as wrong.")
-    indices |= {name: index for index, name in enumerate(new, len(known))}
-    return (*known, *new), {n: indices[n if n in indices else class_name(n)] for n in labels}
+    indices |= {name: index for index, name in enumerate(new, len(task.classes))}
+    moved = {old: indices[n if n in indices else class_name(n)] for old, n in used.items()}
+    return (*task.classes, *new), [
+        each if each.label is None else dataclasses.replace(each, label=renamed(each.label, moved))
+        for each in examples
+    ]
 
 
 def _count_trained_on(model: epath.PathLike, rows: Rows) -> int | None:
@@ -155,25 +180,46 @@ def _count_trained_on(model: epath.PathLike, rows: Rows) -> int | None:
 
 
 def _scores(
-    answers: Answers, known: Sequence[str], split: str, parts: dict[str, Parts]
+    answers: Answers,
+    probabilities: Float[np.ndarray, "rows classes"] | None,
+    task: Task,
+    split: str,
+    parts: dict[str, Parts],
 ) -> dict[str, Any]:
-    examples, predictions = answers.examples, answers.predictions
-    scores = score(examples, predictions, len(known))
-    by_class = class_scores(examples, predictions, answers.classes)
-    leading = {name: by_class.pop(name) for name in ["macro_f1"] if by_class}
-    if by_class:
-        interval = accuracy_interval(examples, predictions)
-        leading = {"accuracy": scores["accuracy"], "interval": interval} | leading
+    """The main figures come first, and those for each class last."""
+    examples, decisions, classes = answers.examples, answers.predictions, answers.classes
+    scores = score(examples, decisions, task)
+    credits = task.credit([example.label for example in examples], decisions)
+    scored = [row for row, example in enumerate(examples) if example.label is not None]
+    leading: dict[str, Any] = {}
+    by_class: dict[str, Any] = {}
+    if task.kind != SOFT:
+        by_class["unknown_classes"] = list(classes[len(task.classes) :])
+    if scored:
+        leading["accuracy"] = scores["accuracy"]
+        leading["interval"] = breakdown.accuracy_interval(examples, credits)
+    if scored and task.kind != SOFT:
+        leading |= breakdown.class_scores(examples, decisions, classes)
+        by_class["classes"] = leading.pop("classes")
+    if scored and task.kind == SINGLE:
+        del leading["micro_f1"]  # which is the accuracy
+        by_class["confusion"] = breakdown.confusion(examples, decisions, classes)
+    if scored and probabilities is not None:
+        wider = dataclasses.replace(task, classes=tuple(classes))
+        truth = wider.targets([examples[row].label for row in scored]) > 0
+        ranked = np.pad(probabilities[scored], [(0, 0), (0, len(classes) - len(task.classes))])
+        leading["exact_match"] = float(np.mean(credits[scored] == 1))
+        leading["mean_average_precision"] = breakdown.mean_average_precision(truth, ranked)
     return {
         **leading,
+        "kind": task.kind,
         "split": split,
         "examples": len(examples),
-        "scored": sum(example.label is not None for example in examples),
+        "scored": len(scored),
         **scores,
-        "single_class": predicts_single_class(scores, known, examples),
-        "unknown_classes": list(answers.classes[len(known) :]),
+        "single_class": predicts_single_class(scores, task.classes, examples),
         **by_class,
-        **{kind: score_parts(examples, predictions, each) for kind, each in parts.items()},
+        **{name: breakdown.score_parts(examples, credits, each) for name, each in parts.items()},
     }
 
 
@@ -184,16 +230,21 @@ class _Files:
         self,
         table: epath.PathLike | None,
         page: epath.PathLike | None,
-        classes: Sequence[str],
+        task: Task,
         inputs: list[Any],
     ) -> None:
-        spelled = {as_csv([[name]]) for name in classes}
+        self._task = task
+        spelled = {as_csv([[name]]) for name in [*task.classes, task.text(())]}
+
+        def is_answer(cell: str) -> bool:
+            names = cell.split(task.separator or SEPARATOR) if task.kind == MULTIPLE else [cell]
+            return all(as_csv([[name]]) in spelled for name in names)
 
         def holds_answers(path: epath.Path) -> bool:
             """It has no header, so only the model's own class names can tell."""
             rows = list(csv.reader(outputs.beginning(path).splitlines()))
             whole = rows[: max(1, len(rows) - 1)]  # the last may be cut short
-            return all(len(row) == 2 and as_csv([row[1:]]) in spelled for row in whole)
+            return all(len(row) == 2 and is_answer(row[1]) for row in whole)
 
         self._kind = outputs.Kind("this model's predictions", holds_answers)
         self._table = table and outputs.output_file(table, self._kind, [*inputs, page])
@@ -201,7 +252,7 @@ class _Files:
 
     def write(self, answers: Answers, split: str) -> None:
         if self._table and hosts.is_primary():
-            names = (answers.classes[index] for index in answers.predictions)
+            names = map(self._task.text, answers.predictions)
             with outputs.writing(self._table, self._kind) as file:
                 file.write(
                     as_csv(zip((e.id for e in answers.examples), names, strict=True)).encode()

@@ -18,10 +18,16 @@ from mixmatch_jax.inference.classifier import Classifier
 from mixmatch_jax.inference.csv_output import as_csv
 from mixmatch_jax.inference.loading import load
 from mixmatch_jax.runtime import folders, outputs
+from mixmatch_jax.tasks.task import SOFT, Task
+
+_MOST_ANSWERS_SHOWN = 100
 
 
 class Prediction(NamedTuple):
-    """A row that `drop_missing` has excused has a `problem`, and no prediction."""
+    """A row that `drop_missing` has excused has a `problem`, and no prediction.
+
+    Several predicted classes are joined by the model's separator.
+    """
 
     id: str
     sentence: str
@@ -77,20 +83,28 @@ def _predictions(model: Classifier, table: Entries, options: Options) -> Iterato
             continue
         row = next(rows)
         probabilities = dict(zip(model.classes, row.tolist(), strict=True))
-        best = model.classes[row.argmax()]
+        best = model.task.text(*model.task.decide(row[None]))
         yield Prediction(entry.id, entry.sentence, entry.images, best, probabilities)
 
 
+def has_many_answers(task: Task) -> bool:
+    """Whether tables and reports give the predicted answer's probability alone."""
+    return task.kind == SOFT and len(task.classes) > _MOST_ANSWERS_SHOWN
+
+
 def csv_lines(
-    predictions: Iterable[Prediction], classes: Sequence[str], *, problems: bool = False
+    predictions: Iterable[Prediction], task: Task, *, problems: bool = False
 ) -> Iterator[str]:
     """With `problems`, a last column says why a row has no prediction."""
+    only_best = has_many_answers(task)
+    classes = ["prediction"] if only_best else task.classes
     for index, each in enumerate(predictions):
         if not index:
             images = [f"image{slot}" for slot in range(len(each.images))]
             header = ["id", "sentence", *images, "prediction", *(f"p({c})" for c in classes)]
             yield as_csv([header + ["problem"] * problems])
-        shares = [f"{share:.6f}" for share in each.probabilities.values()] or [""] * len(classes)
+        names = [each.prediction] if only_best else classes
+        shares = ["" if each.problem else f"{each.probabilities[name]:.6f}" for name in names]
         cells = [each.id, each.sentence, *each.images, each.prediction, *shares]
         yield as_csv([cells + [each.problem or ""] * problems])
 

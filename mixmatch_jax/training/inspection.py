@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from mixmatch_jax.config import DataConfig
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit, wanted_labels
-from mixmatch_jax.data.tokenization import unknown_share
+from mixmatch_jax.data.row_encoder import MULTILINGUAL, require_readable
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.methods import Method
 from mixmatch_jax.tasks.task import scores_of
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 _CLASSES_NAMED = 50
 _MULTILINGUAL = (
     "--config.from_bert=google-bert/bert-base-multilingual-cased or, with two towers, "
-    "--config.text_towers=sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    f"--config.text_towers={MULTILINGUAL}"
 )
 
 
@@ -76,19 +76,8 @@ def missing_classes(dataset: Dataset, split: LabelSplit) -> list[str]:
 
 
 def require_known_words(tokenizers: Mapping[str, Tokenizer], dataset: Dataset) -> None:
-    """Reports each tokenizer's share of unknown words. One of them must know most words."""
-    sentences = [example.sentence for example in dataset.split("train")]
-    if not (tokenizers and any(sentences)):
-        return
-    shares = {name: unknown_share(tokenizer, sentences) for name, tokenizer in tokenizers.items()}
-    report = " and ".join(f"{share:.1%} to {name}" for name, share in shares.items())
-    require(
-        min(shares.values()) <= 0.5,
-        f"Most words of the train sentences are unknown: {report}; use a model that knows their "
-        f"language, such as {_MULTILINGUAL}.",
-    )
-    level = logging.WARNING if max(shares.values()) > 0.2 else logging.INFO
-    logger.log(level, f"Unknown words in the train sentences: {report}.")
+    sentences = [example.sentence for example in dataset.split("train") if example.sentence]
+    require_readable(sentences, tokenizers if sentences else {}, _MULTILINGUAL)
 
 
 def warnings_of(

@@ -6,8 +6,17 @@ import numpy as np
 
 from mixmatch_jax.few_labels.blocks import Block
 from mixmatch_jax.few_labels.learning import learn, probabilities
+from mixmatch_jax.tasks.task import Task
 
 CLASSES, ROWS, WIDTH = 4, 600, 48
+
+
+def task_of(classes=CLASSES, kind="single"):
+    return Task(tuple(map(str, range(classes))), 1, True, kind)
+
+
+def as_labels(numbers):
+    return [None if number < 0 else number for number in np.asarray(numbers).tolist()]
 
 
 class Table(NamedTuple):
@@ -24,10 +33,13 @@ class Table(NamedTuple):
     def learn(self, labels, groups=None, classes=CLASSES, **settings):
         labels = self.labels(labels) if isinstance(labels, int) else labels
         groups = np.arange(len(labels)) if groups is None else groups
-        return learn(self.blocks, labels, groups, classes, **settings)
+        return learn(self.blocks, as_labels(labels), groups, task_of(classes), **settings)
 
     def accuracy(self, learned):
-        return np.mean(probabilities(learned.weights, self.blocks).argmax(-1) == self.truth)
+        return np.mean(self.probabilities(learned).argmax(-1) == self.truth)
+
+    def probabilities(self, learned):
+        return probabilities(learned.weights, self.blocks, task_of())
 
 
 def clusters(seed=0, apart=(0.35, 0.35), name_noise=None, distraction=0.0):

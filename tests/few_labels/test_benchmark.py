@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks import few_labels, few_labels_report
 from benchmarks.few_labels_peers import Peers
 from benchmarks.few_labels_tasks import Split, Task
-from tests.few_labels.clusters import CLASSES, ROWS, clusters
+from tests.few_labels.clusters import ROWS, clusters, task_of
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def task():
         Split(table.blocks, table.truth, np.arange(len(table.truth)), np.arange(len(table.truth)))
         for table in clusters()
     ]
-    return Task("clusters", CLASSES, *splits)
+    return Task("clusters", task_of(), *splits)
 
 
 def test_a_draw_keeps_the_smallest_hashes(task):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from mixmatch_jax.few_labels import choosing
-from mixmatch_jax.few_labels.choosing import choose_rows
-from tests.few_labels.clusters import CLASSES, ROWS, clusters
+from mixmatch_jax.few_labels.choosing import choose_rows, doubts_of
+from tests.few_labels.clusters import CLASSES, ROWS, clusters, task_of
 
 NONE, ALL = np.zeros(ROWS, bool), np.ones(ROWS, bool)
 
@@ -46,7 +46,8 @@ def test_it_spreads_over_clusters_of_unequal_size():
 def test_it_prefers_the_rows_that_the_model_doubts(table):
     doubted = np.arange(ROWS) % 7 == 0
     chances = np.where(doubted[:, None], [0.5, 0.45, 0.05], [0.95, 0.04, 0.01])
-    rows = choose_rows(table.blocks, 10, taken=NONE, eligible=ALL, probabilities=chances)
+    doubts = doubts_of(task_of(), chances)
+    rows = choose_rows(table.blocks, 10, taken=NONE, eligible=ALL, doubts=doubts)
     assert doubted[rows].all()
 
 

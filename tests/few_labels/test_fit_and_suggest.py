@@ -113,6 +113,18 @@ def test_pictures_alone_two_to_a_row_and_some_missing(frame, vit):
     assert model.predict(images=[[None, file] for file in frame.image[30:]]) == TRUTH[30:]
 
 
+def test_rows_may_differ_in_their_number_of_pictures(frame, towers, tmp_path):
+    files = list(map(str, frame.image))
+    sets = [files[row::3][: 1 + row % 4] for row in range(60)]
+    table = labeled(frame).assign(image=["; ".join(each) for each in sets])
+    model = mixmatch_jax.fit(table, **towers)
+    assert model.predict(frame.sentence, sets) == TRUTH and not model.task.ordered
+
+    mixmatch_jax.suggest(table, 9, tmp_path / "next.csv", model=model)
+    fill_in(tmp_path / "next.csv", lambda id: TRUTH[int(id) - 1])
+    assert "24 labelled" in mixmatch_jax.fit([table, tmp_path / "next.csv"], **towers).summary
+
+
 @pytest.mark.parametrize(
     ("changes", "settings", "message"),
     [
@@ -121,7 +133,7 @@ def test_pictures_alone_two_to_a_row_and_some_missing(frame, vit):
         ({"label": [0, 1, -1] * 20}, {}, "'-1' may mean no label"),
         ({"label": ["a, b", "b, a", "a"] * 20}, {}, "several labels"),
         ({}, {"classes": ["Red"]}, "differ only in letter case"),
-        ({"sentence": "สวยมาก"}, {}, "100% of the table's words.*multilingual-MiniLM"),
+        ({"sentence": "สวยมาก"}, {}, "100% of the words.*multilingual-MiniLM"),
         ({"image": "absent.png"}, {}, "no such file"),
         ({"split": "test"}, {}, "Every row .* is a test row"),
         ({}, {"lable_column": "a"}, "no setting lable_column"),

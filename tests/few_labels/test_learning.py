@@ -62,13 +62,15 @@ def test_the_weights_are_those_of_two_towers(tables, learned):
     blocks[0].vectors[3] = 0
     logits = model.classify(model.encode(model.embed(np.hstack([b.vectors for b in blocks]))))
     expected = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
-    np.testing.assert_allclose(probabilities(learned.weights, blocks), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        probabilities(learned.weights, blocks, config.task), expected, atol=1e-5
+    )
 
 
 def test_what_it_says_of_itself_holds_on_new_rows(tables, learned):
     found = tables[1].accuracy(learned)
     assert learned.interval[0] < found < learned.interval[1] < learned.interval[0] + 0.25
-    confidence = probabilities(learned.weights, tables[1].blocks).max(-1).mean()
+    confidence = tables[1].probabilities(learned).max(-1).mean()
     assert confidence == pytest.approx(found, abs=0.05)
     assert [each.uses_unlabeled for each in learned.candidates] == [False, True, True]
     assert sum(each.weight for each in learned.candidates) == pytest.approx(1)
@@ -77,7 +79,7 @@ def test_what_it_says_of_itself_holds_on_new_rows(tables, learned):
 
 def test_the_stated_accuracy_allows_for_labels_on_the_hardest_rows(tables):
     train, test = tables
-    hardest = probabilities(test.learn(120).weights, train.blocks).max(-1).argsort()[:100]
+    hardest = train.probabilities(test.learn(120)).max(-1).argsort()[:100]
     biased = train.learn(np.where(np.isin(np.arange(ROWS), hardest), train.truth, -1))
     held_out = biased.held_out
     measured = np.mean(held_out.probabilities.argmax(-1) == train.truth[held_out.rows])
@@ -175,7 +177,7 @@ def test_one_group_gives_a_model_but_no_accuracy(tables):
 def test_the_smallest_tables_give_sane_probabilities(rows, count):
     train, test = clusters(name_noise=0.5)
     learned = train.rows(list(rows)).learn(count)
-    assert np.isfinite(probabilities(learned.weights, test.blocks)).all()
+    assert np.isfinite(test.probabilities(learned)).all()
     assert test.accuracy(learned) > 0.5 and learned.interval is None
 
 

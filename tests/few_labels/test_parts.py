@@ -12,12 +12,13 @@ from mixmatch_jax.few_labels.blocks import Space
 from mixmatch_jax.few_labels.estimates import Sample, verdict
 from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import Prior
-from tests.few_labels.clusters import CLASSES, ROWS, clusters
+from tests.few_labels.clusters import CLASSES, ROWS, as_labels, clusters, task_of
 
 
 def folds_of(labels, groups=None, classes=CLASSES):
     rows = np.arange(len(labels))
-    return Folds(rows, np.array(labels), rows if groups is None else groups, rows < 0, classes)
+    groups = rows if groups is None else groups
+    return Folds(rows, as_labels(labels), groups, rows < 0, task_of(classes))
 
 
 def test_folds_keep_groups_whole_and_spread_each_class():
@@ -61,7 +62,8 @@ def test_the_mixture_is_em_with_gaussian_densities_and_an_anchor():
     points = 2 * np.eye(3, 5)[truth] + random.normal(size=(90, 5)) - 0.4
     labels, seen = np.where(np.arange(90) < 9, truth, -1), np.arange(90) % 10 > 0
     anchor = 0.5 * np.eye(3)[truth] + random.normal(size=(90, 3))
-    slopes, bias = mixture.anchored_mixture(points, labels, seen, anchor)
+    known = mixture.Labels(np.eye(3)[truth], labels >= 0)
+    slopes, bias = mixture.anchored_mixture(points, known, seen, anchor)
 
     x, y, densities = points[seen], labels[seen], 0
     for _ in range(mixture.ROUNDS):

@@ -9,7 +9,7 @@ from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
 from mixmatch_jax.data.readers.subsets import read_parts
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference.breakdown import accuracy_interval, class_scores, score_parts
+from mixmatch_jax.inference.breakdown import accuracy_interval, class_scores, confusion, score_parts
 from mixmatch_jax.inference.csv_output import as_csv
 
 
@@ -18,7 +18,7 @@ def test_nlvr2s_subset_and_phenomena(shared):
     splits = read_nlvr2_splits(epath.Path(folder))
     files = [folder / "balanced_dev.json"], folder / "annotated_dev_examples.txt"
     parts = read_parts(splits["dev"], *files)
-    always_true = np.ones(len(splits["dev"]), int)
+    always_true = np.array([example.label for example in splits["dev"]])  # is what that earns
 
     balanced = score_parts(splits["dev"], always_true, parts["subsets"])["balanced_dev"]
     labels = [json.loads(line)["label"] for line in files[0][0].read_text().splitlines()]
@@ -44,7 +44,7 @@ def test_a_spreadsheet_runs_no_cell_and_numbers_stay_numbers():
 def test_rows_that_err_together_count_as_one():
     def interval(copies):
         examples = [Example("", "", (), 0, str(n), "") for n in range(20) for _ in range(copies)]
-        return accuracy_interval(examples, np.repeat(np.arange(20) < 5, copies).astype(int))
+        return accuracy_interval(examples, np.repeat(np.arange(20) >= 5, copies).astype(float))
 
     wilson = stats.binomtest(15, 20).proportion_ci(method="wilson")
     assert interval(1) == pytest.approx(wilson) and interval(7) == pytest.approx(wilson)
@@ -52,5 +52,6 @@ def test_rows_that_err_together_count_as_one():
 
 def test_the_scores_of_a_thousand_classes_stay_short():
     examples = [Example("", "", (), label, "", "") for label in range(1000)]
-    scores = class_scores(examples, np.arange(1000) // 2 * 2, list(map(str, range(1000))))
-    assert scores["confusion"]["3"] == {"2": 1} and scores["macro_f1"] == pytest.approx(1 / 3)
+    answers = examples, np.arange(1000) // 2 * 2, list(map(str, range(1000)))
+    assert confusion(*answers)["3"] == {"2": 1}
+    assert class_scores(*answers)["macro_f1"] == pytest.approx(1 / 3)

@@ -87,7 +87,7 @@ def test_mostly_unknown_words_are_refused_with_a_multilingual_model(text_tower, 
         (TrainConfig(steps=1), tiny.clusters(sentence=lambda index: f"word{index}")),
     ]
     for config, data in cases:
-        with pytest.raises(UserError, match=r"are unknown: 100\.0% .*multilingual"):
+        with pytest.raises(UserError, match=r"100% of the words are unknown .*multilingual"):
             train(config, tmp_path, data)
 
 
