@@ -17,7 +17,8 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks.workload import FEATURES, REGIONS, peak_resident_bytes
-from mixmatch_jax.data.batches import Pool, Sampler, TrainingBatches
+from mixmatch_jax.data.batches import Sampler, TrainingBatches
+from mixmatch_jax.data.pools import Pool
 from mixmatch_jax.data.prefetch import prefetch
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
@@ -72,7 +73,7 @@ def _read(folder: Path) -> dict[str, float]:
     pool = Pool(
         examples, dataset, word_tokenizer([_SENTENCE], 1), max_tokens=None, max_positions=512
     )
-    batches = TrainingBatches(Sampler(pool, _BATCH_SIZE, (0,)), np.ones(len(pool), np.int32))
+    batches = TrainingBatches(Sampler(pool, _BATCH_SIZE, (0,)), np.ones_like)
 
     def epoch() -> float:
         start = time.perf_counter()

@@ -21,6 +21,8 @@ from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 from mixmatch_jax.training.compilation import release_memory_after_compiling
 from mixmatch_jax.training.step import Learner
 
+_NLVR2 = Task(TRUTH_VALUES, workload.IMAGES, ordered=True)
+
 
 def describe_device() -> dict[str, Any]:
     device = jax.devices()[0]
@@ -48,8 +50,7 @@ class Contender:
         release_memory_after_compiling()
         jax.config.update("jax_enable_compilation_cache", False)
         self._sizes = Architecture(**workload.MODELS[case.model]._asdict())
-        nlvr2 = Task(TRUTH_VALUES, workload.IMAGES, ordered=True)
-        config = ModelConfig(self._sizes, workload.VOCABULARY, workload.FEATURES, nlvr2)
+        config = ModelConfig(self._sizes, workload.VOCABULARY, workload.FEATURES, _NLVR2)
         self._blueprint = Classifier.blueprint(config, Compute(case.dtype))
         self._layout = Layout(devices=jax.devices()[:1])
         examples = workload.random_examples(case.batch_size)
@@ -58,7 +59,6 @@ class Contender:
 
     def start(self, task: str) -> float:
         """The seconds of its first step."""
-        vars(self).pop("_watch", None)  # frees the last task's weights
         step = self._inference() if task == "inference" else self._training(task)
         self._watch = Stopwatch(step, jax.block_until_ready)
         return self._watch.first_seconds
@@ -73,7 +73,7 @@ class Contender:
     def _inference(self) -> Callable[[], jax.Array]:
         weights = self._layout.move(self._blueprint.initial_weights(0))
         inputs = self._layout.put_batch(self._batch.labeled)
-        forward = Predictor(self._blueprint, self._layout).forward
+        forward = Predictor(self._blueprint, self._layout, _NLVR2).forward
         return lambda: forward(weights, inputs)
 
     def _training(self, task: str) -> Callable[[], jax.Array]:

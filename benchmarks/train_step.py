@@ -66,9 +66,12 @@ def contests(ours: dict[str, Device], theirs: Device) -> Iterator[Contest]:
 
 
 def contest_rows(
-    cases: list[Case], tasks: list[str], seconds_left: Callable[[], float | None]
-) -> Iterator[list[Row]]:
-    """The rows of each task. A contender that runs out of time or memory has no seconds."""
+    cases: list[Case], task: str, seconds_left: Callable[[], float | None]
+) -> list[Row]:
+    """A contender that runs out of time or memory has no seconds.
+
+    Each task gets new processes, as a run does, so that the peak memory is its own.
+    """
     with contextlib.ExitStack() as stack:
         processes = {case.name: stack.enter_context(Process(case.python)) for case in cases}
 
@@ -81,22 +84,21 @@ def contest_rows(
 
         for case in cases:
             call(case, f"benchmarks.{case.framework}_side:Contender", case)
-        for task in tasks:
-            first = {case.name: call(case, "start", task) for case in cases}
-            times = take_turns({n: functools.partial(turn, n) for n in processes}, _ROUNDS.value)
-            rows = []
-            for case in cases:
-                row = {"name": case.name, "task": task, **dataclasses.asdict(case), "seconds": []}
-                if case.name in times and (peak := call(case, "peak_bytes")):
-                    median = statistics.median(times[case.name])
-                    row |= {
-                        "seconds": times[case.name],
-                        "compile_seconds": max(0, first[case.name] - median),
-                        "peak_bytes": peak,
-                        "flops": needed_flops(MODELS[case.model], task, case.batch_size) / median,
-                    }
-                rows.append(row)
-            yield with_speedups(rows)
+        first = {case.name: call(case, "start", task) for case in cases}
+        times = take_turns({n: functools.partial(turn, n) for n in processes}, _ROUNDS.value)
+        rows = []
+        for case in cases:
+            row = {"name": case.name, "task": task, **dataclasses.asdict(case), "seconds": []}
+            if case.name in times and (peak := call(case, "peak_bytes")):
+                median = statistics.median(times[case.name])
+                row |= {
+                    "seconds": times[case.name],
+                    "compile_seconds": max(0, first[case.name] - median),
+                    "peak_bytes": peak,
+                    "flops": needed_flops(MODELS[case.model], task, case.batch_size) / median,
+                }
+            rows.append(row)
+        return with_speedups(rows)
 
 
 def main(_: list[str]) -> None:
@@ -118,8 +120,9 @@ def main(_: list[str]) -> None:
 
     machine = {"processor": platform.machine(), "cores": os.cpu_count()}
     results: dict[str, Any] = {"machine": machine, "jax": ours, "torch": theirs, "rows": []}
-    for contest in contests(ours, theirs):
-        for rows in contest_rows(*contest, seconds_left):
+    for cases, tasks in contests(ours, theirs):
+        for task in tasks:
+            rows = contest_rows(cases, task, seconds_left)
             for row in rows:
                 if row["seconds"]:
                     rate = max(each["matrix_flops"][row["dtype"]] for each in devices)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 AnyArray = Array | np.ndarray
 NO_GROUP = -1
@@ -17,6 +17,23 @@ class Inputs(NamedTuple):
     token_ids: Int[AnyArray, "batch tokens"]
     token_mask: Bool[AnyArray, "batch tokens"]
     features: Float[AnyArray, "batch images regions feature"]
+    boxes: Float[AnyArray, "batch images regions 4"]
+    region_mask: Bool[AnyArray, "batch images regions"]
+
+
+class TowerInputs(NamedTuple):
+    """What two towers read when they have fusion, or layers that are fine-tuned.
+
+    Attributes:
+        vectors: the pooled vectors of the frozen towers, side by side.
+        words: the last text tower's tokens or, if it is fine-tuned, its ids.
+        pictures: the picture tower's regions or, if it is fine-tuned, its pixels.
+    """
+
+    vectors: Float[AnyArray, "batch blocks_side_by_side"]
+    words: Shaped[AnyArray, "batch tokens *width"]
+    word_mask: Bool[AnyArray, "batch tokens"]
+    pictures: Shaped[AnyArray, "batch images *rest"]
     boxes: Float[AnyArray, "batch images regions 4"]
     region_mask: Bool[AnyArray, "batch images regions"]
 

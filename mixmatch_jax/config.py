@@ -4,33 +4,26 @@ The classes are mutable and their annotations are plain types, as ml_collections
 Slots turn a misspelt setting in a config file into an error.
 """
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import optax
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.methods import Method, Methods, name_of
-from mixmatch_jax.models.classifier import require_backbone
+from mixmatch_jax.models.backbones import require_backbone
 from mixmatch_jax.models.config import BUILT_IN_BACKBONES, Architecture
 from mixmatch_jax.models.two_towers import TWO_TOWERS
 from mixmatch_jax.runtime.precision import PRECISIONS
+from mixmatch_jax.settings import Reasons, Settings, at_least, below_one, check_types, flat_settings
 
 DEFAULT_STEPS = 1000
 BERT_SIZES = ("width", "num_heads", "mlp_width", "max_positions")
-TWO_TOWER_SIZES = ("backbone", "cross_layers", "mlp_width")
+TOWER_OPTIONS = ("fusion", "tuned_picture_layers", "tuned_text_layers")
 ASK_FOR_AN_OBJECTIVE = (
     "Say what to pre-train on: --config.objective=masked or contrastive trains on the pairs in "
     "data.path, and counting trains on generated shapes and takes only its words from there."
 )
-_SCALARS = [each for kind in (bool, int, float, str) for each in (kind, kind | None)]
-
-Settings = dict[str, Any]
-"""Values by the dotted names that flags use, such as {"methods.mixmatch.alpha": 0.5}."""
-Reasons = dict[str, str]
-"""For each setting that has no effect, why it has none."""
 
 if TYPE_CHECKING:
     MethodChoice = str | Method
@@ -42,6 +35,16 @@ def small_architecture() -> Architecture:
     return Architecture(
         width=64, num_heads=4, mlp_width=128, language_layers=1, object_layers=0, cross_layers=2
     )
+
+
+def sizes_of(model: Architecture) -> list[str]:
+    """The fields of `model` that its backbone reads."""
+    names = [each.name for each in fields(model)]
+    if model.backbone != TWO_TOWERS:
+        return [name for name in names if name not in TOWER_OPTIONS]
+    if model.fusion:
+        return [name for name in names if name != "max_positions"]
+    return ["backbone", "cross_layers", "mlp_width", *TOWER_OPTIONS]
 
 
 @dataclass(slots=True)
@@ -70,8 +73,25 @@ class DataConfig:
             f"data.labeled_fraction is {self.labeled_fraction}; use a share above 0 and up to 1, "
             "or data.labeled_count for a number.",
         )
-        _at_least(1, self, "labeled_count", prefix="data.")
-        _at_least(3, self, "max_tokens", prefix="data.")
+        at_least(1, self, "labeled_count", prefix="data.")
+        at_least(3, self, "max_tokens", prefix="data.")
+
+
+@dataclass(slots=True)
+class ViewsConfig:
+    """How training examples are augmented.
+
+    Attributes:
+        enabled: uses views of the pictures, where the data was prepared with --views or the
+            picture tower is fine-tuned.
+        word_dropout: the chance that a strong view drops a word. Unset, 0.1 in a run with views of
+            the pictures, and else 0.
+        change_hue: lets the strong views for a fine-tuned tower change hues.
+    """
+
+    enabled: bool = True
+    word_dropout: float | None = None
+    change_hue: bool = False
 
 
 @dataclass(slots=True)
@@ -87,6 +107,7 @@ class OptimizerConfig:
         average_decay: above 0, a moving average of the weights is kept, evaluated and saved.
             Unset, only a method that asks for an average keeps one.
         layer_decay: multiplies the rate once for each layer that lies above a weight.
+        tower_rate: multiplies the rate of fine-tuned towers, which need far less than new layers.
         microbatches: accumulates the gradient over this many parts of each batch.
         transformation: replaces BertAdam. It is an Optax transformation, or a function such as
             `optax.lion` that makes one from the run's schedule of learning rates.
@@ -100,11 +121,12 @@ class OptimizerConfig:
     layer_decay: float = 1.0
     microbatches: int = 1
     transformation: Any = None
+    tower_rate: float = 0.03
 
     def validate(self) -> None:
-        _at_least(0, self, "learning_rate", "weight_decay", prefix="optimizer.")
-        _at_least(1, self, "microbatches", prefix="optimizer.")
-        _below_one(self, "warmup", "average_decay", prefix="optimizer.")
+        at_least(0, self, "learning_rate", "weight_decay", "tower_rate", prefix="optimizer.")
+        at_least(1, self, "microbatches", prefix="optimizer.")
+        below_one(self, "warmup", "average_decay", prefix="optimizer.")
         require(0 < self.layer_decay <= 1, "optimizer.layer_decay must be above 0 and at most 1.")
         require(self.clip_norm > 0, "optimizer.clip_norm must be above 0.")
         require(
@@ -120,7 +142,7 @@ class OptimizerConfig:
     def unused(self) -> Reasons:
         if self.transformation is None:
             return {}
-        names = ["weight_decay", "clip_norm", "layer_decay"]
+        names = ["weight_decay", "clip_norm", "layer_decay", "tower_rate"]
         names += ["learning_rate", "warmup"] * self.has_own_rate
         return {f"optimizer.{name}": "optimizer.transformation replaces it" for name in names}
 
@@ -159,10 +181,10 @@ class RunConfig:
 
     def validate(self) -> None:
         """Raises `UserError` for a setting that is out of range, or that a run would ignore."""
-        _check_types(self)
+        check_types(self)
         require(0 <= self.seed < 2**32, f"seed is {self.seed}; use 0 to {2**32 - 1}.")
-        _at_least(1, self, "steps", "batch_size", "log_every", "eval_every", "checkpoint_every")
-        _below_one(self, "dropout")
+        at_least(1, self, "steps", "batch_size", "log_every", "eval_every", "checkpoint_every")
+        below_one(self, "dropout")
         require(
             self.precision in PRECISIONS,
             f"precision is {self.precision!r}; choose from {', '.join(PRECISIONS)}.",
@@ -231,16 +253,22 @@ class PairedConfig(RunConfig):
             reasons["new_projection"] = "the model starts from scratch"
         if self.model.region_encoder == "transformer" and not self.init_from:
             reasons["model.neighbors"] = "the region encoder is a transformer"
-        return reasons | self.unused_by(self.model.backbone)
+        reasons |= self.unused_by(self.model)
+        if self.init_from:  # whose towers may be fine-tuned, whatever `model` says
+            reasons.pop("optimizer.tower_rate", None)
+        return reasons
 
-    def unused_by(self, backbone: str) -> Reasons:
-        names = []
-        if backbone == TWO_TOWERS:
-            sizes = [each.name for each in fields(Architecture) if each.name not in TWO_TOWER_SIZES]
-            names = ["data.max_tokens", *(f"model.{size}" for size in sizes)]
-        if backbone == TWO_TOWERS or backbone not in BUILT_IN_BACKBONES:
-            names += ["from_bert", "new_projection", "rematerialize"]
-        return dict.fromkeys(names, f"the backbone is {backbone}")
+    def unused_by(self, model: Architecture) -> Reasons:
+        tuned = model.tuned_picture_layers or model.tuned_text_layers
+        names = [f"model.{each.name}" for each in fields(model) if each.name not in sizes_of(model)]
+        if model.backbone == TWO_TOWERS or model.backbone not in BUILT_IN_BACKBONES:
+            names += ["from_bert", "new_projection"] + ["rematerialize"] * (
+                not (tuned or model.fusion)
+            )
+        if model.backbone == TWO_TOWERS and not model.fusion:
+            names += ["data.max_tokens"]
+        reasons = dict.fromkeys(names, f"the backbone is {model.backbone}")
+        return reasons | ({} if tuned else {"optimizer.tower_rate": "no tower is fine-tuned"})
 
     def in_effect(self) -> Settings:
         """Without the sizes that the starting model brings, which `model.json` has."""
@@ -274,6 +302,7 @@ class TrainConfig(PairedConfig):
     method: MethodChoice = "mixmatch"
     methods: Methods = field(default_factory=Methods)
     text_towers: str | None = None
+    views: ViewsConfig = field(default_factory=ViewsConfig)
 
     def register_method(self) -> None:
         """Moves a `Method` from `method` into `methods`, and leaves its name there."""
@@ -293,8 +322,9 @@ class TrainConfig(PairedConfig):
         self.register_method()
         PairedConfig.validate(self)
         require(self.epochs is None or self.epochs > 0, "epochs must be above 0.")
-        _at_least(1, self, "unlabeled_batch_size")
-        _at_least(0, self, "replay_batch_size")
+        at_least(1, self, "unlabeled_batch_size")
+        at_least(0, self, "replay_batch_size")
+        below_one(self.views, "word_dropout", prefix="views.")
         method = self.chosen_method
         method.validate()
         require(
@@ -320,13 +350,19 @@ class TrainConfig(PairedConfig):
             reasons["epochs"] = "steps is set"
         if not self.replay_batch_size:
             reasons["replay_grammar"] = "replay_batch_size is 0"
+        if not self.views.enabled:
+            reasons |= dict.fromkeys(("views.word_dropout", "views.change_hue"), "views are off")
         if self.init_from:  # which may be two towers, whatever `model` says
-            reasons.pop("text_towers", None)
+            for name in ("text_towers", "views.change_hue"):
+                reasons.pop(name, None)
         return reasons
 
-    def unused_by(self, backbone: str) -> Reasons:
-        name = "replay_batch_size" if backbone == TWO_TOWERS else "text_towers"
-        return PairedConfig.unused_by(self, backbone) | {name: f"the backbone is {backbone}"}
+    def unused_by(self, model: Architecture) -> Reasons:
+        name = "replay_batch_size" if model.backbone == TWO_TOWERS else "text_towers"
+        reasons = PairedConfig.unused_by(self, model) | {name: f"the backbone is {model.backbone}"}
+        if not model.tuned_picture_layers:
+            reasons["views.change_hue"] = "stored views are drawn by `prepare`"
+        return reasons
 
     def in_effect(self) -> Settings:
         settings, kind = PairedConfig.in_effect(self), type(self.chosen_method)
@@ -366,7 +402,7 @@ class PretrainConfig(PairedConfig):
             self.objective or not self.data.path or self.grammar != PretrainConfig().grammar,
             ASK_FOR_AN_OBJECTIVE,
         )
-        _at_least(0, self, "contrastive_weight", "visual_words")
+        at_least(0, self, "contrastive_weight", "visual_words")
         require(self.temperature >= 0.001, "temperature must be 0.001 or more.")
         if self.contrastive_weight or self.objective == "contrastive":
             require(
@@ -397,46 +433,3 @@ class PretrainConfig(PairedConfig):
 
     def in_effect(self) -> Settings:
         return PairedConfig.in_effect(self) | {"objective": self.chosen_objective}
-
-
-def flat_settings(config: Any, prefix: str = "") -> Settings:
-    """A config's values, or those of nested dictionaries, under the dotted names that flags use."""
-
-    def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if is_dataclass(value):
-            value = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
-        if not isinstance(value, dict):
-            yield name.removesuffix("."), value
-            return
-        for key, branch in value.items():
-            yield from leaves(f"{name}{key}.", branch)
-
-    return dict(leaves(prefix, config))
-
-
-def _check_types(config: Any, prefix: str = "") -> None:
-    for setting in fields(config):
-        name, value = prefix + setting.name, getattr(config, setting.name)
-        kind: Any = setting.type
-        if is_dataclass(value):
-            _check_types(value, f"{name}.")
-        elif kind in _SCALARS:
-            whole_for_float = isinstance(value, int) and isinstance(0.0, kind)
-            expected = getattr(kind, "__name__", kind)
-            require(
-                isinstance(value, kind) or whole_for_float, f"{name} is {value!r}; use {expected}."
-            )
-        if isinstance(value, float):
-            require(math.isfinite(value), f"{name} is {value}; use a finite number.")
-
-
-def _at_least(least: int, config: object, *names: str, prefix: str = "") -> None:
-    for name in names:
-        value = getattr(config, name)
-        require(value is None or value >= least, f"{prefix}{name} is {value}; use {least} or more.")
-
-
-def _below_one(config: object, *names: str, prefix: str = "") -> None:
-    for name in names:
-        value = getattr(config, name)
-        require(0 <= (value or 0) < 1, f"{prefix}{name} is {value}; use 0 or more, and below 1.")

@@ -6,17 +6,20 @@ import re
 import runpy
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from absl import flags
 from ml_collections import config_flags
 
-from mixmatch_jax.config import TrainConfig, flat_settings
+from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.settings import flat_settings
 from mixmatch_jax.training.overrides import overridden, require_known
 
 _OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")
 _ONLY_IN_FILES = ("arms", "optimizer.transformation")
+_SHIPPED = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("configs/*.py"))}
 
 
 def define_config(values: flags.FlagValues, argv: list[str], kind: type) -> list[str]:
@@ -28,8 +31,9 @@ def define_config(values: flags.FlagValues, argv: list[str], kind: type) -> list
         require(match[1] not in _ONLY_IN_FILES, f"{match[1]} can be set only in a config file.")
         require_known(match[1], settings, "--config.")
     help_text = (
-        "A Python file whose get_config() returns the settings. --config.NAME=VALUE overrides "
-        "one. The names, and their values without a file:\n"
+        "A Python file whose get_config() returns the settings, or the name of one that comes with "
+        f"the package: {', '.join(_SHIPPED)}. --config.NAME=VALUE overrides "
+        "one setting. The names, and their values without a file:\n"
     ) + "\n".join(
         f"{name}={value}" for name, value in settings.items() if name not in _ONLY_IN_FILES
     )
@@ -70,7 +74,11 @@ def _blaming(code: str) -> Iterator[None]:
 def load_config(name: str, kind: type) -> Any:
     """Calls a file's `get_config`, with whatever follows a colon in `name` as its argument."""
     path, colon, argument = name.partition(":")
-    names = run_file(path, "--config")
+    require(
+        path in _SHIPPED or os.path.isfile(path),
+        f"The file {path!r} does not exist; give --config a file, or one of {', '.join(_SHIPPED)}.",
+    )
+    names = run_file(str(_SHIPPED.get(path, path)), "--config")
     with _blaming(f"get_config() of {path}"):
         config = names["get_config"](*[argument] * bool(colon))
     require(

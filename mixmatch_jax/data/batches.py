@@ -2,94 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence, Sized
+import zlib
+from collections.abc import Callable, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from jaxtyping import Float, Int
-from tokenizers import Tokenizer
 
-from mixmatch_jax.batch import NO_GROUP, Batch, Inputs
-from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.tokenization import tokenize
-from mixmatch_jax.errors import require, some_of
-from mixmatch_jax.models.two_towers import picture_blocks
+from mixmatch_jax.batch import NO_GROUP, Batch
+from mixmatch_jax.data.pools import AnyPool, Rows, View
 
-Rows = Int[np.ndarray, " batch"]
 Sampled = TypeVar("Sampled", bound=Sized)
-
-_ROWS_PER_READ = 64
-
-
-class Pool:
-    """Examples that are ready to be gathered into `Inputs`. It holds no labels."""
-
-    def __init__(
-        self,
-        examples: Sequence[Example],
-        dataset: Dataset,
-        tokenizer: Tokenizer,
-        *,
-        max_tokens: int | None,
-        max_positions: int,
-    ) -> None:
-        self.tokens = tokenize(tokenizer, [example.sentence for example in examples], max_tokens)
-        too_long = [
-            each.id
-            for each, length in zip(examples, self.tokens.lengths, strict=True)
-            if length > max_positions
-        ]
-        require(
-            not too_long,
-            f"The model reads at most {max_positions} tokens, which the sentences of "
-            f"{some_of(too_long)} exceed; shorten them, or train with data.max_tokens set.",
-        )
-        self.lengths, self.longest = self.tokens.lengths, int(self.tokens.lengths.max())
-        self._images, self._image_rows = dataset.images, _image_rows(examples, dataset)
-
-    def __len__(self) -> int:
-        return len(self._image_rows)
-
-    def inputs(self, rows: Rows, length: int) -> Inputs:
-        regions = self._images.read(self._image_rows[rows])
-        return Inputs(*self.tokens.padded(rows, length), *regions[:3])
-
-
-class VectorPool:
-    """The same for two towers, whose vectors are all computed here, once."""
-
-    def __init__(
-        self,
-        examples: Sequence[Example],
-        dataset: Dataset,
-        sentence_vectors: Sequence[Float[np.ndarray, "examples width"]],
-    ) -> None:
-        blocks = list(sentence_vectors)
-        if dataset.task.num_images:
-            rows = _image_rows(examples, dataset)
-            parts = np.split(rows, range(_ROWS_PER_READ, len(rows), _ROWS_PER_READ))
-            pictures = [
-                picture_blocks(regions.features, regions.mask, dataset.task.ordered)
-                for regions in map(dataset.images.read, parts)
-            ]
-            blocks.insert(0, np.concatenate(pictures))
-        self.vectors = np.concatenate(blocks, axis=1)
-        self.lengths, self.longest = np.ones(len(examples), int), 1  # one shape for all batches
-
-    def __len__(self) -> int:
-        return len(self.vectors)
-
-    def inputs(self, rows: Rows, length: int) -> Any:
-        return self.vectors[rows]
-
-
-AnyPool = Pool | VectorPool
-
-
-def _image_rows(
-    examples: Sequence[Example], dataset: Dataset
-) -> Int[np.ndarray, "examples images"]:
-    return np.array([[dataset.image_rows[name] for name in each.images] for each in examples], int)
 
 
 def bucket_length(*selections: tuple[AnyPool, Rows], step: int = 8) -> int:
@@ -126,6 +49,10 @@ class Sampler(Generic[Sampled]):
             [self._order(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)]
         )
 
+    def view_seeds(self, step: int, view_name: str) -> Int[np.ndarray, " batch"]:
+        random = np.random.default_rng([*self._seed, step, zlib.crc32(view_name.encode())])
+        return random.integers(2**32, size=self.batch_size)
+
     def whole_groups(self, rows: Rows) -> Rows:
         """Each row's group, or `NO_GROUP` where it is alone or the rest is in another batch."""
         groups = self._groups[rows]
@@ -140,9 +67,20 @@ class Sampler(Generic[Sampled]):
 
 @dataclasses.dataclass(frozen=True)
 class TrainingBatches:
+    """Fills the fields of `Batch` that a method asks for.
+
+    Attributes:
+        labels: gives `Batch.labels` for rows of the labelled pool.
+        view_names: the views besides the two weak ones, or None in a run without augmentation.
+        anchor: a labelled-only model's logits for the whole unlabelled pool.
+    """
+
     labeled: Sampler[AnyPool]
-    labels: Int[np.ndarray, " labeled"]
+    labels: Callable[[Rows], np.ndarray]
     unlabeled: Sampler[AnyPool] | None = None
+    view_names: Sequence[str] | None = None
+    anchor: Float[np.ndarray, "unlabeled classes"] | None = None
+    with_rows: bool = False
 
     def __call__(self, step: int, host: int = 0, num_hosts: int = 1) -> Batch:
         """One host's rows of the step's global batch. Only their images are read."""
@@ -150,11 +88,25 @@ class TrainingBatches:
         def own(values: Rows) -> Rows:
             return np.split(values, num_hosts)[host]
 
-        samplers = [self.labeled] + ([self.unlabeled] if self.unlabeled else [])
-        selections = [(sampler.pool, sampler.rows(step)) for sampler in samplers]
-        length = bucket_length(*selections)
-        labeled, *unlabeled = (pool.inputs(own(rows), length) for pool, rows in selections)
-        batch = Batch(labeled, self.labels[own(selections[0][1])], next(iter(unlabeled), None))
-        if self.unlabeled and self.unlabeled.grouped:
-            return batch._replace(groups=own(self.unlabeled.whole_groups(selections[1][1])))
-        return batch
+        def inputs(view_name: str) -> Any:
+            kind, strength = view_name.split("_")[:2]
+            view = View(strength == "strong", own(samplers[kind].view_seeds(step, view_name)))
+            return samplers[kind].pool.inputs(own(rows[kind]), length, view)
+
+        samplers = {"labeled": self.labeled} | (
+            {"unlabeled": self.unlabeled} if self.unlabeled else {}
+        )
+        rows = {kind: sampler.rows(step) for kind, sampler in samplers.items()}
+        length = bucket_length(*((samplers[kind].pool, rows[kind]) for kind in rows))
+        batch = Batch(inputs("labeled_weak"), self.labels(own(rows["labeled"])))
+        if self.view_names is not None:
+            batch = batch._replace(views={name: inputs(name) for name in self.view_names})
+        if not self.unlabeled:
+            return batch
+        unlabeled, grouped = rows["unlabeled"], self.unlabeled.grouped
+        return batch._replace(
+            unlabeled=inputs("unlabeled_weak"),
+            groups=own(self.unlabeled.whole_groups(unlabeled)) if grouped else None,
+            anchor=None if self.anchor is None else self.anchor[own(unlabeled)],
+            rows=own(unlabeled).astype(np.int32) if self.with_rows else None,
+        )

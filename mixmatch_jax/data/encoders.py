@@ -2,19 +2,22 @@
 
 import abc
 import contextlib
+import dataclasses
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
+import PIL.Image
 from jaxtyping import Array, Float
 
 from mixmatch_jax.data.augmentation import Augmented, opened
 from mixmatch_jax.data.caching import Features, cached
 from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.pictures import Picture, content_digest
-from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.data.prefetch import one_ahead, prefetch
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.extractor import POOLED, Extractor
@@ -29,6 +32,7 @@ DEFAULT_VIT = "google/vit-base-patch16-224"
 DEFAULT_PICTURE_TOWER = "google/siglip-base-patch16-224"
 DEFAULT_TEXT_TOWERS = (DEFAULT_PICTURE_TOWER, "sentence-transformers/all-MiniLM-L6-v2")
 MAX_GRID = 16
+_TOKENS = 1  # stands for the grid in the cache, to keep a sentence's tokens apart from its vector
 
 Item = TypeVar("Item")
 
@@ -48,18 +52,12 @@ class _Encoder(abc.ABC, Generic[Item]):
         whole_picture: bool = False,
     ) -> None:
         config = saved.config
-        if precision == "auto" and recorded and recorded.precision == "float32":
-            precision = "float32"  # a model gets features as exact as those it was trained on
-        dtype = compute_dtype(precision, config.sizes.width)
+        dtype = dtype_for(precision, config.sizes.width, recorded)
         fingerprints = saved.model.fingerprint(), saved.preprocessing()
         self.extractor = Extractor(
             saved.name, grid, *fingerprints, saved.revision, dtype, whole_picture
         )
-        require(
-            not recorded or recorded.matches(self.extractor),
-            f"The model was trained on features from {recorded}, and that tower is now "
-            f"{self.extractor}; restore it, or train again.",
-        )
+        require_as_recorded(self.extractor, recorded)
         pooled_width = config.projection_width or config.sizes.width
         widths = [pooled_width] * (whole_picture or not grid) + [config.sizes.width] * bool(grid)
         self.width = max(widths)
@@ -76,10 +74,18 @@ class _Encoder(abc.ABC, Generic[Item]):
         self, items: Mapping[str, Item], cache: VectorCache | None = None, *, quiet: bool = False
     ) -> Iterator[tuple[str, Features]]:
         """Each item's features under its key, which is a hash of it, in no fixed order."""
+        grid, whole_picture = self.extractor.grid, self.extractor.whole_picture
+        compute = functools.partial(
+            self._computed, kept=lambda encoded: regions_of(encoded, grid, whole_picture)
+        )
         title = None if quiet else self._noun
-        return cached(self.extractor, items, self._computed, self.width, cache, noun=title)
+        return cached(self.extractor, items, compute, self.width, cache, noun=title)
 
-    def _computed(self, items: Mapping[str, Item]) -> Iterator[tuple[str, Features]]:
+    def _computed(
+        self,
+        items: Mapping[str, Item],
+        kept: Callable[[Encoded], Float[Array, "batch regions width"]],
+    ) -> Iterator[tuple[str, Features]]:
         batches = list(self._batches(items))
 
         def load(index: int) -> Any:
@@ -89,12 +95,9 @@ class _Encoder(abc.ABC, Generic[Item]):
             return jax.device_put([array[rows] for array in arrays], self._layout.by_row)
 
         with contextlib.closing(prefetch(load, range(len(batches)))) as loaded:
-            started = (self._features(self._tower(*inputs)) for inputs in loaded)
-            # The device starts on the next batch before this one is waited for and stored.
-            ahead = itertools.pairwise(itertools.chain(started, [None]))
-            for (keys, size), (features, _) in zip(batches, ahead, strict=True):
-                by_row = np.asarray(features).reshape(size, -1, self.width)
-                yield from zip(keys, by_row, strict=False)
+            started = (kept(self._tower(*inputs)) for inputs in loaded)
+            for (keys, _), features in zip(batches, one_ahead(started), strict=True):
+                yield from zip(keys, np.asarray(features), strict=False)
 
     def _batches(self, items: Mapping[str, Item]) -> Iterator[tuple[list[str], int]]:
         """Keys of one length, with the size to fill them up to: a full batch, or the smallest."""
@@ -111,9 +114,6 @@ class _Encoder(abc.ABC, Generic[Item]):
 
     @abc.abstractmethod
     def _inputs(self, items: Sequence[Item]) -> Sequence[Any]: ...
-
-    def _features(self, encoded: Encoded) -> Float[Array, "batch regions width"]:
-        return regions_of(encoded, self.extractor.grid, self.extractor.whole_picture)
 
 
 class PictureEncoder(_Encoder[Picture | Augmented]):
@@ -165,15 +165,7 @@ class PictureEncoder(_Encoder[Picture | Augmented]):
         return dict.fromkeys(items, self.config.patches_per_side**2)
 
     def _inputs(self, items: Sequence[Picture | Augmented]) -> Sequence[Pixels]:
-        return [np.stack([self._pixels(picture) for picture in items])]
-
-    def _pixels(self, item: Picture | Augmented) -> Pixels:
-        try:
-            return self.config.pixels(opened(item))
-        except ValueError as error:
-            picture = item.picture if isinstance(item, Augmented) else item
-            name = "A picture" if isinstance(picture, bytes) else picture
-            raise UserError(f"{name} cannot be used: {error}.") from error
+        return [np.stack([self.config.pixels(decoded(item)) for item in items])]
 
 
 class TextEncoder(_Encoder[str]):
@@ -193,21 +185,62 @@ class TextEncoder(_Encoder[str]):
 
     def token_ids(self, sentence: str) -> list[int]:
         """Cut to the tower's limit."""
-        return self.tokenizer.encode(sentence.lower() if self.config.lowercase else sentence).ids
+        return self.config.token_ids(self.tokenizer, sentence)
 
     def vectors(
         self, sentences: Sequence[str], cache: VectorCache | None = None
     ) -> Float[np.ndarray, "sentences width"]:
         """An empty sentence gets zeros."""
-        keys = [sentence and content_digest(sentence.encode()) for sentence in sentences]
-        items = {key: sentence for key, sentence in zip(keys, sentences, strict=True) if key}
+        keys, items = _by_hash(sentences)
         return gathered(keys, self.encoded(items, cache), self.width)
+
+    def token_vectors(
+        self, sentences: Sequence[str], cache: VectorCache | None = None
+    ) -> list[Float[np.ndarray, "tokens width"]]:
+        """Each sentence's last states, in half precision to fit more of them in memory."""
+        keys, items = _by_hash(sentences)
+        width, record = self.config.sizes.width, dataclasses.replace(self.extractor, grid=_TOKENS)
+        compute = functools.partial(self._computed, kept=lambda encoded: encoded.tokens)
+        found = {
+            key: padded[: len(self.token_ids(items[key]))].astype(np.float16)
+            for key, padded in cached(record, items, compute, width, cache, noun="words")
+        }
+        return [found[key] if key else np.empty((0, width), np.float16) for key in keys]
 
     def _lengths(self, items: Mapping[str, str]) -> dict[str, int]:
         return {key: self.config.bucket(len(self.token_ids(text))) for key, text in items.items()}
 
     def _inputs(self, items: Sequence[str]) -> Sequence[Any]:
         return self.config.padded([self.token_ids(sentence) for sentence in items])
+
+
+def decoded(item: Picture | Augmented) -> PIL.Image.Image:
+    try:
+        return opened(item)
+    except ValueError as error:
+        picture = item.picture if isinstance(item, Augmented) else item
+        name = "A picture" if isinstance(picture, bytes) else picture
+        raise UserError(f"{name} cannot be used: {error}.") from error
+
+
+def dtype_for(precision: str, width: int, recorded: Extractor | None) -> str:
+    if precision == "auto" and recorded and recorded.precision == "float32":
+        return "float32"  # a model gets features as exact as those it was trained on
+    return compute_dtype(precision, width)
+
+
+def require_as_recorded(extractor: Extractor, recorded: Extractor | None) -> None:
+    require(
+        not recorded or recorded.matches(extractor),
+        f"The model was trained on features from {recorded}, and that tower is now {extractor}; "
+        "restore it, or train again.",
+    )
+
+
+def _by_hash(sentences: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Each sentence's key, which is empty for an empty one, and the others by their keys."""
+    keys = [sentence and content_digest(sentence.encode()) for sentence in sentences]
+    return keys, {key: sentence for key, sentence in zip(keys, sentences, strict=True) if key}
 
 
 def gathered(

@@ -1,8 +1,9 @@
 """Preparing batches on threads while the device computes."""
 
 import collections
+import itertools
 import os
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -26,3 +27,8 @@ def prefetch(
             yield ahead.popleft().result()
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+def one_ahead(started: Iterable[Item]) -> Iterator[Item]:
+    """Lets the device start on the next batch before this one's result is waited for."""
+    return (item for item, _ in itertools.pairwise(itertools.chain(started, [None])))  # type: ignore[misc]

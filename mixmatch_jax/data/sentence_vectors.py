@@ -1,11 +1,8 @@
-"""The frozen text towers of a run or a study."""
+"""The frozen towers of a run or a study."""
 
-from collections.abc import Sequence
+import functools
 
-import numpy as np
-from jaxtyping import Float
-
-from mixmatch_jax.data.encoders import TextEncoder
+from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.models.extractor import Extractor
 
@@ -14,15 +11,12 @@ class TextTowers:
     """Loads each tower once. The cache on disk keeps each sentence from being encoded twice."""
 
     def __init__(self) -> None:
-        self._loaded: dict[str | Extractor, TextEncoder] = {}
+        self.cache = VectorCache()
+        self.picture = functools.cache(PictureEncoder)
+        self._texts: dict[str | Extractor, TextEncoder] = {}
 
     def __getitem__(self, source: str | Extractor) -> TextEncoder:
-        if source not in self._loaded:
+        if source not in self._texts:
             encoder = TextEncoder(source)
-            self._loaded |= {source: encoder, encoder.extractor: encoder}
-        return self._loaded[source]
-
-    def vectors(
-        self, towers: Sequence[Extractor], sentences: Sequence[str]
-    ) -> list[Float[np.ndarray, "sentences width"]]:
-        return [self[tower].vectors(sentences, VectorCache()) for tower in towers]
+            self._texts |= {source: encoder, encoder.extractor: encoder}
+        return self._texts[source]

@@ -21,7 +21,7 @@ class Tokens(NamedTuple):
     joined: Int[np.ndarray, " tokens"]
     starts: Int[np.ndarray, " sentences"]
     lengths: Int[np.ndarray, " sentences"]
-    num_cut: int
+    cut: Bool[np.ndarray, " sentences"]
 
     @property
     def ids(self) -> Int[np.ndarray, "sentences tokens"]:
@@ -43,12 +43,12 @@ def tokenize(
 ) -> Tokens:
     """`max_tokens` counts [CLS] and [SEP]. A cut sentence keeps both, as in the original."""
     rows = [tokenizer.encode(sentence).ids for sentence in sentences]
-    too_long = [row for row in rows if max_tokens and len(row) > max_tokens]
-    for row in too_long:
+    cut = np.array([bool(max_tokens and len(row) > max_tokens) for row in rows], bool)
+    for row in itertools.compress(rows, cut):
         del row[(max_tokens or 0) - 1 : -1]
     lengths = np.array([len(row) for row in rows], int)
     joined = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
-    return Tokens(joined, np.cumsum(lengths) - lengths, lengths, len(too_long))
+    return Tokens(joined, np.cumsum(lengths) - lengths, lengths, cut)
 
 
 def unknown_share(tokenizer: Tokenizer, sentences: Sequence[str]) -> float:

@@ -10,13 +10,14 @@ from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
 from mixmatch_jax.batch import Inputs
-from mixmatch_jax.data.batches import AnyPool, Pool, VectorPool, bucket_length
+from mixmatch_jax.data.batches import bucket_length
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.data.pools import NO_AUGMENTATION, AnyPool, Augmentation, Pool, TowerPool
+from mixmatch_jax.data.prefetch import one_ahead, prefetch
 from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.errors import Diverged, UserError, require
+from mixmatch_jax.models.backbones import classifier_blueprint
 from mixmatch_jax.models.blueprint import Blueprint, Weights
-from mixmatch_jax.models.classifier import classifier_blueprint
 from mixmatch_jax.models.config import Compute, ModelConfig, require_same_features
 from mixmatch_jax.models.interface import logits_of
 from mixmatch_jax.models.two_towers import TWO_TOWERS
@@ -38,23 +39,25 @@ def pool_for(
     dataset: Dataset,
     name: str,
     towers: TextTowers | None = None,
+    augmentation: Augmentation = NO_AUGMENTATION,
 ) -> AnyPool:
     """The examples as this model reads them. Says how many sentences that cuts."""
     if model.config.architecture.backbone == TWO_TOWERS:
-        sentences = [example.sentence for example in examples]
-        vectors = (towers or TextTowers()).vectors(model.config.text_towers, sentences)
-        return VectorPool(examples, dataset, vectors)
+        towers = towers or TextTowers()
+        frozen = [towers[tower] for tower in model.config.frozen_text_towers]
+        return TowerPool(examples, dataset, model, frozen, augmentation)
     pool = Pool(
         examples,
         dataset,
         model.required_tokenizer(),
         max_tokens=model.max_tokens,
         max_positions=model.config.architecture.max_positions,
+        augmentation=augmentation,
     )
     if model.max_tokens:
         logger.info(
-            f"A limit of {model.max_tokens} tokens cuts {pool.tokens.num_cut:,} of "
-            f"{len(pool):,} {name} sentences ({pool.tokens.num_cut / len(pool):.1%})."
+            f"A limit of {model.max_tokens} tokens cuts {pool.num_cut:,} of "
+            f"{len(pool):,} {name} sentences ({pool.num_cut / len(pool):.1%})."
         )
     return pool
 
@@ -62,12 +65,12 @@ def pool_for(
 class Predictor:
     """Compiles once, and then serves any weights. All hosts get all the results."""
 
-    def __init__(self, blueprint: Blueprint, layout: Layout) -> None:
+    def __init__(self, blueprint: Blueprint, layout: Layout, task: Task) -> None:
         def forward(weights: Weights, inputs: Inputs) -> Float[Array, "batch classes"]:
-            return jax.nn.softmax(logits_of(blueprint.bind(layout.gathered(weights)), inputs))
+            return task.probabilities(logits_of(blueprint.bind(layout.gathered(weights)), inputs))
 
         self.forward = layout.jit(forward, out_shardings=layout.whole)
-        self._layout = layout
+        self._layout, self._num_classes = layout, len(task.classes)
 
     def probabilities(
         self, weights: Weights, pool: AnyPool
@@ -82,15 +85,13 @@ class Predictor:
             own = np.split(batches[index], jax.process_count())[jax.process_index()]
             return self._layout.put_batch(pool.inputs(own, length))
 
-        outputs: list[Array] = []
+        probabilities = np.empty((len(pool), self._num_classes), np.float32)
         with contextlib.closing(prefetch(load, range(len(batches)))) as loaded:
             quiet = not hosts.is_primary()
-            for inputs in tqdm(
-                loaded, "predict", len(batches), leave=False, delay=10, disable=quiet
-            ):
-                outputs.append(self.forward(weights, inputs))
-                jax.block_until_ready(outputs[-2:-1])  # bounds the batches held on the device
-        probabilities = np.concatenate(jax.device_get(outputs))[np.argsort(by_length)]
+            bar = tqdm(loaded, "predict", len(batches), leave=False, delay=10, disable=quiet)
+            started = (self.forward(weights, inputs) for inputs in bar)
+            for rows, outputs in zip(batches, one_ahead(started), strict=True):
+                probabilities[rows] = jax.device_get(outputs)
         if not np.isfinite(probabilities).all():
             raise Diverged("The model's predictions are not finite")
         return probabilities
@@ -121,4 +122,4 @@ def predict_examples(
         model.config, Compute(compute_dtype(precision, model.config.architecture.width))
     )
     pool = pool_for(model, examples, dataset, "evaluated", towers)
-    return Predictor(blueprint, layout).probabilities(layout.move(model.weights), pool)
+    return Predictor(blueprint, layout, task).probabilities(layout.move(model.weights), pool)

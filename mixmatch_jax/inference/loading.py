@@ -38,8 +38,8 @@ def load(
     """
     saved = with_token_limit(load_model(folder), max_tokens)
     task_of(saved)
-    own, recorded, pictures = saved.config.extractor, saved.config.text_towers, None
-    if own and own.is_tower:
+    own, recorded, pictures = saved.config.extractor, saved.config.frozen_text_towers, None
+    if own and own.is_tower and not saved.config.tuned_picture:
         pictures = PictureEncoder(_found(own, extractor, "extractor"), precision=precision)
     if text_towers is None:  # one folder may hold both towers
         shared = [bool(extractor and own and own.name == each.name) for each in recorded]
@@ -64,7 +64,7 @@ def with_token_limit(saved: SavedModel, max_tokens: int | None) -> SavedModel:
         return saved
     require(max_tokens >= 3, f"max_tokens is {max_tokens}; use 3 or more.")
     require(
-        saved.config.architecture.backbone != TWO_TOWERS,
+        saved.config.architecture.backbone != TWO_TOWERS or saved.config.architecture.fusion,
         "Text towers cut sentences at their own limits; leave max_tokens unset for this model.",
     )
     return dataclasses.replace(saved, max_tokens=max_tokens)

@@ -9,15 +9,17 @@ from jaxtyping import Int
 
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.data.dataset import NO_IMAGE, Image, Regions
-from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
+from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder, decoded
 from mixmatch_jax.data.readers.region_npz import read_npz
 from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.tokenization import tokenize
+from mixmatch_jax.data.tower_inputs import TowerSentences, pixel_regions
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.inference.batched import task_of
 from mixmatch_jax.models.config import ModelConfig
-from mixmatch_jax.models.two_towers import TWO_TOWERS, picture_blocks
+from mixmatch_jax.models.towers.picture import PictureConfig
+from mixmatch_jax.models.two_towers import TWO_TOWERS
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.saved_model import SavedModel
 
@@ -38,13 +40,13 @@ class ModelInputs:
     ) -> None:
         self.saved, self.config, self.task = saved, saved.config, task_of(saved)
         self.has_two_towers = self.config.architecture.backbone == TWO_TOWERS
-        self.reads_text = bool(texts) or not self.has_two_towers
-        self._pictures, self._texts = pictures, texts
+        self.reads_text = bool(self.config.text_towers) or not self.has_two_towers
+        self.pictures, self._texts = pictures, texts
 
     @property
     def rows_per_chunk(self) -> int:
         """How many rows to hold the features of at once."""
-        regions = len(self._pictures.boxes) if self._pictures else _USUAL_DETECTIONS
+        regions = self.pictures.num_regions if self.pictures else _USUAL_DETECTIONS
         row_bytes = 4 * self.task.num_images * regions * self.config.feature_size
         return min(_MOST_ROWS_PER_CHUNK, max(1, _BYTES_PER_CHUNK // max(1, row_bytes)))
 
@@ -53,6 +55,8 @@ class ModelInputs:
         count = self.task.num_images
         if count and any(images) and self.task.ordered and len(images) != count:
             return f"the model takes {count} image(s) with a sentence, and got {len(images)}"
+        if self.config.architecture.across_images and len(images) > count:
+            return f"the model takes at most {count} pictures or frames, and got {len(images)}"
         if not ((sentence and self.reads_text) or (count and any(images))):
             return f"it has no {'sentence' if self.reads_text else 'picture'} for the model to read"
         if self.has_two_towers:
@@ -69,24 +73,37 @@ class ModelInputs:
         self, rows: Rows, cache: VectorCache | None
     ) -> Callable[[Int[np.ndarray, " batch"]], Any]:
         """Encodes the rows, and returns a function from some of their indices to a batch."""
-        images = self._images(rows.used_pictures(), cache) if self.task.num_images else {}
-        texts = [encoder.vectors(rows.sentences, cache) for encoder in self._texts]
+        regions_of = self._pictures_of(rows.used_pictures(), cache)
+        if self.has_two_towers:
+            sentences = TowerSentences(self.saved, self._texts, rows.sentences, cache)
 
         def batch(indices: Int[np.ndarray, " batch"]) -> Any:
             own = rows.subset(indices.tolist())
-            regions = self._regions(own.images, images)
+            regions = regions_of(own.images)
             if not self.has_two_towers:
                 return Inputs(*self._tokens(own.sentences), *regions[:3])
-            blocks = picture_blocks(regions.features, regions.mask, self.task.ordered)
-            return np.hstack([blocks, *(vectors[indices] for vectors in texts)])
+            length = sentences.bucket(int(sentences.lengths[indices].max()))
+            return sentences.inputs(indices, length, regions)
 
         return batch
 
+    def _pictures_of(
+        self, pictures: Mapping[str, Any], cache: VectorCache | None
+    ) -> Callable[[Sequence[Sequence[str]]], Regions]:
+        """A function from some rows' keys to their features, or to their pixels."""
+        if not self.config.tuned_picture:
+            images = self._images(pictures, cache) if self.task.num_images else {}
+            return lambda keys: self._regions(keys, images)
+        tower = PictureConfig.from_json(self.config.tuned_picture)
+        slots = self.task.num_images if self.task.ordered else 1
+        return lambda keys: pixel_regions(
+            [[decoded(pictures[key]) if key else None for key in own] for own in keys], tower, slots
+        )
+
     def _images(self, pictures: Mapping[str, Any], cache: VectorCache | None) -> dict[str, Image]:
-        if self._pictures is None:
+        if self.pictures is None:
             return {key: self._ready_made(each) for key, each in pictures.items()}
-        encoded = self._pictures.encoded(pictures, cache)
-        return {key: Image(key, features, self._pictures.boxes) for key, features in encoded}
+        return {image.id: image for image in self.pictures.images(pictures, cache)}
 
     def _ready_made(self, image: Any) -> Image:
         if isinstance(image, str | os.PathLike) and os.fspath(image).endswith(".npz"):
@@ -117,7 +134,7 @@ class ModelInputs:
             if count and key != NO_IMAGE
         ]
         most = max((len(image.boxes) for *_, image in present), default=1)
-        shape = len(keys), slots, len(self._pictures.boxes) if self._pictures else _bucket(most)
+        shape = len(keys), slots, self.pictures.num_regions if self.pictures else _bucket(most)
         regions = Regions(
             np.zeros((*shape, self.config.feature_size), np.float32),
             np.zeros((*shape, 4), np.float32),

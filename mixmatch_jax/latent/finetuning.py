@@ -12,7 +12,7 @@ from etils import epath
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax.batch import PADDING, Packed
-from mixmatch_jax.config import OptimizerConfig, Reasons, RunConfig
+from mixmatch_jax.config import OptimizerConfig, RunConfig
 from mixmatch_jax.data.batches import Sampler
 from mixmatch_jax.data.packing import in_rows, packed_rows
 from mixmatch_jax.data.readers.sentences import read_sentences
@@ -24,6 +24,7 @@ from mixmatch_jax.models.gpt2 import Gpt2, Gpt2Config
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.runtime.mesh import Layout
 from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.settings import Reasons
 from mixmatch_jax.training import identity, run_folder
 from mixmatch_jax.training.loop import Job, fit
 from mixmatch_jax.training.starting_point import completed_weights

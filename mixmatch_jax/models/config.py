@@ -7,7 +7,9 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.tasks.task import Task
 
-BUILT_IN_BACKBONES = ("lxmert", "single_stream", "two_towers")
+ENCODERS = ("lxmert", "single_stream")
+BUILT_IN_BACKBONES = (*ENCODERS, "two_towers")
+WHOLE_TOWER = -1
 REGION_ENCODERS = ("transformer", "mean", "gcn", "gat", "local")
 
 
@@ -40,6 +42,9 @@ class Architecture(LayerSizes):
         neighbors: how many of the nearest boxes a region reads in mean, gcn and gat.
         across_images: puts all of a row's pictures or frames into one single stream, with an
             embedding of their order.
+        fusion: gives two towers the layers of "lxmert" or "single_stream" over their tokens.
+        tuned_picture_layers: how many of the picture tower's top layers two towers fine-tune, or
+            -1 for the whole tower. `tuned_text_layers` is the same for the last text tower.
     """
 
     language_layers: int = 9
@@ -52,15 +57,30 @@ class Architecture(LayerSizes):
     region_encoder: str = "transformer"
     neighbors: int = 8
     across_images: bool = False
+    fusion: str | None = None
+    tuned_picture_layers: int = 0
+    tuned_text_layers: int = 0
+
+    @property
+    def reads_only_vectors(self) -> bool:
+        """Whether this is a head on frozen towers' pooled vectors."""
+        reads_more = self.fusion or self.tuned_picture_layers or self.tuned_text_layers
+        return self.backbone == "two_towers" and not reads_more
 
     def validate(self) -> None:
-        joins_in_layers = self.backbone in ("lxmert", "single_stream")
+        require(
+            self.fusion in (None, *ENCODERS),
+            f"model.fusion is {self.fusion!r}; use {' or '.join(ENCODERS)}, or leave it unset.",
+        )
+        encoder = self.fusion or self.backbone
         for name, size in dataclasses.asdict(self).items():
-            optional = name.endswith("_layers") and (name != "cross_layers" or not joins_in_layers)
-            least = 0 if optional else 1
+            optional = name.endswith("_layers") and (
+                name != "cross_layers" or encoder not in ENCODERS
+            )
+            least = WHOLE_TOWER if name.startswith("tuned_") else int(not optional)
             if type(size) is int:
                 require(size >= least, f"The model's {name} is {size}; use {least} or more.")
-        if self.backbone == "lxmert":
+        if encoder == "lxmert":
             require(self.box_embeddings, "LXMERT always embeds boxes; leave box_embeddings on.")
         else:
             require(not self.co_attention, "co_attention needs two streams; use lxmert with it.")
@@ -74,7 +94,7 @@ class Architecture(LayerSizes):
             "set model.object_layers to 1 or more.",
         )
         require(
-            self.backbone == "single_stream" or not self.across_images,
+            encoder == "single_stream" or not self.across_images,
             "across_images needs one stream; use single_stream with it.",
         )
         LayerSizes.validate(self)
@@ -85,7 +105,10 @@ class ModelConfig:
     """The shapes of the weights, and the features that they read. No task means no head.
 
     Attributes:
-        text_towers: the frozen towers whose vectors two towers read, and `text_widths` their sizes.
+        text_towers: the towers whose vectors two towers read, and `text_widths` their sizes.
+        word_width: of the last one's tokens, where fusion reads them.
+        tuned_picture: the `PictureConfig` of a tower that is among the model's own weights, and
+            `tuned_text` the same for the last text tower.
         columns: the names that the training table gave its columns, as the fields of `Columns`.
     """
 
@@ -99,6 +122,13 @@ class ModelConfig:
     text_towers: tuple[Extractor, ...] = ()
     text_widths: tuple[int, ...] = ()
     columns: dict[str, Any] | None = None
+    word_width: int = 0
+    tuned_picture: dict[str, Any] | None = None
+    tuned_text: dict[str, Any] | None = None
+
+    @property
+    def frozen_text_towers(self) -> tuple[Extractor, ...]:
+        return self.text_towers[:-1] if self.tuned_text else self.text_towers
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "ModelConfig":
@@ -111,6 +141,9 @@ class ModelConfig:
             text_towers=tuple(Extractor(**each) for each in fields.get("text_towers", ())),
             text_widths=tuple(fields.get("text_widths", ())),
             columns=fields.get("columns"),
+            word_width=fields.get("word_width", 0),
+            tuned_picture=fields.get("tuned_picture"),
+            tuned_text=fields.get("tuned_text"),
         )
 
 

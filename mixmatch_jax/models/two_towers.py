@@ -36,13 +36,16 @@ def block_widths(config: ModelConfig) -> tuple[int, ...]:
 
 
 def picture_blocks(
-    features: Float[np.ndarray, "batch images regions feature"],
-    mask: Bool[np.ndarray, "batch images regions"],
+    features: Float[AnyArray, "batch images regions feature"],
+    mask: Bool[AnyArray, "batch images regions"],
     ordered: bool,
-) -> Float[np.ndarray, "batch blocks_side_by_side"]:
-    """The mean of each picture's regions. A tower's pooled vector is stored as one region."""
+    whole_picture: bool = False,
+) -> Float[AnyArray, "batch blocks_side_by_side"]:
+    """Each picture's region for the whole of it or, without one, the mean of its regions."""
+    if whole_picture:
+        features, mask = features[:, :, :1], mask[:, :, :1]
     axes = (2,) if ordered else (1, 2)
-    means = (features * mask[..., None]).sum(axes) / np.maximum(1, mask.sum(axes))[..., None]
+    means = (features * mask[..., None]).sum(axes) / mask.sum(axes).clip(1)[..., None]
     return means.reshape(len(features), -1).astype(np.float32)
 
 
@@ -101,7 +104,8 @@ class _Encoder(nnx.Module):
     def __init__(self, config: ModelConfig, width: int) -> None:
         sizes = config.architecture
         self.center = weight(width)
-        self.cross = nnx.List(Adapter(width, sizes.mlp_width) for _ in range(sizes.cross_layers))
+        adapters = 0 if sizes.fusion else sizes.cross_layers
+        self.cross = nnx.List(Adapter(width, sizes.mlp_width) for _ in range(adapters))
 
 
 class _Head(nnx.Module):
@@ -114,7 +118,7 @@ class _Head(nnx.Module):
 
 
 class TwoTowers(nnx.Module):
-    """Implements `Model`, always in float32. `model.cross_layers` counts its adapters."""
+    """Implements `Model`, in float32. Without fusion, `model.cross_layers` counts its adapters."""
 
     def __init__(self, config: ModelConfig, compute: Compute) -> None:
         assert config.task
@@ -139,8 +143,9 @@ class TwoTowers(nnx.Module):
         return name != CENTER
 
     def layers_above(self, name: str) -> int:
-        _, part, *rest = name.split("/")
-        return len(self.encoder.cross) - int(rest[0]) if part == "cross" else 0
+        if not name.startswith("encoder/cross/"):
+            return 0
+        return len(self.encoder.cross) - int(name.split("/")[2])
 
     @classmethod
     def blueprint(cls, config: ModelConfig, compute: Compute | None = None) -> Blueprint[Self]:

@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from mixmatch_jax.config import Reasons, Settings, TrainConfig, flat_settings
+from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.methods import BatchSelfTraining
+from mixmatch_jax.settings import Reasons, Settings, flat_settings
 from mixmatch_jax.training.overrides import overridden
 
 _SHARED_BY_ARMS = re.compile(r"seed|steps|epochs|data\..*")

@@ -62,4 +62,4 @@ def _test_accuracy(folder: epath.Path) -> float:
     task = dataclasses.replace(pairs.task, ordered=model.config.task.ordered)
     examples = pairs.split("test")
     probabilities = predict_examples(model, dataclasses.replace(pairs, task=task), examples)
-    return score(examples, probabilities.argmax(-1), len(task.classes))["accuracy"]
+    return score(examples, task.decide(probabilities), task)["accuracy"]

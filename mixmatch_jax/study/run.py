@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from etils import epath
-from jaxtyping import Bool
+from jaxtyping import Float
 
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import Example
@@ -106,6 +106,7 @@ class _Grid:
                 config = self._run_config(arm, candidate, fraction, seed)
                 if self._has_run(arm, fraction, seed, candidate, config):
                     continue
+                config.chosen_method.require_serves(self.dataset.task)
                 draws[fraction, seed] = config
                 start = config.init_from, config.from_bert, config.model, config.text_towers
                 starts[repr((start, config.new_projection, config.precision))] = config
@@ -234,11 +235,11 @@ class _Grid:
 
     def _right(
         self, path: epath.Path, model: epath.PathLike, examples: list[Example]
-    ) -> Bool[np.ndarray, " examples"]:
+    ) -> Float[np.ndarray, " examples"]:
         predicted = predicted_once(
             path, model, self.dataset, examples, self.config.precision, self.towers
         )
-        return predicted == [example.label for example in examples]
+        return self.dataset.task.credit([example.label for example in examples], predicted)
 
 
 def _guess_accuracy(run: epath.Path) -> float | None:

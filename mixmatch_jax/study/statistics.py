@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Float
 from scipy import stats
 
-Correct = Bool[np.ndarray, "seeds examples"]
+Correct = Float[np.ndarray, "seeds examples"]
+"""Each example's accuracy, from 0 to 1."""
 
 
 def paired_difference(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mixmatch_jax.config import Settings
+from mixmatch_jax.settings import Settings
 from mixmatch_jax.study.statistics import Correct, paired_difference
 
 Row = dict[str, Any]

@@ -30,7 +30,7 @@ class BestWeights:
     def offer(self, step: int, weights: Weights) -> Scores | None:
         scores = self._evaluate(weights) if self._evaluate else None
         worse = scores and self.scores and scores["accuracy"] <= self.scores["accuracy"]
-        if not worse and step > (self.step or 0):  # a resumed run may repeat steps
+        if not worse and (self.step is None or step > self.step):  # a resumed run may repeat steps
             self._saved.save(step, weights, {"dev": scores})
             self.step, self.scores = step, scores
         return scores

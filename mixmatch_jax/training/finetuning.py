@@ -4,20 +4,19 @@ import contextlib
 import dataclasses
 import hashlib
 import logging
-from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
 from etils import epath
 
 from mixmatch_jax.config import DataConfig, TrainConfig
-from mixmatch_jax.data.dataset import Dataset, Example
+from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.label_split import LabelSplit, split_labels
 from mixmatch_jax.data.sentence_vectors import TextTowers
-from mixmatch_jax.errors import require
+from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.inference.scoring import predicts_single_class, score
 from mixmatch_jax.methods import BatchSelfTraining, Methods, Supervised
-from mixmatch_jax.models.classifier import classifier_blueprint
+from mixmatch_jax.models.backbones import classifier_blueprint
 from mixmatch_jax.runtime import hosts
 from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.training import identity, inspection, run_folder, run_record
@@ -31,6 +30,7 @@ from mixmatch_jax.weights.checkpoints import Checkpoints, Damaged
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, load_model
 
 _GENERATED_LABELED_FRACTION = 0.1
+_FIRST_ROUND = "first_round"
 
 logger = logging.getLogger(__name__)
 
@@ -82,6 +82,7 @@ class _Run:
         self, config: TrainConfig, folder: epath.Path, dataset: Dataset, towers: TextTowers
     ) -> None:
         self.config, self.folder, self.dataset, self.towers = config, folder, dataset, towers
+        config.chosen_method.require_serves(dataset.task)
         identity.require_same_data(folder, dataset)
         self.split = label_split(config, dataset)
 
@@ -93,7 +94,10 @@ class _Run:
         )
         inspection.report_classes(dataset, split)
         method = config.chosen_method
-        result = self._self_train() if isinstance(method, BatchSelfTraining) else self._fit()
+        if isinstance(method, BatchSelfTraining):
+            result = self._self_train()
+        else:
+            result = self._anchored() if method.anchor else self._fit()
         sizes = {"labeled": len(split.labeled), "unlabeled": len(split.unlabeled)}
         result = {"method": config.method, **sizes, **result}
         if scores := result["dev"]:
@@ -133,8 +137,8 @@ class _Run:
             dev, now = labeled_dev(self.dataset), 0.0
             if dev:
                 model, precision = load_model(self.folder), self.config.precision
-                guesses = predict_examples(model, self.dataset, dev, precision).argmax(-1)
-                now = score(dev, guesses, len(self.dataset.task.classes))["accuracy"]
+                guesses = predict_examples(model, self.dataset, dev, precision)
+                now = score(dev, self.dataset.task.decide(guesses), self.dataset.task)["accuracy"]
             change = (
                 f"the data has changed: the run's model scored {before['accuracy']:.1%} on dev, "
                 f"and now scores {now:.1%}"
@@ -142,38 +146,51 @@ class _Run:
             differs = abs(now - before["accuracy"]) > 0.005  # other hardware may tip a few rows
             run_folder.require_unchanged(self.folder, [change] * differs)
 
-    def _self_train(self) -> Result:
-        """The first round is a supervised run of its own, in a subfolder."""
-        config, dataset, unlabeled = self.config, self.dataset, self.split.unlabeled
-        require(unlabeled, "Self-training has nothing to label; lower data.labeled_fraction.")
-        method, first_round = config.chosen_method, self.folder / "first_round"
-        assert isinstance(method, BatchSelfTraining)
+    def _first_round(self) -> Result:
+        """A supervised run with the same settings, in a subfolder."""
+        config, method = self.config, self.config.chosen_method
+        alike = Supervised()
+        if isinstance(method, Supervised):
+            alike = Supervised(method.noise, strong_views=method.strong_views)
         labeled_only = dataclasses.replace(
             config,
             method="supervised",
-            methods=Methods(supervised=Supervised(method.noise)),
+            methods=Methods(supervised=alike),
             overridden=frozenset(name for name in config.overridden if name.startswith("model.")),
         )
-        first = train(labeled_only, first_round, dataset, self.towers)
+        return train(labeled_only, self.folder / _FIRST_ROUND, self.dataset, self.towers)
+
+    def _self_train(self) -> Result:
+        dataset, unlabeled = self.dataset, self.split.unlabeled
+        require(unlabeled, "Self-training has nothing to label; lower data.labeled_fraction.")
+        first = self._first_round()
         guesses = predicted_once(
             self.folder / "guesses.json",
-            first_round,
+            self.folder / _FIRST_ROUND,
             dataset,
             unlabeled,
-            config.precision,
+            self.config.precision,
             self.towers,
         )
         guessed = [
             dataclasses.replace(example, label=guess)
-            for example, guess in zip(unlabeled, guesses.tolist(), strict=True)
+            for example, guess in zip(unlabeled, guesses, strict=True)
         ]
-        shares = np.bincount(guesses, minlength=len(dataset.task.classes)) / len(guesses)
-        logger.info(f"Second round. Shares of the guessed classes: {shares.round(3).tolist()}.")
-        result = self._fit(guessed)
+        shares = dataset.task.counts(guesses) / len(guesses)
+        listed = some_of([f"{share:.3f}" for share in shares], 30)
+        logger.info(f"Second round. Shares of the guessed classes: {listed}.")
+        result = self._fit(guessed=guessed)
         right = accuracy_of(guesses, withheld_labels(dataset, guessed))
         return result | {"first_round": first, "guess_share": shares.tolist(), **right}
 
-    def _fit(self, guessed: Sequence[Example] = ()) -> Result:
-        split = LabelSplit([*self.split.labeled, *guessed], self.split.unlabeled)
-        job = finetuning_job(self.config, self.checked_start(), self.dataset, split, self.towers)
+    def _anchored(self) -> Result:
+        """The first round's model is the anchor."""
+        first, examples = self._first_round(), self.split.unlabeled or self.split.labeled
+        model, precision = load_model(self.folder / _FIRST_ROUND), self.config.precision
+        probabilities = predict_examples(model, self.dataset, examples, precision, self.towers)
+        return self._fit(anchor=self.dataset.task.logits(probabilities)) | {"first_round": first}
+
+    def _fit(self, **extras: Any) -> Result:
+        start = self.checked_start()
+        job = finetuning_job(self.config, start, self.dataset, self.split, self.towers, **extras)
         return fit(job, self.config, self.folder)

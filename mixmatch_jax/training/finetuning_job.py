@@ -5,34 +5,35 @@ import logging
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from mixmatch_jax import sources
 from mixmatch_jax.config import DEFAULT_STEPS, OptimizerConfig, TrainConfig
-from mixmatch_jax.data.batches import AnyPool, Sampler, TrainingBatches, VectorPool
+from mixmatch_jax.data.batches import Sampler, TrainingBatches
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit
+from mixmatch_jax.data.pools import AnyPool, Augmentation, Rows
 from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.batched import Predictor, pool_for
 from mixmatch_jax.inference.scoring import score
+from mixmatch_jax.models.backbones import classifier_blueprint
 from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.models.classifier import classifier_blueprint
-from mixmatch_jax.models.two_towers import CENTER, TWO_TOWERS, block_widths, center_of
+from mixmatch_jax.models.two_towers import TWO_TOWERS
 from mixmatch_jax.runtime.mesh import Layout
+from mixmatch_jax.tasks.task import SINGLE
 from mixmatch_jax.training.best_weights import Scores
 from mixmatch_jax.training.diagnostics import GuessJudge, withheld_labels
 from mixmatch_jax.training.loop import Job
 from mixmatch_jax.training.starting_point import completed_weights, compute_of
 from mixmatch_jax.training.step import Learner
+from mixmatch_jax.training.tower_start import weights_from_data
 from mixmatch_jax.weights.saved_model import SavedModel
 
 logger = logging.getLogger(__name__)
 
 _TWO_TOWERS_RATE = 3e-4
-_BIAS = "head/bias"
-
-Pools = Callable[[Sequence[Example], str], AnyPool]
-"""Makes a pool of these examples, which messages call by this name."""
+_WORD_DROPOUT = 0.1
 
 
 def finetuning_job(
@@ -41,28 +42,27 @@ def finetuning_job(
     dataset: Dataset,
     split: LabelSplit,
     towers: TextTowers | None = None,
+    *,
+    guessed: Sequence[Example] = (),
+    anchor: Float[np.ndarray, "unlabeled classes"] | None = None,
 ) -> Job:
-    towers = towers or TextTowers()
-
-    def pools(examples: Sequence[Example], name: str) -> AnyPool:
-        return pool_for(model, examples, dataset, name, towers)
+    """`guessed` examples are trained on as if labelled, but have no part in the first weights."""
+    task, method, towers = dataset.task, config.chosen_method, towers or TextTowers()
+    labels = [example.label for example in split.labeled]
 
     def initial_weights() -> Weights:
-        carried_over = set(model.weights)
-        weights = completed_weights(model, blueprint, config.seed)
-        if _is_two_towers(model) and CENTER not in carried_over:
-            pool = pools(dataset.split("train"), "train")
-            assert isinstance(pool, VectorPool)
-            weights[CENTER] = np.asarray(center_of(pool.vectors, block_widths(model.config)))
-        if _is_two_towers(model) and _BIAS not in carried_over:
-            # Centred vectors cannot tell how common a class is, and the bias would learn it slowly.
-            counts = 1 + np.bincount(batches.labels, minlength=len(dataset.task.classes))
-            weights[_BIAS] = np.log(counts / counts.sum(), dtype=np.float32)
-        return weights
+        if _is_two_towers(model):
+            model.weights.update(weights_from_data(model, dataset, split.labeled, towers))
+        # Centred vectors, and sigmoids by the thousand, learn slowly how common each class is.
+        bias = "head/bias" if _is_two_towers(model) else "head/output/bias"
+        if (_is_two_towers(model) or task.kind != SINGLE) and bias in blueprint.shapes:
+            model.weights.setdefault(bias, task.prior_logits(labels))
+        return completed_weights(model, blueprint, config.seed)
 
     layout = Layout(shard_state=config.shard_state)
     blueprint = classifier_blueprint(model.config, compute_of(config, model))
-    batches = _batches(config, pools, split)
+    labeled = [*split.labeled, *guessed]
+    batches = _batches(config, model, dataset, split._replace(labeled=labeled), towers, anchor)
     sizes = {
         "batch_size": config.batch_size,
         "unlabeled_batch_size": batches.unlabeled.batch_size if batches.unlabeled else 0,
@@ -72,12 +72,13 @@ def finetuning_job(
         layout.require_divisible(name, size, config.optimizer.microbatches)
     learner = Learner(
         blueprint=blueprint,
-        objective=config.chosen_method,
+        objective=method,
         optimizer=_optimizer(config, model),
-        steps=steps_of(config, len(split.labeled)),
+        steps=steps_of(config, len(labeled)),
         width=model.config.architecture.width,
-        num_classes=len(dataset.task.classes),
+        num_classes=len(task.classes),
         seed=config.seed,
+        method_state=method.init_for(task.shares(labels), len(split.unlabeled or split.labeled)),
     )
     judge = None
     if batches.unlabeled and split.unlabeled:
@@ -88,8 +89,9 @@ def finetuning_job(
         initial_weights=initial_weights,
         batches=_with_replay(batches, config, model, dataset),
         examples_per_step=sum(sizes.values()),
-        evaluate=_dev_scorer(pools, dataset, Predictor(blueprint, layout)),
+        evaluate=_dev_scorer(model, dataset, towers, Predictor(blueprint, layout, task)),
         judge=judge,
+        scores_start=_is_two_towers(model) and not model.config.architecture.reads_only_vectors,
     )
 
 
@@ -114,12 +116,40 @@ def _optimizer(config: TrainConfig, model: SavedModel) -> OptimizerConfig:
     return optimizer
 
 
-def _batches(config: TrainConfig, pools: Pools, split: LabelSplit) -> TrainingBatches:
-    method = config.chosen_method
-    labeled = Sampler(pools(split.labeled, "labelled"), config.batch_size, (config.seed, 0))
-    labels = np.array([example.label for example in split.labeled], np.int32)
+def augmentation_of(config: TrainConfig, model: SavedModel, dataset: Dataset) -> Augmentation:
+    views = config.views
+    pictures = views.enabled and bool(dataset.views.count or model.config.tuned_picture)
+    rate = _WORD_DROPOUT * pictures if views.word_dropout is None else views.word_dropout
+    return Augmentation(pictures, views.change_hue, rate * views.enabled)
+
+
+def _batches(
+    config: TrainConfig,
+    model: SavedModel,
+    dataset: Dataset,
+    split: LabelSplit,
+    towers: TextTowers,
+    anchor: Float[np.ndarray, "unlabeled classes"] | None,
+) -> TrainingBatches:
+    method, augmentation = config.chosen_method, augmentation_of(config, model, dataset)
+
+    def pool(examples: Sequence[Example], kind: str, name: str) -> AnyPool:
+        own = augmentation
+        if not any(view.startswith(f"{kind}_strong") for view in method.view_names):
+            own = dataclasses.replace(own, word_dropout=0.0)  # no need to encode such sentences
+        return pool_for(model, examples, dataset, name, towers, own)
+
+    def labels(rows: Rows) -> np.ndarray:
+        return dataset.task.targets([split.labeled[row].label for row in rows])
+
+    labeled = Sampler(
+        pool(split.labeled, "labeled", "labelled"), config.batch_size, (config.seed, 0)
+    )
+    batches = TrainingBatches(
+        labeled, labels, view_names=method.view_names if augmentation else None
+    )
     if not method.uses_unlabeled:
-        return TrainingBatches(labeled, labels)
+        return batches
 
     if not split.unlabeled:
         logger.warning("Every example has its label, so the same ones also serve as unlabelled.")
@@ -129,9 +159,11 @@ def _batches(config: TrainConfig, pools: Pools, split: LabelSplit) -> TrainingBa
         groups is None or len(set(groups)) < len(groups),
         f"{config.method} needs examples that share a sentence, and none do; use another method.",
     )
-    pool = pools(examples, "unlabelled")
     size = config.unlabeled_batch_size or config.batch_size
-    return TrainingBatches(labeled, labels, Sampler(pool, size, (config.seed, 1), groups))
+    unlabeled = Sampler(pool(examples, "unlabeled", "unlabelled"), size, (config.seed, 1), groups)
+    return dataclasses.replace(
+        batches, unlabeled=unlabeled, anchor=anchor, with_rows=method.uses_rows
+    )
 
 
 def _with_replay(
@@ -139,6 +171,10 @@ def _with_replay(
 ) -> sources.Batches:
     if not config.replay_batch_size:
         return batches
+    require(
+        dataset.task.kind == SINGLE and batches.view_names is None,
+        "Generated statements have one label and no views; leave replay_batch_size at 0.",
+    )
     generator = sources.generator(config.replay_grammar, config.seed)
     return generator.replayed(
         batches, dataset, model.required_tokenizer(), config.replay_batch_size
@@ -146,7 +182,7 @@ def _with_replay(
 
 
 def _dev_scorer(
-    pools: Pools, dataset: Dataset, predictor: Predictor
+    model: SavedModel, dataset: Dataset, towers: TextTowers, predictor: Predictor
 ) -> Callable[[Weights], Scores] | None:
     examples = labeled_dev(dataset)
     if not examples:
@@ -154,10 +190,10 @@ def _dev_scorer(
             "There is no labelled dev split, so the run has no score, and keeps its last weights."
         )
         return None
-    pool = pools(examples, "dev")
+    pool = pool_for(model, examples, dataset, "dev", towers)
 
     def score_dev(weights: Weights) -> Scores:
-        predictions = predictor.probabilities(weights, pool).argmax(-1)
-        return score(examples, predictions, len(dataset.task.classes))
+        decisions = dataset.task.decide(predictor.probabilities(weights, pool))
+        return score(examples, decisions, dataset.task)
 
     return score_dev

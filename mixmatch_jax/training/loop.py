@@ -41,6 +41,7 @@ class Job:
         evaluate: scores weights on held-out data. Those with the best accuracy are kept.
             Without it, the newest are.
         judge: gives further metrics from the guesses that the steps returned.
+        scores_start: whether the initial weights compete for the best on dev.
     """
 
     learner: Learner
@@ -50,6 +51,7 @@ class Job:
     examples_per_step: int
     evaluate: Callable[[Weights], Scores] | None
     judge: Judge | None = None
+    scores_start: bool = False
 
 
 def fit(job: Job, config: RunConfig, folder: epath.Path) -> Result:
@@ -61,6 +63,9 @@ def fit(job: Job, config: RunConfig, folder: epath.Path) -> Result:
     ):
         state = _first_state(job, latest)
         best = BestWeights(weights, job.evaluate)
+        if job.scores_start and job.evaluate and not latest.steps:
+            best.offer(0, state.settled_weights)
+            best.wait()  # the first step consumes these weights
         try:
             state = _train(job, config, state, Journal(folder, int(state.step)), latest, best, stop)
         except Diverged as error:
@@ -131,6 +136,7 @@ def _train(
             if stopping or due(step, config.checkpoint_every):
                 window.settle()
                 best.wait()  # a checkpoint must never be ahead of the best weights
+                journal.flush()
                 latest.save(step, storable(state))
             if stopping:
                 break

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint, Weights
+from mixmatch_jax.models.tuned_towers import TUNED
 
 _ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-6)
 _LATE_STEP = 2**30  # by which Adam's bias correction is exactly 1, as BertAdam has none
@@ -121,6 +122,8 @@ def bert_adam(
         for name, old in state.moments.items():
             depth = model.layers_above(name) if config.layer_decay < 1 else 0
             own_rate = rate * config.layer_decay**depth
+            if name.startswith(TUNED):
+                own_rate *= config.tower_rate
             settings = clipping, own_rate, config.weight_decay
             updates[name], moments[name] = _update(gradients[name], old, weights[name], *settings)
         return updates, AdamState(state.step + 1, moments)

@@ -5,9 +5,10 @@ import difflib
 import functools
 from typing import Any, TypeVar
 
-from mixmatch_jax.config import RunConfig, Settings, TrainConfig, flat_settings
+from mixmatch_jax.config import RunConfig, TrainConfig
 from mixmatch_jax.errors import require
 from mixmatch_jax.methods import Method
+from mixmatch_jax.settings import Settings, flat_settings
 
 Config = TypeVar("Config", bound=RunConfig)
 

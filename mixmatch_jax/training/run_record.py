@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 from etils import epath
 
-from mixmatch_jax.config import PretrainConfig, RunConfig, Settings, TrainConfig, flat_settings
+from mixmatch_jax.config import PretrainConfig, RunConfig, TrainConfig
 from mixmatch_jax.errors import require
 from mixmatch_jax.methods import GroupMatch
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.settings import Settings, flat_settings
 
 FORMAT_VERSION = 2
 CONFIG = "config.json"
@@ -46,7 +47,7 @@ def as_json(settings: Settings) -> Settings:
 
 def read_versioned(path: epath.Path) -> dict[str, Any]:
     """A manifest of today's format, or of version 1."""
-    return folders.read_manifest(path, 1 if is_version_1(path) else FORMAT_VERSION)
+    return folders.read_manifest(path, FORMAT_VERSION)
 
 
 def is_version_1(path: epath.Path) -> bool:
@@ -63,6 +64,7 @@ def as_begun(config: Config, workdir: epath.PathLike, manifest: str = CONFIG) ->
         config.objective = config.chosen_objective
     if isinstance(config, TrainConfig):
         config.data.every_class = False
+        config.methods.softmatch.equal_classes = config.methods.freematch.equal_classes = True
         if isinstance(method := config.chosen_method, GroupMatch):
             method.averaged_guesses = bool(config.average_decay)
     return config

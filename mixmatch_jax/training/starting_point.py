@@ -8,15 +8,13 @@ from tokenizers import Tokenizer
 
 from mixmatch_jax.config import (
     BERT_SIZES,
-    TWO_TOWER_SIZES,
     PairedConfig,
     RunConfig,
     TrainConfig,
-    flat_settings,
+    sizes_of,
     small_architecture,
 )
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.encoders import DEFAULT_TEXT_TOWERS
 from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.errors import require
@@ -30,8 +28,10 @@ from mixmatch_jax.models.config import (
     require_same_features,
 )
 from mixmatch_jax.models.extractor import UNTRAINED
-from mixmatch_jax.models.two_towers import TWO_TOWERS, block_widths
+from mixmatch_jax.models.two_towers import TWO_TOWERS
 from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.settings import flat_settings
+from mixmatch_jax.training.tower_start import Start, starting_towers
 from mixmatch_jax.weights.from_pytorch import AroundBert, from_pytorch
 from mixmatch_jax.weights.saved_model import SavedModel, load_model
 
@@ -39,14 +39,12 @@ logger = logging.getLogger(__name__)
 
 _OF_THE_FEATURES = ("encoder/region_embedder/feature", "region_head/")
 
-Start = SavedModel[ModelConfig]
-
 
 def starting_classifier(config: TrainConfig, dataset: Dataset, towers: TextTowers) -> Start:
     """A model of any backbone for this data, with only the weights that carry over to it."""
     saved = _saved_start(config)
     if _backbone(config, saved) == TWO_TOWERS:
-        model = _two_towers(config, saved, dataset, towers)
+        model = starting_towers(config, saved, dataset, towers)
     else:
         sentences = [example.sentence for example in dataset.split("train")]
         model = _fitted(config, saved, dataset, lambda: word_tokenizer(sentences))
@@ -69,7 +67,7 @@ def starting_model(
 
 def tokenizers_of(model: Start, config: PairedConfig, towers: TextTowers) -> dict[str, Tokenizer]:
     """Each tokenizer that the model reads sentences with, under a name for messages."""
-    if model.tokenizer is None:
+    if model.config.architecture.backbone == TWO_TOWERS:
         return {tower.name: towers[tower].tokenizer for tower in model.config.text_towers}
     own = "a new vocabulary of the words that occur twice"
     return {config.init_from or config.from_bert or own: model.tokenizer}
@@ -122,46 +120,6 @@ def without(weights: Weights, prefixes: tuple[str, ...]) -> Weights:
     return {name: array for name, array in weights.items() if not name.startswith(prefixes)}
 
 
-def _two_towers(
-    config: TrainConfig, saved: Start | None, dataset: Dataset, towers: TextTowers
-) -> Start:
-    require(config.precision != "bfloat16", "Two towers train in float32; leave precision unset.")
-    has_text = any(example.sentence for example in dataset.split("train"))
-    if config.text_towers is None:
-        sources = saved.config.text_towers if saved else DEFAULT_TEXT_TOWERS * has_text
-        encoders = [towers[source] for source in sources]
-    else:
-        encoders = [towers[name.strip()] for name in config.text_towers.split(",") if name.strip()]
-        require(has_text or not encoders, f"{dataset.name} has no text; leave text_towers unset.")
-    sizes = ModelConfig(
-        architecture=saved.config.architecture if saved else config.model,
-        vocab_size=0,
-        feature_size=dataset.feature_size,
-        task=dataset.task,
-        extractor=dataset.extractor,
-        text_towers=tuple(encoder.extractor for encoder in encoders),
-        text_widths=tuple(encoder.width for encoder in encoders),
-    )
-    require(block_widths(sizes), f"{dataset.name} has no pictures, so name some text_towers.")
-    if saved is None:
-        return SavedModel(sizes, {}, None)
-
-    require_same_features(saved.config, dataset, "prepare the data with the model's --extractor")
-    old, new = saved.config.text_towers, sizes.text_towers
-    require(
-        len(old) == len(new) and all(a.matches(b) for a, b in zip(old, new, strict=True)),
-        f"text_towers are not those of {config.init_from}; leave them unset.",
-    )
-    assert saved.config.task
-    require(
-        block_widths(saved.config) == block_widths(sizes),
-        f"{config.init_from} reads other pictures ({saved.config.task}) than the data has "
-        f"({dataset.task}); leave init_from unset.",
-    )
-    keeps_head = saved.config.task.classes == dataset.task.classes
-    return SavedModel(sizes, without(saved.weights, () if keeps_head else ("head/",)), None)
-
-
 def _saved_start(config: PairedConfig) -> Start | None:
     sizes = config.model
     if config.init_from:
@@ -173,6 +131,9 @@ def _saved_start(config: PairedConfig) -> Start | None:
         backbone=sizes.backbone,
         co_attention=sizes.co_attention,
         box_embeddings=sizes.box_embeddings,
+        region_encoder=sizes.region_encoder,
+        neighbors=sizes.neighbors,
+        across_images=sizes.across_images,
     )
     bert = from_pytorch(config.from_bert, around_bert=around)
     _require_sizes(config, bert, BERT_SIZES, defaults=[small_architecture(), Architecture()])
@@ -181,13 +142,15 @@ def _saved_start(config: PairedConfig) -> Start | None:
 
 def _initial_model(config: PairedConfig, saved: Start) -> Start:
     own = saved.config.architecture
-    unused = config.unused_by(own.backbone)
-    config.require_effect({name: unused[name] for name in unused if not name.startswith("model.")})
     both_two_towers = own.backbone == config.model.backbone == TWO_TOWERS
-    if both_two_towers and not own.cross_layers:  # new adapters start as the identity
+    # Adapters, fusion and fine-tuned towers all begin by answering as the head alone does.
+    grows = both_two_towers and own.reads_only_vectors and not own.cross_layers
+    unused = config.unused_by(config.model if grows else own)
+    config.require_effect({name: unused[name] for name in unused if not name.startswith("model.")})
+    if grows:
         grown = dataclasses.replace(saved.config, architecture=config.model)
         return dataclasses.replace(saved, config=grown)
-    names = TWO_TOWER_SIZES if both_two_towers else flat_settings(own)
+    names = sizes_of(own) if both_two_towers else flat_settings(own)
     _require_sizes(
         config, saved, names, defaults=[own if both_two_towers else small_architecture()]
     )

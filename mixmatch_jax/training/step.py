@@ -13,6 +13,7 @@ import optax
 from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from mixmatch_jax.config import OptimizerConfig
+from mixmatch_jax.errors import require
 from mixmatch_jax.methods.base import Metrics, Outcome
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.runtime.mesh import Layout
@@ -52,7 +53,8 @@ class TrainState(NamedTuple):
 class Learner:
     """A model, an objective and an optimizer, as a pure `init` and a pure `step`.
 
-    `gather` makes sharded weights whole before the model uses them.
+    `gather` makes sharded weights whole before the model uses them. `method_state` is the
+    objective's first state, where that depends on the data.
     """
 
     blueprint: Blueprint
@@ -63,6 +65,7 @@ class Learner:
     num_classes: int
     seed: int = 0
     gather: Callable[[Weights], Weights] = dict
+    method_state: Any = None
 
     def init(self, weights: Weights) -> TrainState:
         return TrainState(
@@ -71,7 +74,9 @@ class Learner:
             weights=weights,
             average=jax.tree.map(jnp.copy, weights) if self.optimizer.average_decay else None,
             optimizer=self._transformation().init(weights),
-            method=self.objective.init(self.num_classes),
+            method=self.objective.init(self.num_classes)
+            if self.method_state is None
+            else jax.tree.map(jnp.array, self.method_state),
         )
 
     @functools.cached_property
@@ -84,6 +89,10 @@ class Learner:
         """Under `jax.jit` the batch is the global one. Under `jax.pmap`, name its axis."""
         key = jax.random.fold_in(jax.random.key(state.seed), state.step)
         if axis_name:
+            require(
+                not getattr(self.objective, "uses_rows", False),
+                "pmap cannot average a method's state for each row; use jit.",
+            )
             key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
         gradients, outcome = self._accumulated(state, batch, key)
         guesses = {} if outcome.guesses is None else {GUESSES: outcome.guesses}

@@ -15,7 +15,7 @@ from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.checkpoints import Checkpoints
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS_FOLDER = "weights"
 _MANIFEST = "model.json"
 _TOKENIZER = "tokenizer.json"

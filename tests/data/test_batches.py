@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mixmatch_jax.batch import NO_GROUP
-from mixmatch_jax.data.batches import Pool, Sampler, TrainingBatches
+from mixmatch_jax.data.batches import Sampler, TrainingBatches
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.label_split import split_labels
+from mixmatch_jax.data.pools import Pool
 from mixmatch_jax.data.prefetch import prefetch
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tokenization import tokenize, word_tokenizer
@@ -53,7 +54,7 @@ def test_examples_without_labels_join_the_unlabeled():
 
 def test_cutting_keeps_the_closing_token():
     whole, cut = (tokenize(TOKENIZER, tiny.SENTENCES, limit) for limit in (None, 6))
-    assert (whole.lengths.tolist(), whole.num_cut, cut.num_cut) == ([6, 8], 0, 1)
+    assert (whole.lengths.tolist(), whole.cut.sum(), cut.cut.sum()) == ([6, 8], 0, 1)
     words = [TOKENIZER.id_to_token(token) for token in cut.ids[1]]
     assert words == ["[CLS]", "two", "dogs", "sit", "on", "[SEP]"]
 
@@ -79,7 +80,7 @@ def test_each_epoch_holds_each_example_once(pool, batch_size):
 
 
 def test_hosts_read_their_own_rows_of_one_batch(pool):
-    batches = TrainingBatches(Sampler(pool, 4, (0,)), np.arange(35), Sampler(pool, 8, (1,)))
+    batches = TrainingBatches(Sampler(pool, 4, (0,)), np.arange(35).take, Sampler(pool, 8, (1,)))
     joined = jax.tree.map(
         lambda *rows: np.concatenate(rows), *(batches(3, host, 4) for host in range(4))
     )
@@ -108,7 +109,9 @@ def test_groups_stay_together_and_only_whole_ones_count(pool):
 def test_replay_adds_labelled_statements_in_one_order_on_any_number_of_hosts():
     pairs = generated_pairs()
     pool = Pool(pairs.split("dev"), pairs, TOKENIZER, max_tokens=None, max_positions=99)
-    real = TrainingBatches(Sampler(pool, 4, (0,)), np.full(len(pool), 7), Sampler(pool, 4, (1,)))
+    real = TrainingBatches(
+        Sampler(pool, 4, (0,)), np.full(len(pool), 7).take, Sampler(pool, 4, (1,))
+    )
     statements = Statements("simple", "test", questions=False)
     statements.grammar = statements.grammar._replace(num_images=2)
     batches = ReplayingBatches(real, CountingBatches(statements, TOKENIZER, 8))

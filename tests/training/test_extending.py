@@ -19,7 +19,7 @@ from mixmatch_jax.config import DataConfig, OptimizerConfig, TrainConfig
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.methods import Supervised
 from mixmatch_jax.models import own_backbones
-from mixmatch_jax.models.classifier import classifier_blueprint
+from mixmatch_jax.models.backbones import classifier_blueprint
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import logits_of
 from mixmatch_jax.study import run as studies

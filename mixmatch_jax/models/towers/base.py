@@ -52,6 +52,8 @@ class Tower(nnx.Module):
     """What may stand before the names in `key_map`."""
     key_map: ClassVar[dict[str, str]]
     """PyTorch's name for each of our modules. "#" stands for a layer's index."""
+    embedding_parts: ClassVar[tuple[str, ...]]
+    """The modules that come before its layers."""
     defaults: ClassVar[Settings] = {}
     """What a config means by leaving a setting out, where that differs from `BASE_SIZES`."""
     shares_space: ClassVar[bool] = False

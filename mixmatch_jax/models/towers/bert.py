@@ -40,6 +40,7 @@ class BertTower(TextTower):
             *("attention.output.dense", "output.LayerNorm", "intermediate.dense", "output.dense"),
         ),
     }
+    embedding_parts = ("words", "positions", "segments", "norm")
     defaults: ClassVar[Settings] = {"max_position_embeddings": 512, "pad_token_id": 0}
 
     def __init__(self, config: TextConfig, dtype: str) -> None:

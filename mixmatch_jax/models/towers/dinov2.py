@@ -4,8 +4,11 @@ import math
 from typing import ClassVar
 
 import numpy as np
-from jaxtyping import Float
+from flax import nnx
+from jaxtyping import Array, Float
 
+from mixmatch_jax.models.blueprint import weight
+from mixmatch_jax.models.layers import Dense
 from mixmatch_jax.models.towers.base import (
     BASE_SIZES,
     Settings,
@@ -17,14 +20,30 @@ from mixmatch_jax.models.towers.picture import PictureConfig
 from mixmatch_jax.models.towers.vit import ATTENTION, VitTower
 
 _POSITIONS = "embeddings.position_embeddings.weight"
-_SCALED = {"layer_scale1.lambda1": "attention.output.dense", "layer_scale2.lambda1": "mlp.fc2"}
+_GAINS = {
+    "layers/#/attention/output/gain": "encoder.layer.#.layer_scale1",
+    "layers/#/feed_forward/output/gain": "encoder.layer.#.layer_scale2",
+}
+
+
+class _ScaledDense(Dense):
+    """The end of a branch. Its gain stays apart from the kernel, so that both train as they did."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, width=outputs)
+        self.gain = nnx.Dict(scale=weight(outputs, mean=1.0))
+
+    def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        return super().__call__(inputs) * self.gain["scale"][...]
 
 
 class Dinov2Tower(VitTower):
     model_types = ("dinov2",)
     prefixes = ("dinov2.",)
-    key_map: ClassVar[dict[str, str]] = VitTower.key_map | layer_key_map(
-        "encoder.layer", "norm1", *ATTENTION, "norm2", "mlp.fc1", "mlp.fc2"
+    key_map: ClassVar[dict[str, str]] = (
+        VitTower.key_map
+        | _GAINS
+        | layer_key_map("encoder.layer", "norm1", *ATTENTION, "norm2", "mlp.fc1", "mlp.fc2")
     )
     defaults: ClassVar[Settings] = {"patch_size": 14, "layer_norm_eps": 1e-6}
     processor_defaults: ClassVar[Settings] = {
@@ -39,6 +58,12 @@ class Dinov2Tower(VitTower):
     grid_has_whole_picture = True
     takes_any_size = True
 
+    def __init__(self, config: PictureConfig, dtype: str) -> None:
+        super().__init__(config, dtype)
+        for layer in self.layers:
+            for branch in (layer.attention, layer.feed_forward):
+                branch.output = _ScaledDense(*branch.output.kernel.shape)
+
     @classmethod
     def configured(cls, settings: Settings, processor: Settings) -> PictureConfig:
         require_settings(settings, {"use_swiglu_ffn": (False,)})
@@ -47,13 +72,8 @@ class Dinov2Tower(VitTower):
 
     @classmethod
     def adapted(cls, tensors: Tensors, config: PictureConfig) -> Tensors:
-        """Folds each branch's scale into its last layer, and resizes the positions once."""
-        tensors = dict(tensors)
-        for layer in (f"encoder.layer.{index}" for index in range(config.num_layers)):
-            for scale_name, module in _SCALED.items():
-                scale = tensors[f"{layer}.{scale_name}"]
-                for name in (f"{layer}.{module}.weight", f"{layer}.{module}.bias"):
-                    tensors[name] = (tensors[name].T * scale).T
+        """Resizes the positions once."""
+        tensors = {name.replace(".lambda1", ".weight"): each for name, each in tensors.items()}
         first, patches = np.split(tensors[_POSITIONS], [1])
         side = math.isqrt(len(patches))
         shares = _bicubic(side, config.patches_per_side)

@@ -68,7 +68,7 @@ class PictureConfig:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(LayerSizes(**fields.pop("sizes")), **fields)
+        return cls(**fields | {"sizes": LayerSizes(**fields["sizes"])})
 
     def pixels(self, picture: Image.Image) -> Pixels:
         """Resized and cropped as the checkpoint's image processor does."""
@@ -92,6 +92,7 @@ class PictureTower(Tower):
     """A family adds its positions to the patches in `embed`, and pools in `finish`."""
 
     processor_defaults: ClassVar[Settings]
+    embedding_parts = ("patches", "positions", "first", "first_norm")
     default_grid: ClassVar[int] = 0
     grid_has_whole_picture: ClassVar[bool] = True
     takes_any_size: ClassVar[bool] = False

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Array, Bool, Int
@@ -61,6 +61,14 @@ class TextConfig:
     lowercase: bool = False
     projection_width: int | None = None
 
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(**fields | {"sizes": LayerSizes(**fields["sizes"])})
+
+    def token_ids(self, tokenizer: Tokenizer, sentence: str) -> list[int]:
+        """The tower's own tokenizer cuts them to its limit."""
+        return tokenizer.encode(sentence.lower() if self.lowercase else sentence).ids
+
     def bucket(self, length: int) -> int:
         """What to pad a sentence to. Each distinct length costs one compilation."""
         if self.fixed_length:
@@ -78,6 +86,7 @@ class TextConfig:
 class TextTower(Tower):
     """A family gives the first states and attention's bias in `embed`, and pools in `finish`."""
 
+    embedding_parts: ClassVar[tuple[str, ...]] = ("words", "positions")
     layers: Any
 
     def __call__(self, ids: Ids, mask: Mask) -> Encoded:

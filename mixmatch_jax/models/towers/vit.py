@@ -41,8 +41,8 @@ class VitTower(PictureTower):
     def __init__(self, config: PictureConfig, dtype: str) -> None:
         super().__init__(config, dtype)
         width = config.sizes.width
-        self.first = Embedding(1, width)
-        self.positions = Embedding(1 + self.side**2, width)
+        self.first = Embedding(1, width, padded=False)
+        self.positions = Embedding(1 + self.side**2, width, padded=False)
         self.norm = LayerNorm(width, config.epsilon)
 
     def embed(self, pixels: Pixels) -> States:

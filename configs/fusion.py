@@ -1,0 +1,29 @@
+"""Fusion over frozen towers' tokens, for questions about parts of a picture. See docs/fusion.md.
+
+    mixmatch-jax prepare --format=table --source=mine.csv --output=data/mine \\
+        --extractor=google/siglip-base-patch16-224 --grid=4 --views=2
+    mixmatch-jax train --config=fusion --config.data.path=data/mine --workdir=runs/mine
+"""
+
+from mixmatch_jax.config import OptimizerConfig, TrainConfig
+from mixmatch_jax.models.config import Architecture
+
+
+def get_config() -> TrainConfig:
+    return TrainConfig(
+        model=Architecture(
+            backbone="two_towers",
+            fusion="lxmert",
+            width=64,
+            num_heads=4,
+            mlp_width=128,
+            language_layers=0,
+            object_layers=0,
+            cross_layers=1,
+        ),
+        method="supervised",
+        steps=500,
+        batch_size=32,
+        eval_every=50,
+        optimizer=OptimizerConfig(learning_rate=1e-3),
+    )

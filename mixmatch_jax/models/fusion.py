@@ -1,0 +1,121 @@
+"""Two towers that read more than frozen vectors: their tokens, or raw pixels and words.
+
+Fusion is LXMERT's cross layers, or a single stream, over the towers' tokens. Its logits are added
+to those of the head on the pooled vectors, and start at zero.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from mixmatch_jax.batch import Inputs, TowerInputs
+from mixmatch_jax.models.blueprint import weight
+from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.models.interface import Embeddings, Features, Logits
+from mixmatch_jax.models.layers import Dense, LayerNorm
+from mixmatch_jax.models.tuned_towers import TunedTowers
+from mixmatch_jax.models.two_towers import TwoTowers, Vectors
+
+FUSION = "fusion/"
+REGION_MEAN, REGION_SCALE = "region_mean", "region_scale"
+
+
+class TowerEmbeddings(NamedTuple):
+    vectors: Vectors
+    tokens: Embeddings | None
+
+
+class _TowerWords(nnx.Module):
+    """Takes the place of a table of words. The first position, which is pooled, is learned."""
+
+    def __init__(self, inputs: int, width: int) -> None:
+        self.first = weight(width, std=1.0)
+        self.projection = Dense(inputs, width, width=inputs)
+        self.norm = LayerNorm(width)
+
+    def __call__(
+        self, tokens: Float[Array, "batch tokens inputs"]
+    ) -> Float[Array, "batch 1+tokens width"]:
+        first = jnp.tile(self.first[...], (len(tokens), 1, 1))
+        return self.norm(jnp.hstack([first, self.projection(tokens)]))
+
+
+def _fusion(config: ModelConfig, compute: Compute) -> Classifier:
+    assert config.architecture.fusion
+    sizes = dataclasses.replace(config.architecture, backbone=config.architecture.fusion)
+    fusion: Any = Classifier(dataclasses.replace(config, architecture=sizes), compute)
+    fusion.encoder.word_embedder = _TowerWords(config.word_width, sizes.width)
+    fusion.head.output.kernel = weight(*fusion.head.output.kernel.shape)
+    return fusion
+
+
+class FusedTowers(TwoTowers):
+    """Implements `Model`. Its features are the pooled vectors, with fusion's beside them."""
+
+    def __init__(self, config: ModelConfig, compute: Compute) -> None:
+        super().__init__(config, compute)
+        self.towers = TunedTowers(config, compute)
+        self.fusion = _fusion(config, compute) if config.architecture.fusion else None
+        if self.fusion:
+            self.width = config.architecture.width
+            # A tower's regions differ little beside what they all share, so they are standardised.
+            self.region_mean = weight(2, config.feature_size)
+            self.region_scale = weight(2, config.feature_size, mean=1.0)
+            self.whole_picture = bool(config.extractor and config.extractor.whole_picture)
+
+    def embed(self, inputs: TowerInputs, key: PRNGKeyArray | None = None) -> TowerEmbeddings:  # type: ignore[override]
+        inputs, (own_key, fusion_key) = self.towers(inputs), _split(key)
+        vectors = super().embed(inputs.vectors, own_key)
+        if not self.fusion:
+            return TowerEmbeddings(vectors, None)
+        mask = jnp.pad(inputs.word_mask, ((0, 0), (1, 0)), constant_values=True)
+        words = jnp.asarray(inputs.words, jnp.float32)
+        regions = self._standardized(jnp.asarray(inputs.pictures))
+        tokens = Inputs(words, mask, regions, inputs.boxes, inputs.region_mask)
+        return TowerEmbeddings(vectors, self.fusion.embed(tokens, fusion_key))
+
+    def encode(self, embeddings: TowerEmbeddings, key: PRNGKeyArray | None = None) -> Features:  # type: ignore[override]
+        own_key, fusion_key = _split(key)
+        features = super().encode(embeddings.vectors, own_key)
+        if not (self.fusion and embeddings.tokens):
+            return features
+        fused = self.fusion.encode(embeddings.tokens, fusion_key)
+        if self.fusion.task and not self.fusion.task.ordered:  # rows differ in their number
+            fused = fused.sum(1, keepdims=True)
+        return jnp.concatenate([features, fused.reshape(len(fused), 1, -1)], axis=-1)
+
+    def classify(self, features: Features) -> Logits:
+        vectors, fused = jnp.split(features, [sum(self.widths)], axis=-1)
+        logits = super().classify(vectors)
+        if self.fusion:
+            logits += self.fusion.classify(fused.reshape(len(fused), -1, self.width))
+        return logits
+
+    def trains(self, name: str) -> bool:
+        part, _, rest = name.partition("/")
+        if part in ("towers", "fusion"):
+            return getattr(self, part).trains(rest)
+        return name not in (REGION_MEAN, REGION_SCALE) and super().trains(name)
+
+    def layers_above(self, name: str) -> int:
+        part, _, rest = name.partition("/")
+        if part in ("towers", "fusion"):
+            return getattr(self, part).layers_above(rest)
+        return super().layers_above(name)
+
+    def _standardized(
+        self, regions: Float[Array, "batch images regions feature"]
+    ) -> Float[Array, "batch images regions feature"]:
+        """Row 0 of the statistics is for the whole picture's vector, and row 1 for the others."""
+        kinds = (jnp.arange(regions.shape[2]) >= self.whole_picture).astype(int)
+        mean, scale = jax.lax.stop_gradient((self.region_mean[...], self.region_scale[...]))
+        return (regions - mean[kinds]) * scale[kinds]
+
+
+def _split(key: PRNGKeyArray | None) -> tuple[PRNGKeyArray | None, ...]:
+    return (None, None) if key is None else tuple(jax.random.split(key))

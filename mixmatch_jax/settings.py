@@ -1,0 +1,58 @@
+"""Listing and checking the values of any config, by the dotted names that flags use."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from mixmatch_jax.errors import require
+
+_SCALARS = [each for kind in (bool, int, float, str) for each in (kind, kind | None)]
+
+Settings = dict[str, Any]
+"""Values by the dotted names that flags use, such as {"methods.mixmatch.alpha": 0.5}."""
+Reasons = dict[str, str]
+"""For each setting that has no effect, why it has none."""
+
+
+def flat_settings(config: Any, prefix: str = "") -> Settings:
+    """A config's values, or those of nested dictionaries, under the dotted names that flags use."""
+
+    def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        if is_dataclass(value):
+            value = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
+        if not isinstance(value, dict):
+            yield name.removesuffix("."), value
+            return
+        for key, branch in value.items():
+            yield from leaves(f"{name}{key}.", branch)
+
+    return dict(leaves(prefix, config))
+
+
+def check_types(config: Any, prefix: str = "") -> None:
+    for setting in fields(config):
+        name, value = prefix + setting.name, getattr(config, setting.name)
+        kind: Any = setting.type
+        if is_dataclass(value):
+            check_types(value, f"{name}.")
+        elif kind in _SCALARS:
+            whole_for_float = isinstance(value, int) and isinstance(0.0, kind)
+            expected = getattr(kind, "__name__", kind)
+            require(
+                isinstance(value, kind) or whole_for_float, f"{name} is {value!r}; use {expected}."
+            )
+        if isinstance(value, float):
+            require(math.isfinite(value), f"{name} is {value}; use a finite number.")
+
+
+def at_least(least: int, config: object, *names: str, prefix: str = "") -> None:
+    for name in names:
+        value = getattr(config, name)
+        require(value is None or value >= least, f"{prefix}{name} is {value}; use {least} or more.")
+
+
+def below_one(config: object, *names: str, prefix: str = "") -> None:
+    for name in names:
+        value = getattr(config, name)
+        require(0 <= (value or 0) < 1, f"{prefix}{name} is {value}; use 0 or more, and below 1.")
