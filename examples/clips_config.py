@@ -1,0 +1,24 @@
+"""A small single stream that attends across a clip's frames, from scratch. See docs/video.md."""
+
+from mixmatch_jax.config import OptimizerConfig, TrainConfig
+from mixmatch_jax.models.config import Architecture
+
+
+def get_config() -> TrainConfig:
+    return TrainConfig(
+        model=Architecture(
+            backbone="single_stream",
+            across_images=True,
+            width=64,
+            num_heads=4,
+            mlp_width=128,
+            language_layers=0,
+            object_layers=0,
+            cross_layers=2,
+        ),
+        method="supervised",
+        steps=400,
+        batch_size=32,
+        eval_every=50,
+        optimizer=OptimizerConfig(learning_rate=1e-3),
+    )
