@@ -164,4 +164,4 @@ def test_only_the_model_with_time_learns_the_order(tmp_path, siglip, capsys):
     )
     settings = [f"--config={ROOT}/examples/clips_config.py", f"--config.data.path={store}"]
     assert run(["train", *settings, f"--workdir={tmp_path}/run"]) == 0
-    assert accuracy(tmp_path / "run/model") >= 0.9
+    assert accuracy(tmp_path / "run") >= 0.9
