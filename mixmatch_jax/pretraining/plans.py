@@ -12,8 +12,9 @@ from tokenizers import Tokenizer
 from mixmatch_jax import sources
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import ASK_FOR_AN_OBJECTIVE, PretrainConfig
-from mixmatch_jax.data.batches import Pool, Sampler, bucket_length
+from mixmatch_jax.data.batches import Sampler, bucket_length
 from mixmatch_jax.data.dataset import Dataset
+from mixmatch_jax.data.pools import Pool
 from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.batched import pool_for
