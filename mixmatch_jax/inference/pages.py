@@ -4,12 +4,14 @@ import base64
 import io
 from collections.abc import Iterable, Sequence
 from html import escape
+from typing import NamedTuple
 
 from etils import epath
 
 from mixmatch_jax.data.pictures import open_picture
 
 _THUMBNAIL = (480, 320)
+_BLANK = (320, 320)
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -27,12 +29,31 @@ _STYLE = """<style>
   article { border: 1px solid #8886; border-radius: .5rem; padding: 0 1rem }
   h3 { font-size: 1.05rem }
   figure { display: flex; gap: .5rem; align-items: start; margin: 0 }
-  figure > * { flex: 1; min-width: 0; max-height: 14rem; object-fit: contain }
+  figure > * { flex: 1; min-width: 0; position: relative }
+  figure :is(img, svg) { display: block; width: 100%; max-height: 14rem; object-fit: contain }
+  img + svg { position: absolute; inset: 0; height: 100% }
+  rect { fill: none; stroke: #f60; stroke-width: 2; vector-effect: non-scaling-stroke }
+  rect.frame { fill: #8882; stroke: none }
+  text { fill: #fff; stroke: #000; stroke-width: .25em; paint-order: stroke }
   small { opacity: .7 }
   table { border-collapse: collapse; font-variant-numeric: tabular-nums }
   th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #8884 }
   :is(th, td):first-child { padding-left: 0; text-align: left }
 </style>"""
+
+
+class Outline(NamedTuple):
+    """A region's x1, y1, x2, y2 as shares of the picture's width and height, and what it shows."""
+
+    box: Sequence[float]
+    name: str = ""
+
+
+class Figure(NamedTuple):
+    """Ready-made features have no file, and are shown by their outlines alone."""
+
+    file: epath.Path | None
+    outlines: Sequence[Outline] = ()
 
 
 def opening(title: str) -> str:
@@ -56,20 +77,29 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def card(
-    id: str, sentence: str, files: Sequence[epath.Path], label: str, guess: str, confidence: float
+    id: str, sentence: str, figures: Sequence[Figure], label: str, guess: str, confidence: float
 ) -> str:
     """A row on which the model and the label disagree."""
-    names = " · ".join([id, *(file.name for file in files)])
+    names = " · ".join([id, *dict.fromkeys(_name(file) for file, _ in figures if file)])
     return f"""<article>
 {element("h3", sentence)}
-<figure>{"".join(map(_picture, files))}</figure>
+<figure>{"".join(map(_figure, figures))}</figure>
 <p>Predicted <b>{escape(guess)}</b> ({confidence:.1%}),
 labelled <b>{escape(label)}</b><br>
 <small>{escape(names)}</small></p>
 </article>"""
 
 
-def _picture(file: epath.Path) -> str:
+def _name(file: epath.Path) -> str:
+    """A video's, without the time of the frame."""
+    return file.name.partition("#t=")[0]
+
+
+def _figure(figure: Figure) -> str:
+    file, outlines = figure
+    if file is None:
+        frame = '<rect class="frame" width="100%" height="100%"/>'
+        return f"<div>{_drawing(outlines, *_BLANK, frame)}</div>" if outlines else ""
     try:
         picture = open_picture(file)
     except ValueError:
@@ -78,4 +108,17 @@ def _picture(file: epath.Path) -> str:
     content = io.BytesIO()
     picture.save(content, "JPEG", quality=90)
     encoded = base64.b64encode(content.getvalue()).decode()
-    return f'<img alt="{escape(file.name)}" src="data:image/jpeg;base64,{encoded}">'
+    image = f'<img alt="{escape(file.name)}" src="data:image/jpeg;base64,{encoded}">'
+    return f"<div>{image}{_drawing(outlines, *picture.size) if outlines else ''}</div>"
+
+
+def _drawing(outlines: Sequence[Outline], width: int, height: int, background: str = "") -> str:
+    """The names come last, so that no box is drawn over one."""
+    boxes, names = [], []
+    for (left, top, right, bottom), name in outlines:
+        corner = f'x="{left:.1%}" y="{top:.1%}"'
+        boxes.append(f'<rect {corner} width="{right - left:.1%}" height="{bottom - top:.1%}"/>')
+        if name:
+            names.append(f'<text {corner} dx=".2em" dy="1em">{escape(name)}</text>')
+    shapes, letters = "".join([background, *boxes, *names]), max(width, height) / 20
+    return f'<svg viewBox="0 0 {width} {height}" font-size="{letters:.1f}">{shapes}</svg>'
