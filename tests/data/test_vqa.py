@@ -93,7 +93,7 @@ def test_the_official_files_with_real_features(tmp_path, shared):
 
 def test_pictures_are_found_under_either_of_cocos_names(tmp_path, vit):
     official(tmp_path, "train2014", [MIXED] * 9, image=42)
-    official(tmp_path, "val2014", [MIXED], image=7, first=100)
+    official(tmp_path, "val2014", [MIXED], image=7.0, first=100)
     for seed, name in enumerate(["COCO_train2014_000000000042.jpg", "000000000007.jpg"]):
         photos.picture(seed=seed).save(tmp_path / name)
     options = Options(images=tmp_path, extractor=str(vit[1]), grid=2)

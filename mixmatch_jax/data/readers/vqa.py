@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ _QUESTIONS = re.compile(r"(v2_|)OpenEnded_(mscoco_([\w-]+?)\d*)_questions\.json"
 _SPLITS = {"val": "dev", "valid": "dev", "minival": "dev", "nominival": "train"}
 _LXMERT_FILES = {f"{name}.json" for name in ("train", "nominival", "minival", "valid", "test")}
 _LXMERT_CLASSES = "trainval_label2ans.json"
+
+logger = logging.getLogger(__name__)
 
 
 class _People(NamedTuple):
@@ -102,26 +105,34 @@ def _rows(path: epath.Path, key: str) -> Iterator[tuple[str, annotations.Row]]:
 
 
 def _annotations(nearby: list[epath.Path], name: str) -> dict[str, _Answers]:
-    """Questions without a file of annotations are unlabelled."""
+    path = next((path for path in nearby if path.name == name), None)
+    if not path:
+        if "test" not in name:  # whose answers are not published
+            logger.warning(f"There is no {name}, so its questions have no labels.")
+        return {}
 
     def parse(row: annotations.Row) -> tuple[str, _Answers]:
         main, answers = row["multiple_choice_answer"], [each["answer"] for each in row["answers"]]
         if not answers or not all(isinstance(each, str) for each in (main, *answers)):
             raise ValueError("its answers are missing or not text")
-        return str(row["question_id"]), _People(main, answers)
+        return _id(row["question_id"]), _People(main, answers)
 
-    path = next((path for path in nearby if path.name == name), None)
-    return dict(annotations.parsed(path, parse, _rows(path, "annotations"))) if path else {}
+    return dict(annotations.parsed(path, parse, _rows(path, "annotations")))
 
 
 def _example(row: annotations.Row, answers: dict[str, _Answers]) -> Example:
     """LXMERT's rows bring their own scores, which are added to `answers`."""
-    id, image = str(row["question_id"]), row["img_id"] if "img_id" in row else row["image_id"]
+    id, image = _id(row["question_id"]), row["img_id"] if "img_id" in row else row["image_id"]
     if row.get("label") is not None:
         answers[id] = _scores(row["label"])
     sentence = annotations.sentence_text(row["sent"] if "sent" in row else row["question"])
-    number = _coco_number(str(image))
+    number = _coco_number(_id(image))
     return Example(id, sentence, (number,), None, f"image {number}", id)
+
+
+def _id(value: Any) -> str:
+    """pandas may have written an integer as 42.0."""
+    return str(value).removesuffix(".0")
 
 
 def _scores(label: Any) -> dict[str, float]:
