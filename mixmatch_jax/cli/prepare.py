@@ -3,13 +3,14 @@
 from absl import flags
 
 from mixmatch_jax.cli import table_flags
+from mixmatch_jax.data.detection import DEFAULT_OBJECTS
 from mixmatch_jax.data.encoders import DEFAULT_VIT
 from mixmatch_jax.data.prepare import READERS, prepare
 from mixmatch_jax.data.store import DTYPES
 from mixmatch_jax.runtime.precision import PRECISIONS
 from mixmatch_jax.training.compilation import cache_compilations
 
-_OWN_OPTIONS = ("classes", "grid", "views", "change_hue", "precision", "store_dtype")
+_OWN_OPTIONS = ("classes", "grid", "objects", "views", "change_hue", "precision", "store_dtype")
 
 
 def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
@@ -36,8 +37,8 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
     flags.DEFINE_string(
         "extractor",
         None,
-        "The picture tower: the Hub id or folder of a SigLIP, CLIP, DINOv2 or ViT. Unset, "
-        f"{DEFAULT_VIT}. With --features, a name for what made them.",
+        "The picture tower: the Hub id or folder of a SigLIP, CLIP, DINOv2 or ViT, or of a "
+        f"DETR detector. Unset, {DEFAULT_VIT}. With --features, a name for what made them.",
         values,
     )
     flags.DEFINE_integer(
@@ -46,6 +47,12 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
         "Regions along each side of a picture, or 0 for one pooled vector. "
         "Unset, 7 for a ViT and 0 for the other towers.",
         0,
+        flag_values=values,
+    )
+    flags.DEFINE_integer(
+        "objects",
+        None,
+        f"For a detector, how many objects to keep. Unset, {DEFAULT_OBJECTS}.",
         flag_values=values,
     )
     flags.DEFINE_integer(

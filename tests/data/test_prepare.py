@@ -145,7 +145,7 @@ def test_the_labels_are_looked_at_before_a_tower_is_loaded(tmp_path, messages, m
     def tower(*_):
         raise UserError("the tower")
 
-    monkeypatch.setattr(image_supply, "PictureEncoder", tower)
+    monkeypatch.setattr(image_supply, "picture_encoder", tower)
     photos.picture().save(tmp_path / "a.png")
     frame = pd.DataFrame(TABLE | {"image": "a.png", "label": ["x", "y", "x", "z"]})
     with pytest.raises(UserError, match="the tower"):

@@ -1,4 +1,4 @@
-"""What `prepare` makes of pictures besides their own features: views, and objects."""
+"""The views that `prepare` stores, and the settings and files that it refuses for pictures."""
 
 import numpy as np
 import pandas as pd

@@ -145,6 +145,17 @@ def test_bad_features(tmp_path, content, message):
         read_features(tmp_path, content)
 
 
+@pytest.mark.parametrize("ids", [[7], [], [7, 8], [100_000], [-2]])
+def test_object_classes_are_one_for_each_box_or_absent(tmp_path, ids):
+    cells = tiny.tsv_row("a", np.ones((1, 3)), [[0, 0, 9, 9]]).split("\t")
+    row = "\t".join([*cells[:3], tiny.encoded(ids, "<i8"), *cells[4:]])
+    if ids in ([7], []):
+        assert_array_equal(read_features(tmp_path, row)[0].classes, ids or None)
+        return
+    with pytest.raises(UserError, match="object ids are not one int64"):
+        read_features(tmp_path, row)
+
+
 def test_zips(tmp_path):
     path = tmp_path / "features.zip"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -52,6 +52,7 @@ class Options:
             no label, a measurement or a list.
         label_separator: what stands between the labels of a row that may have several.
         soft_labels: takes a cell's labels as several people's answers, scored as in VQA.
+        objects: how many of a detector's most confident objects to keep.
         classes: a file that lists VQA's answers, in the order of a model's outputs.
         frames: how many to take from each video. Unset, as the model was trained, or else 8.
         views: how many weak and how many strong augmented views of each training picture to store.
@@ -72,6 +73,7 @@ class Options:
     literal_labels: bool = False
     label_separator: str | None = None
     soft_labels: bool = False
+    objects: int | None = None
     classes: epath.PathLike | None = None
     frames: int | None = None
     views: int = 0
@@ -89,7 +91,7 @@ class Options:
 
     def require_no_tower(self, reason: str) -> None:
         """Refuses the settings that only the encoding of pictures would use."""
-        for name in ("grid", "views", "precision", "frames"):
+        for name in ("grid", "objects", "views", "precision", "frames"):
             require(
                 getattr(self, name) == getattr(Options, name),
                 f"--{name} is for pictures, and {reason}; leave it out.",

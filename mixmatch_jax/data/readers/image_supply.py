@@ -6,13 +6,14 @@ import os
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from etils import epath
 
 from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import Image
-from mixmatch_jax.data.encoders import DEFAULT_VIT, PictureEncoder
+from mixmatch_jax.data.detection import picture_encoder
+from mixmatch_jax.data.encoders import DEFAULT_VIT
 from mixmatch_jax.data.pictures import Checked, checked_files
 from mixmatch_jax.data.readers import region_tsv
 from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits, image_ids
@@ -20,7 +21,7 @@ from mixmatch_jax.data.readers.region_npz import read_npz
 from mixmatch_jax.data.readers.region_tsv import IdOf, plain_id
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Problems, require, some_of
-from mixmatch_jax.models.extractor import FASTER_RCNN, POOLED, Extractor
+from mixmatch_jax.models.extractor import FASTER_RCNN, Extractor
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.tasks.task import Task
 
@@ -111,16 +112,15 @@ def from_pictures(
         views = PictureViews(options.views, options.change_hue)
         trained = image_ids({"train": splits.get("train", [])})
         require(trained or not views.count, f"--views needs a train split; {source} has none.")
-        items: dict[str, Any] = {
-            **files,
-            **views.of({id: file for id, file in files.items() if id in trained}),
-        }
-        tower = PictureEncoder(options.extractor or DEFAULT_VIT, options.grid, options.precision)
+        viewed = views.of({id: file for id, file in files.items() if id in trained})
+        name = options.extractor or DEFAULT_VIT
+        tower = picture_encoder(name, options.grid, options.precision, options.objects)
         # Pooled vectors are small enough for the user's cache, which `fit` shares.
-        usual = None if tower.extractor.grid == POOLED else cache
+        usual = None if tower.num_regions == 1 else cache
         stored = {id: file.place for id, file in files.items()}
-        images = tower.images(items, VectorCache(options.cache or usual), quiet=True)
-        return Corpus(task, splits, images, tower.extractor, stored, views=views)
+        images = tower.images({**files, **viewed}, VectorCache(options.cache or usual), quiet=True)
+        found = Corpus(task, splits, images, tower.extractor, stored)
+        return found._replace(object_classes=tower.object_classes, views=views)
 
     ids = {name: [each.id for each in checked[at]] for name, at in paths.items() if at in checked}
     return Supply(ids, corpus, files.values())
