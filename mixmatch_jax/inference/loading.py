@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from etils import epath
 
-from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
+from mixmatch_jax.data.detection import picture_encoder
+from mixmatch_jax.data.encoders import TextEncoder
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.batched import task_of
 from mixmatch_jax.inference.classifier import Classifier
@@ -40,7 +41,7 @@ def load(
     task_of(saved)
     own, recorded, pictures = saved.config.extractor, saved.config.frozen_text_towers, None
     if own and own.is_tower and not saved.config.tuned_picture:
-        pictures = PictureEncoder(_found(own, extractor, "extractor"), precision=precision)
+        pictures = picture_encoder(_found(own, extractor, "extractor"), precision=precision)
     if text_towers is None:  # one folder may hold both towers
         shared = [bool(extractor and own and own.name == each.name) for each in recorded]
         places = [extractor if moved else None for moved in shared]

@@ -9,6 +9,7 @@ from jaxtyping import Int
 
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.data.dataset import NO_IMAGE, Image, Regions
+from mixmatch_jax.data.detection import Detector
 from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder, decoded
 from mixmatch_jax.data.readers.region_npz import read_npz
 from mixmatch_jax.data.rows import Rows
@@ -35,7 +36,7 @@ class ModelInputs:
     def __init__(
         self,
         saved: SavedModel[ModelConfig],
-        pictures: PictureEncoder | None,
+        pictures: PictureEncoder | Detector | None,
         texts: Sequence[TextEncoder],
     ) -> None:
         self.saved, self.config, self.task = saved, saved.config, task_of(saved)
