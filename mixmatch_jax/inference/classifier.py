@@ -7,14 +7,15 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from mixmatch_jax.data.detection import Detector
 from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
 from mixmatch_jax.data.rows import Rows, given_rows, with_frames
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Diverged, Problems
 from mixmatch_jax.inference.batched import task_of
 from mixmatch_jax.inference.model_inputs import ModelInputs
+from mixmatch_jax.models.backbones import classifier_blueprint
 from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.models.classifier import classifier_blueprint
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.runtime.mesh import Layout
@@ -44,7 +45,7 @@ class Classifier:
     def __init__(
         self,
         saved: SavedModel[ModelConfig],
-        pictures: PictureEncoder | None,
+        pictures: PictureEncoder | Detector | None,
         texts: Sequence[TextEncoder],
         precision: str = "auto",
         summary: str | None = None,

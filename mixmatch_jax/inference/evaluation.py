@@ -23,7 +23,13 @@ from mixmatch_jax.inference import breakdown, tables
 from mixmatch_jax.inference.batched import predict_examples, task_of
 from mixmatch_jax.inference.csv_output import as_csv
 from mixmatch_jax.inference.loading import LABELED_ROWS, load, with_token_limit
-from mixmatch_jax.inference.mistakes import MISTAKES, Answers, mistakes_page
+from mixmatch_jax.inference.mistakes import (
+    MISTAKES,
+    Answers,
+    detected_outlines,
+    mistakes_page,
+    stored_outlines,
+)
 from mixmatch_jax.inference.scoring import predicts_single_class, score
 from mixmatch_jax.runtime import folders, hosts, outputs
 from mixmatch_jax.sources import load_dataset
@@ -76,7 +82,8 @@ def evaluate(
     asked = dataclasses.replace(dataset.task, classes=task.classes)
     dataset = dataclasses.replace(dataset, task=asked)
     decided = _decided([predict_examples(saved, dataset, examples, precision)], task)
-    answers = Answers(examples, classes, decided.labels, decided.confidences, dataset.pictures)
+    drawn = dataset.pictures, stored_outlines(dataset)
+    answers = Answers(examples, classes, decided.labels, decided.confidences, *drawn)
     files.write(answers, split)
     return _scores(answers, decided.probabilities, task, split, parts)
 
@@ -112,7 +119,8 @@ def evaluate_table(
     seen = _count_trained_on(model, checked.rows)
     decided = _decided((each.probabilities for each in checked.outputs(classifier)), task)
     pictures = {} if options.features else checked.rows.pictures
-    answers = Answers(examples, classes, decided.labels, decided.confidences, pictures)
+    drawn = pictures, detected_outlines(classifier.inputs.pictures, pictures, checked.cache)
+    answers = Answers(examples, classes, decided.labels, decided.confidences, *drawn)
     files.write(answers, split)
     counts = {"dropped": len(checked.entries) - len(examples), "trained_on": seen}
     return _scores(answers, decided.probabilities, task, split, {}) | counts

@@ -16,8 +16,6 @@ def score(examples: Sequence[Example], decisions: Sequence[Label], task: Task) -
 
     Consistency is the share of written sentences that are wholly right on all their examples.
     """
-    if isinstance(task, int):
-        task = Task(("",) * task, 0, True)
     credits = task.credit([example.label for example in examples], decisions).tolist()
     earned: dict[str, list[float]] = {}
     for example, credit in zip(examples, credits, strict=True):
