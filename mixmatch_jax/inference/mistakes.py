@@ -47,7 +47,7 @@ def detected_outlines(
     encoder: object, pictures: Mapping[str, Any], cache: VectorCache | None
 ) -> Outlines:
     """For rows that come as files. Only a detector has any."""
-    if not isinstance(encoder, Detector):
+    if not (isinstance(encoder, Detector) and pictures):
         return no_outlines
 
     def outlines(id: str) -> Sequence[pages.Outline]:

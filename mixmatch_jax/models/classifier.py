@@ -1,7 +1,7 @@
-"""An encoder with LXMERT's classification head, and the choice among all backbones."""
+"""An encoder with LXMERT's classification head."""
 
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint
-from mixmatch_jax.models.config import BUILT_IN_BACKBONES, Compute, ModelConfig
+from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.encoder import Encoder
 from mixmatch_jax.models.interface import Embeddings, Features, Logits
 from mixmatch_jax.models.layers import Dense, LayerNorm, gelu
 from mixmatch_jax.models.lxmert import Lxmert
-from mixmatch_jax.models.own_backbones import REGISTERED, OwnBlueprint
 from mixmatch_jax.models.single_stream import SingleStream
-from mixmatch_jax.models.two_towers import TWO_TOWERS, TwoTowers
 
 BACKBONES: dict[str, type[Encoder]] = {"lxmert": Lxmert, "single_stream": SingleStream}
 
@@ -79,21 +77,3 @@ class Classifier(nnx.Module):
     @classmethod
     def blueprint(cls, config: ModelConfig, compute: Compute | None = None) -> Blueprint[Self]:
         return Blueprint(cls(config, compute or Compute()))
-
-
-def require_backbone(name: str) -> None:
-    names = (*BUILT_IN_BACKBONES, *REGISTERED)
-    require(
-        name in names,
-        f"No backbone {name!r}; choose from {', '.join(names)}. If it is your own, import the "
-        "file that registers it first, or name that file with --code.",
-    )
-
-
-def classifier_blueprint(config: ModelConfig, compute: Compute | None = None) -> Blueprint[Any]:
-    """The `Model` of any backbone."""
-    name = config.architecture.backbone
-    require_backbone(name)
-    if name in REGISTERED:
-        return OwnBlueprint(config, compute or Compute())
-    return (TwoTowers if name == TWO_TOWERS else Classifier).blueprint(config, compute)

@@ -1,0 +1,24 @@
+"""A short `nlvr_pretrain.py` with one object layer, of the kind that is named after a colon.
+
+    mixmatch-jax pretrain --config=configs/nlvr_regions.py:gat --workdir=runs/nlvr_gat
+
+docs/results.md has the scores to expect.
+"""
+
+from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig
+
+
+def get_config(region_encoder: str = "transformer") -> PretrainConfig:
+    config = PretrainConfig(
+        grammar="nlvr",
+        steps=1500,
+        eval_every=1500,
+        batch_size=48,
+        data=DataConfig("data/nlvr"),
+        optimizer=OptimizerConfig(learning_rate=1e-3),
+    )
+    config.model.object_layers = 1
+    config.model.region_encoder = region_encoder
+    if region_encoder in ("mean", "gcn", "gat"):
+        config.model.neighbors = 2  # a box of NLVR holds at most 8 objects
+    return config
