@@ -30,7 +30,9 @@ _SPLIT = "images"
 # An open shard holds a file descriptor or, in a bucket, a client with connections of its own.
 _OPEN_ON_DISK, _OPEN_IN_A_BUCKET = 512, 32
 # ArrayRecord raises one type for everything. Its other errors say nothing of the file itself.
-_DAMAGE = re.compile(r"(?i)corrupt|truncated|invalid|no such|not.?found|out of bound")
+_DAMAGE = re.compile(
+    r"Corrupted|Truncated|at least 64KB|out of bound|No such (file|object)|code: 404"
+)
 
 
 class _UncompressedWriter(tfds.core.writer.ExampleWriter):

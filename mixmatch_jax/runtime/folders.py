@@ -200,10 +200,19 @@ def new_folder(path: epath.PathLike, earlier: Collection[str] = ()) -> Iterator[
         write_text(marker, "\n".join([_MOVING, *old, *new]))
         _remove_leaves(old, folder)
         for name in new:
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (draft / name).rename(folder / name)
+            _move(draft / name, folder / name)
         draft.rmtree(missing_ok=True)
         marker.unlink()
+
+
+def _move(source: epath.Path, target: epath.Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if is_remote(source):  # epath renames only into a folder, and a bucket has no empty ones
+        filesystem, _ = fsspec.url_to_fs(os.fspath(source))
+        filesystem.cp_file(os.fspath(source), os.fspath(target))
+        source.unlink()
+    else:
+        source.rename(target)
 
 
 def require_finished(folder: epath.Path, command: str) -> None:

@@ -86,11 +86,12 @@ def test_a_killed_run_leaves_nothing_that_looks_complete(tmp_path):
         prepared(tmp_path, splits, images)
 
 
-def test_a_damaged_shard_is_named(tmp_path):
+@pytest.mark.parametrize("length", [None, 0, -100])
+def test_a_damaged_shard_is_named(tmp_path, length):
     prepared(tmp_path, *tiny.corpus({"train": 2}))
     [shard] = (tmp_path / "store").rglob("*.array_record-*")
     content = bytearray(shard.read_bytes())
     content[500] ^= 1
-    shard.write_bytes(content)
+    shard.write_bytes(content[:length])
     with pytest.raises(UserError, match=f"{shard.name} is missing or damaged"):
         store.open_store(tmp_path / "store")
