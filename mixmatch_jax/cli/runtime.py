@@ -35,13 +35,13 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def start(values: flags.FlagValues) -> None:
-    cache_compilations()
     release_memory_after_compiling()
     cluster = values.coordinator, values.num_processes, values.process_id
     if values.distributed or cluster != (None, None, None):
         hosts.join_cluster(*cluster)
         if not hosts.is_primary():
             logging.getLogger("mixmatch_jax").setLevel(logging.ERROR)
+    cache_compilations()
     run_code(values)
 
 
