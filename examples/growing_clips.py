@@ -3,7 +3,8 @@
     python examples/growing_clips.py clips
 
 Each scene shows a shape that grows, and is saved twice: forwards, and backwards as "shrinks".
-So a model that ignores the order cannot beat chance.
+With --frames=4 or 8, both give the same frames, so a model that ignores their order cannot beat
+chance.
 """
 
 import csv

@@ -148,14 +148,14 @@ def test_a_fitted_model_remembers_its_frames(tmp_path, siglip, capsys):
 @pytest.mark.slow
 def test_only_the_model_with_time_learns_the_order(tmp_path, siglip, capsys):
     example = runpy.run_path(ROOT / "examples/growing_clips.py")
-    table = example["main"](tmp_path / "clips", {"train": 60, "dev": 5, "test": 20})
+    table = example["main"](tmp_path / "clips", {"train": 40, "dev": 5, "test": 20})
 
     def accuracy(model):
         capsys.readouterr()
         assert run(["evaluate", f"--model={model}", f"--table={table}", "--json"]) == 0
         return json.loads(capsys.readouterr().out)["accuracy"]
 
-    reading = [f"--extractor={siglip}", "--frames=2"]
+    reading = [f"--extractor={siglip}", "--frames=4"]
     assert run(["fit", f"--table={table}", f"--output={tmp_path}/pooled", *reading]) == 0
     assert 0.4 <= accuracy(tmp_path / "pooled") <= 0.6
     store = tmp_path / "store"
