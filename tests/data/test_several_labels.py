@@ -1,6 +1,7 @@
 """Cells with several labels, or with several people's answers."""
 
 import io
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from mixmatch_jax.data.readers.table import read_entries
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference.csv_output import as_csv
+from mixmatch_jax.inference.tables import read_for
 from mixmatch_jax.tasks.task import Task
 
 
@@ -47,8 +49,9 @@ def named(labels, **options):
     ],
 )
 def test_ways_to_type_two_labels(separator, cell):
-    labels = named([cell, "red"], label_separator=separator, missing_labels=("NA",))
-    assert labels == [{"dark sand": 1, "red": 1}, {"red": 1}]
+    found = corpus([cell, "red"], label_separator=separator, missing_labels=("NA",))
+    assert (found.task.classes, found.task.kind) == (("dark sand", "red"), "multiple")
+    assert [each.label for each in found.splits["dev"]] == [((0, 1), (1, 1)), ((1, 1),)]
 
 
 def test_none_of_the_classes_is_not_unlabelled():
@@ -113,6 +116,22 @@ def test_soft_answers_by_hand():
     for score in (3, "high", float("inf")):
         with pytest.raises(UserError, match="not a number from 0 to 1"):
             corpus([{"red": score}], soft_labels=True)
+
+
+def test_a_model_says_how_its_labels_are_read():
+    def label(kind, separator, **options):
+        task = Task(("a", "b", ""), 0, True, kind, separator)
+        model = mock.Mock(task=task, classes=task.classes, **{"config.columns": None})
+        frame = pd.DataFrame({"sentence": ["A dog."], "label": "a|b"})
+        return read_for(model, frame, Options(**options), labels=True).entries[0].label
+
+    assert label("multiple", "|") == label("multiple", ";", label_separator="|")
+    assert label("multiple", "|") == (("a", 1), ("b", 1))
+    assert label("soft", None, label_separator="|") == (("a", 0.5), ("b", 0.5))
+    with pytest.raises(UserError, match=r"one label per row.*leave out --label_separator"):
+        label("single", None, label_separator="|")
+    with pytest.raises(UserError, match="leave out --soft_labels"):
+        label("multiple", "|", soft_labels=True)
 
 
 def test_lists_in_files(tmp_path):
