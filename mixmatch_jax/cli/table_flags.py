@@ -65,5 +65,6 @@ def settings(values: flags.FlagValues) -> dict[str, Any]:
 
 
 def options(values: flags.FlagValues, **overrides: Any) -> Options:
-    sources = {name: values[name].value for name in ("features", "extractor") if name in values}
+    names = (name for name in ("features", "extractor") if name in values)
+    sources: dict[str, Any] = {name: values[name].value for name in names}
     return dataclasses.replace(table_options(**settings(values)), **sources | overrides)

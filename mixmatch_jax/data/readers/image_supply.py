@@ -135,7 +135,7 @@ class ReadyMade(NamedTuple):
 
     def supply(self) -> Supply:
         ids = {name: [id] for name, id in self.ids.items()}
-        return Supply(ids, lambda *rows: Corpus(*rows, self.images, self.extractor))
+        return Supply(ids, lambda task, splits: Corpus(task, splits, self.images, self.extractor))
 
 
 def ready_made(

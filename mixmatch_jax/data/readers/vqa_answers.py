@@ -4,6 +4,7 @@ import collections
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from etils import epath
 
@@ -63,6 +64,7 @@ def common_answers(main_answers: Iterable[str]) -> tuple[str, ...]:
 
 def listed_answers(path: epath.Path) -> tuple[str, ...]:
     """From a JSON list, a JSON object of each answer's index, or a text with one on each line."""
+    answers: Any
     if path.suffix.lower() != ".json":
         answers = [line.strip() for line in read_text(path).split("\n") if line.strip()]
     elif isinstance(answers := read_json(path), dict):
