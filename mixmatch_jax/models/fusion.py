@@ -1,10 +1,11 @@
 """Two towers that read more than frozen vectors: their tokens, or raw pixels and words.
 
 Fusion is LXMERT's cross layers, or a single stream, over the towers' tokens. Its logits are added
-to those of the head on the pooled vectors, and start at zero.
+to those of the head on the pooled vectors, and start at zero. That head then stays as it is.
 """
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from mixmatch_jax.batch import Inputs, TowerInputs
+from mixmatch_jax.batch import AnyArray, Inputs, TowerInputs
 from mixmatch_jax.models.blueprint import weight
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Compute, ModelConfig
@@ -20,14 +21,30 @@ from mixmatch_jax.models.interface import Embeddings, Features, Logits
 from mixmatch_jax.models.layers import Dense, LayerNorm
 from mixmatch_jax.models.tuned_towers import TunedTowers
 from mixmatch_jax.models.two_towers import TwoTowers, Vectors
+from mixmatch_jax.ops import Dropout
 
 FUSION = "fusion/"
-REGION_MEAN, REGION_SCALE = "region_mean", "region_scale"
+STANDARD = "standard/"
+PROJECTIONS = {
+    "words": f"{FUSION}encoder/word_embedder/projection/kernel",
+    "regions": f"{FUSION}encoder/region_embedder/features/kernel",
+}
 
 
 class TowerEmbeddings(NamedTuple):
     vectors: Vectors
     tokens: Embeddings | None
+
+
+class _Standardizer(nnx.Module):
+    """A tower's tokens differ little beside what they all share, which would drown the rest."""
+
+    def __init__(self, width: int) -> None:
+        self.mean, self.scale = weight(width), weight(width, mean=1.0)
+
+    def __call__(self, tokens: Float[AnyArray, "*tokens width"]) -> Float[Array, "*tokens width"]:
+        mean, scale = jax.lax.stop_gradient((self.mean[...], self.scale[...]))
+        return (tokens - mean) * scale
 
 
 class _TowerWords(nnx.Module):
@@ -62,25 +79,35 @@ class FusedTowers(TwoTowers):
         self.towers = TunedTowers(config, compute)
         self.fusion = _fusion(config, compute) if config.architecture.fusion else None
         if self.fusion:
-            self.width = config.architecture.width
-            # A tower's regions differ little beside what they all share, so they are standardised.
-            self.region_mean = weight(2, config.feature_size)
-            self.region_scale = weight(2, config.feature_size, mean=1.0)
-            self.whole_picture = bool(config.extractor and config.extractor.whole_picture)
+            self.width, self.text_width = config.architecture.width, sum(config.text_widths)
+            self.whole_picture = int(bool(config.extractor and config.extractor.whole_picture))
+            self.standard = nnx.Dict(
+                words=_Standardizer(config.word_width),
+                whole=_Standardizer(config.feature_size),
+                regions=_Standardizer(config.feature_size),
+            )
+            self.sentence = Dense(self.text_width, self.width, width=self.text_width)
 
     def embed(self, inputs: TowerInputs, key: PRNGKeyArray | None = None) -> TowerEmbeddings:  # type: ignore[override]
-        inputs, (own_key, fusion_key) = self.towers(inputs), _split(key)
+        inputs, (own_key, input_key, fusion_key) = self.towers(inputs), _split(key, 3)
         vectors = super().embed(inputs.vectors, own_key)
         if not self.fusion:
             return TowerEmbeddings(vectors, None)
+        dropout = Dropout.from_key(self.dropout, input_key)
+        whole, parts = jnp.split(jnp.asarray(inputs.pictures), [self.whole_picture], axis=2)
+        regions = jnp.concatenate([self.standard.whole(whole), self.standard.regions(parts)], 2)
+        words = dropout(self.standard.words(inputs.words))
         mask = jnp.pad(inputs.word_mask, ((0, 0), (1, 0)), constant_values=True)
-        words = jnp.asarray(inputs.words, jnp.float32)
-        regions = self._standardized(jnp.asarray(inputs.pictures))
-        tokens = Inputs(words, mask, regions, inputs.boxes, inputs.region_mask)
-        return TowerEmbeddings(vectors, self.fusion.embed(tokens, fusion_key))
+        tokens = self.fusion.embed(
+            Inputs(words, mask, dropout(regions), inputs.boxes, inputs.region_mask), fusion_key
+        )
+        # The first position starts from the sentence's pooled vectors.
+        sentence = self.sentence(math.sqrt(self.text_width) * vectors[:, -self.text_width :])
+        words = tokens.words.at[:, 0].add(sentence.astype(tokens.words.dtype))
+        return TowerEmbeddings(vectors, tokens._replace(words=words))
 
     def encode(self, embeddings: TowerEmbeddings, key: PRNGKeyArray | None = None) -> Features:  # type: ignore[override]
-        own_key, fusion_key = _split(key)
+        own_key, fusion_key = _split(key, 2)
         features = super().encode(embeddings.vectors, own_key)
         if not (self.fusion and embeddings.tokens):
             return features
@@ -100,7 +127,7 @@ class FusedTowers(TwoTowers):
         part, _, rest = name.partition("/")
         if part in ("towers", "fusion"):
             return getattr(self, part).trains(rest)
-        return name not in (REGION_MEAN, REGION_SCALE) and super().trains(name)
+        return part == "sentence" if self.fusion else super().trains(name)
 
     def layers_above(self, name: str) -> int:
         part, _, rest = name.partition("/")
@@ -108,14 +135,6 @@ class FusedTowers(TwoTowers):
             return getattr(self, part).layers_above(rest)
         return super().layers_above(name)
 
-    def _standardized(
-        self, regions: Float[Array, "batch images regions feature"]
-    ) -> Float[Array, "batch images regions feature"]:
-        """Row 0 of the statistics is for the whole picture's vector, and row 1 for the others."""
-        kinds = (jnp.arange(regions.shape[2]) >= self.whole_picture).astype(int)
-        mean, scale = jax.lax.stop_gradient((self.region_mean[...], self.region_scale[...]))
-        return (regions - mean[kinds]) * scale[kinds]
 
-
-def _split(key: PRNGKeyArray | None) -> tuple[PRNGKeyArray | None, ...]:
-    return (None, None) if key is None else tuple(jax.random.split(key))
+def _split(key: PRNGKeyArray | None, count: int) -> tuple[PRNGKeyArray | None, ...]:
+    return (None,) * count if key is None else tuple(jax.random.split(key, count))

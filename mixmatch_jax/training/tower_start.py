@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import NO_IMAGE, Dataset, Example
@@ -18,7 +19,7 @@ from mixmatch_jax.few_labels.learning import learn
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.config import ModelConfig, require_same_features
 from mixmatch_jax.models.extractor import POOLED, Extractor
-from mixmatch_jax.models.fusion import FUSION, REGION_MEAN, REGION_SCALE
+from mixmatch_jax.models.fusion import FUSION, PROJECTIONS, STANDARD
 from mixmatch_jax.models.tuned_towers import TUNED
 from mixmatch_jax.models.two_towers import CENTER, block_widths, center_of
 from mixmatch_jax.weights.saved_model import SavedModel
@@ -26,7 +27,8 @@ from mixmatch_jax.weights.towers import SavedTower, load_picture_tower, load_tex
 
 logger = logging.getLogger(__name__)
 
-_PICTURES_FOR_STATISTICS = 512
+_SAMPLED_FOR_STATISTICS = 512
+_PROJECTED_DEVIATION = 3.0  # layers normalise it away, so this only slows the projections' change
 
 Start = SavedModel[ModelConfig]
 
@@ -144,8 +146,8 @@ def weights_from_data(
     elif CENTER not in model.weights:
         vectors = _frozen_vectors(model, dataset, dataset.split("train"), towers)
         found[CENTER] = np.asarray(center_of(vectors, block_widths(model.config)))
-    if sizes.fusion and REGION_MEAN not in model.weights:
-        found |= _region_statistics(dataset)
+    if sizes.fusion and PROJECTIONS["words"] not in model.weights:
+        found |= _token_statistics(model.config, dataset, towers)
     return dict(found)
 
 
@@ -180,13 +182,40 @@ def _fitted_head(
     return dict(learn(blocks, [each.label for each in labeled], groups, dataset.task).weights)
 
 
-def _region_statistics(dataset: Dataset) -> dict[str, np.ndarray]:
-    ids = sorted({name for each in dataset.split("train") for name in each.images} - {NO_IMAGE})
-    sample = ids[:: 1 + len(ids) // _PICTURES_FOR_STATISTICS]
-    regions = dataset.images.read(np.array([dataset.image_rows[name] for name in sample]))
+def _token_statistics(
+    config: ModelConfig, dataset: Dataset, towers: TextTowers
+) -> dict[str, np.ndarray]:
+    """Standardises fusion's inputs, and starts their projections at the principal components."""
+    train = dataset.split("train")
+    ids = _sample({name for each in train for name in each.images} - {NO_IMAGE})
+    regions = dataset.images.read(np.array([dataset.image_rows[name] for name in ids]))
     whole = int(bool(dataset.extractor and dataset.extractor.whole_picture))
-    kinds = regions.features[:, 0], regions.features[:, whole:][regions.mask[:, whole:]]
-    variances = np.stack([each.var(0) for each in kinds])
-    # The typical variance keeps a feature that hardly varies from being blown up.
-    scales = (variances + variances.mean(1, keepdims=True) + 1e-12) ** -0.5
-    return {REGION_MEAN: np.stack([each.mean(0) for each in kinds]), REGION_SCALE: scales}
+    sentences = _sample({each.sentence for each in train})
+    samples = {
+        "words": np.vstack(towers[config.text_towers[-1]].token_vectors(sentences, towers.cache)),
+        "whole": regions.features[:, 0],
+        "regions": regions.features[:, whole:][regions.mask[:, whole:]],
+    }
+    found = {}
+    for name, tokens in samples.items():
+        mean, variance = tokens.mean(0, np.float32), tokens.var(0, np.float32)
+        # The typical variance keeps a feature that hardly varies from being blown up.
+        scale = (variance + variance.mean() + 1e-12) ** -0.5
+        found |= {f"{STANDARD}{name}/mean": mean, f"{STANDARD}{name}/scale": scale}
+        if name in PROJECTIONS:
+            found[PROJECTIONS[name]] = _components(
+                (tokens - mean) * scale, config.architecture.width
+            )
+    return found
+
+
+def _sample(names: set[str]) -> list[str]:
+    return sorted(names)[:: 1 + len(names) // _SAMPLED_FOR_STATISTICS]
+
+
+def _components(
+    centered: Float[np.ndarray, "tokens inputs"], width: int
+) -> Float[np.ndarray, "inputs width"]:
+    variances, directions = np.linalg.eigh(centered.T @ centered / len(centered))
+    leading = directions[:, ::-1][:, :width] / np.sqrt(variances[-width:].mean() + 1e-6)
+    return np.pad(_PROJECTED_DEVIATION * leading, ((0, 0), (0, width - leading.shape[1])))
