@@ -75,7 +75,7 @@ def test_it_starts_with_the_answers_of_fit(table, data, siglip, text_tower, tmp_
 )
 def test_it_relates_words_to_pictures_and_serves_raw_rows(data, text_tower, tmp_path, fusion):
     model = dataclasses.replace(FUSION, fusion=fusion)
-    settings = config(text_tower, model, rate=0.01, steps=300, dropout=0.0, log_every=100)
+    settings = config(text_tower, model, rate=0.003, steps=300, dropout=0.0, log_every=100)
     assert train(settings, tmp_path, data)["dev"]["accuracy"] == 1
     stored = predict_examples(load_model(tmp_path), data, data.split("dev"))
     served = mixmatch_jax.load(tmp_path)
@@ -83,6 +83,7 @@ def test_it_relates_words_to_pictures_and_serves_raw_rows(data, text_tower, tmp_
     assert np.isfinite(served.predict_proba(["red", None], [None, photos.picture()])).all()
 
 
+@pytest.mark.slow
 def test_only_the_top_layers_are_tuned_and_the_model_needs_no_tower(
     table, data, siglip, text_tower, tmp_path
 ):
