@@ -14,7 +14,7 @@ import PIL.Image
 from jaxtyping import Array, Float
 
 from mixmatch_jax.data.augmentation import Augmented, opened
-from mixmatch_jax.data.caching import Features, cached
+from mixmatch_jax.data.caching import Features, Missing, cached
 from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.pictures import Picture, content_digest
 from mixmatch_jax.data.prefetch import one_ahead, prefetch
@@ -83,31 +83,31 @@ class _Encoder(abc.ABC, Generic[Item]):
 
     def _computed(
         self,
-        items: Mapping[str, Item],
+        items: Missing[Item],
         kept: Callable[[Encoded], Float[Array, "batch regions width"]],
     ) -> Iterator[tuple[str, Features]]:
-        batches = list(self._batches(items))
+        batches, to_load = itertools.tee(self._batches(items))
 
-        def load(index: int) -> Any:
-            keys, size = batches[index]
+        def load(batch: tuple[list[str], int]) -> Any:
+            keys, size = batch
             arrays = self._inputs([items[key] for key in keys])
             rows = np.minimum(np.arange(size), len(keys) - 1)
             return jax.device_put([array[rows] for array in arrays], self._layout.by_row)
 
-        with contextlib.closing(prefetch(load, range(len(batches)))) as loaded:
+        with contextlib.closing(prefetch(load, to_load)) as loaded:
             started = (kept(self._tower(*inputs)) for inputs in loaded)
             for (keys, _), features in zip(batches, one_ahead(started), strict=True):
                 yield from zip(keys, np.asarray(features), strict=False)
 
-    def _batches(self, items: Mapping[str, Item]) -> Iterator[tuple[list[str], int]]:
+    def _batches(self, items: Missing[Item]) -> Iterator[tuple[list[str], int]]:
         """Keys of one length, with the size to fill them up to: a full batch, or the smallest."""
         lengths, smallest = self._lengths(items), self._layout.mesh.size
         for length, group in itertools.groupby(sorted(items, key=lengths.__getitem__), lengths.get):
-            keys, full = list(group), smallest * max(1, self._tokens_per_device // (length or 1))
-            while keys:
+            full = smallest * max(1, self._tokens_per_device // (length or 1))
+            for keys in items.batches(group, full):
                 size = full if 4 * len(keys) > full else smallest
-                yield keys[:size], size
-                del keys[:size]
+                for start in range(0, len(keys), size):
+                    yield keys[start : start + size], size
 
     @abc.abstractmethod
     def _lengths(self, items: Mapping[str, Item]) -> dict[str, int]: ...

@@ -7,13 +7,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+Index = TypeVar("Index")
 Item = TypeVar("Item")
 
 _THREADS = min(16, max(2, os.cpu_count() or 2))
 
 
 def prefetch(
-    make: Callable[[int], Item], indices: Iterable[int], *, threads: int = _THREADS
+    make: Callable[[Index], Item], indices: Iterable[Index], *, threads: int = _THREADS
 ) -> Generator[Item, None, None]:
     """Yields `make(index)` in order, holding a few more items ahead than there are threads."""
     ahead: collections.deque[Future[Item]] = collections.deque()
