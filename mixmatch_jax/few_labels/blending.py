@@ -6,7 +6,7 @@ no weight, and with few labels each weight stays near its prior.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -20,8 +20,9 @@ from mixmatch_jax.few_labels.numerics import chances
 # A dozen weights need no more rows than this, nor more logits for each head.
 _MOST_ROWS, _MOST_LOGITS = 4096, 2**20
 # How far one class's weights lie from the mean of all classes, as a share of the prior's deviation.
-CLASS_SPREAD = 0.5
-_MOST_STEPS = 60
+# With more, each of thousands of rare classes would bend its weights to its one label.
+CLASS_SPREAD = 0.2
+_MOST_STEPS = 30
 
 HeadLogits = Float[np.ndarray, "heads rows classes"]
 
@@ -116,14 +117,9 @@ def best_class_weights(
     few labels takes after the others.
     """
     mean, deviation, least = np.array(priors).T[..., None]
-    heads, _, classes = logits.shape
-    spread = CLASS_SPREAD * deviation
-    # Steps are measured by each weight's curvature, which differs greatly between classes.
-    curvature = np.einsum("hrc,hrc->hc", logits, logits) * truth.sum(0) / (1 + len(truth))
-    unit = (curvature / 2 + spread**-2) ** -0.5
+    classes, spread = logits.shape[-1], CLASS_SPREAD * deviation
 
-    def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = unit * scaled.reshape(heads, classes)
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         total = np.einsum("hc,hrc->rc", weights.astype(np.float32), logits)
         softplus = np.maximum(total, 0) + np.log1p(np.exp(-np.abs(total)))
         gradient = np.einsum("rc,hrc->hc", np.exp(total - softplus) - truth, logits)
@@ -131,14 +127,37 @@ def best_class_weights(
         offsets = weights - mean
         pull = (offsets - offsets.sum(1, keepdims=True) / (classes + CLASS_SPREAD**2)) / spread**2
         value = (softplus - truth * total).sum(dtype=float) + np.vdot(offsets, pull) / 2
-        return value, (unit * (gradient + pull)).ravel()
+        return value, gradient + pull
+
+    def shared_loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = loss(weights.repeat(classes, 1))
+        return value, gradient.sum(1, keepdims=True)
+
+    # Among thousands of weights, the search would take long to move them all together.
+    curvature = np.einsum("hrc,hrc->hc", logits, logits) * truth.sum(0) / (2 + 2 * len(truth))
+    shared = _minimum(shared_loss, mean, least, curvature.sum(1, keepdims=True) + deviation**-2)
+    return _minimum(loss, shared.repeat(classes, 1), least, curvature + spread**-2)
+
+
+def _minimum(
+    loss: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    start: np.ndarray,
+    least: np.ndarray,
+    curvature: np.ndarray,
+) -> np.ndarray:
+    """Steps are measured by a rough `curvature`, which differs greatly between the weights."""
+    unit = curvature**-0.5
+
+    def scaled_loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = loss(unit * scaled.reshape(unit.shape))
+        return value, (unit * gradient).ravel()
 
     found = optimize.minimize(
-        loss,
-        (mean / unit).ravel(),
+        scaled_loss,
+        (start / unit).ravel(),
         jac=True,
         method="L-BFGS-B",
         bounds=optimize.Bounds((least / unit).ravel()),
         options={"ftol": 1e-6, "maxiter": _MOST_STEPS},
     )
-    return unit * found.x.reshape(heads, classes)
+    return unit * found.x.reshape(unit.shape)

@@ -22,6 +22,7 @@ NAMES, LABELS = "class names alone", "labelled-only head"
 NAMES_PRIOR = Prior(12.0, 10.0)
 SIZES_PRIOR = Prior(0.5, 0.5)
 ODDS_PRIOR, OFFSET_PRIOR = Prior(1.0, 0.3), Prior(0.0, 2.0, least=-np.inf)
+_NAMES_RIDGE = 0.3
 _AS_IT_IS = Prior(1.0, 1.0)
 
 
@@ -64,7 +65,8 @@ def name_heads(space: Space, folds: Folds) -> list[Head]:
         if block.names is not None:
             names = unit(block.names)
             kernel = np.zeros((space.width, folds.num_classes), np.float32)
-            kernel[columns] = unit(names - names.mean(0)).T
+            names = unit(names - names.mean(0)).T
+            kernel[columns] = names if folds.is_single else _set_apart(names)
             heads.append(
                 Head(
                     NAMES,
@@ -74,6 +76,15 @@ def name_heads(space: Space, folds: Folds) -> list[Head]:
                 )
             )
     return heads
+
+
+def _set_apart(names: Float[np.ndarray, "width classes"]) -> Float[np.ndarray, "width classes"]:
+    """A ridge regression that takes each name as an example of its class, and of no other.
+
+    Under a softmax, classes with similar names compete for a row. Sigmoids would give it both.
+    """
+    kernel = np.linalg.solve(names @ names.T + _NAMES_RIDGE * np.eye(len(names)), names)
+    return kernel / np.maximum((kernel * names).sum(0), 1e-6)
 
 
 def size_heads(space: Space, folds: Folds) -> list[Head]:

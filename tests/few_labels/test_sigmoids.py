@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from scipy import special, stats
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from mixmatch_jax.few_labels import blending, folds, mixture
+from mixmatch_jax.few_labels.blocks import Block, unit
 from mixmatch_jax.few_labels.heads import Prior
 from mixmatch_jax.few_labels.learning import learn, probabilities
 from tests.few_labels.clusters import CLASSES, ROWS, clusters, task_of
@@ -40,6 +41,16 @@ def test_nothing_is_claimed_of_pure_noise():
     train, test = clusters(apart=(0, 0))
     learned = learned_from(train, 120, use_unlabeled=False)
     assert learned.accuracy < accuracy(learned, test) + 0.08
+
+
+def test_by_names_alone_each_name_is_an_example_of_its_class_and_of_no_other():
+    names = unit(np.random.default_rng(0).normal(size=(5, 8))).astype(np.float32)
+    learned = learn([Block("text", names, names)], [None] * 5, np.arange(5), TASK)
+    centred = unit(names - names.mean(0))
+    theirs = Ridge(0.3, fit_intercept=False).fit(centred, np.eye(5)).predict(centred)
+    ours = centred @ learned.weights["head/kernel"]
+    np.testing.assert_allclose(ours / ours[0, 0], theirs / theirs.diagonal(), atol=1e-4)
+    np.testing.assert_allclose(special.expit(learned.weights["head/bias"]), 1 / 5, rtol=1e-5)
 
 
 def test_with_many_classes_a_sample_of_the_labels_is_scored(monkeypatch):

@@ -167,3 +167,17 @@ def test_soft_answers_from_fit_to_evaluate(colors, siglip, text_tower):
     assert model.predict_proba(*inputs)[0] == pytest.approx([0, 0, 0.3, 1], abs=0.15)
     scores = evaluation.evaluate_table("model", colors.assign(label=cells * 20))
     assert scores["accuracy"] == pytest.approx((1 + 0.9 + 1) / 3)
+
+
+@pytest.mark.slow
+def test_vqas_number_of_answers_gives_a_short_page_and_report(text_tower, tmp_path):
+    answers = ["dog", "cat", "cow", *(f"answer {number}" for number in range(3126))]
+    sentences = answers[:3] * 40
+    cells = [{name: 1, answers[3 + row]: 0.3} for row, name in enumerate(sentences)]
+    table = pd.DataFrame({"sentence": sentences, "label": cells, "group": range(120)})
+    settings = {"classes": answers, "soft_labels": True, "text_towers": [text_tower]}
+    model = mixmatch_jax.fit(table, tmp_path, **settings)
+    assert len(model.classes) == 3129 and model.predict(["cow", "dog"]) == ["cow", "dog"]
+    assert (tmp_path / "report.html").stat().st_size < 50_000
+    scores = evaluation.evaluate_table(tmp_path, table)
+    assert scores["accuracy"] == 1 and len(in_words(scores) + model.summary) < 1000
