@@ -12,7 +12,7 @@ import scipy.special
 from jaxtyping import Float
 
 from mixmatch_jax.data.augmentation import Augmented
-from mixmatch_jax.data.caching import cached
+from mixmatch_jax.data.caching import Missing, cached
 from mixmatch_jax.data.dataset import NO_CLASS, Image
 from mixmatch_jax.data.encoders import (
     PictureEncoder,
@@ -110,13 +110,11 @@ class Detector:
                 key, kept[:, :-5].copy(), kept[:, -5:-1].copy(), kept[:, -1].astype(np.int32)
             )
 
-    def _rankings(self, pictures: Pictures) -> Iterator[tuple[str, Ranking]]:
-        items = list(pictures.values())
-        canvases = prefetch(
-            lambda index: self.config.canvas(decoded(items[index])), range(len(items))
-        )
+    def _rankings(self, pictures: Missing[Picture | Augmented]) -> Iterator[tuple[str, Ranking]]:
+        keys = (key for [key] in pictures.batches(pictures, 1))
+        canvases = prefetch(lambda key: (key, self.config.canvas(decoded(pictures[key]))), keys)
         with contextlib.closing(canvases):
-            for key, canvas in zip(pictures, canvases, strict=True):
+            for key, canvas in canvases:
                 yield key, _ranking(jax.device_get(self._model(canvas)))
 
 
