@@ -120,7 +120,10 @@ def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> l
 
 
 class ImageRecords:
-    """Reads images by row. Safe to call from several threads."""
+    """Reads images by row. Safe to call from several threads.
+
+    `download` fetches a bucket's shards whole, in place of a request for each image.
+    """
 
     def __init__(
         self,
@@ -131,12 +134,14 @@ class ImageRecords:
         *,
         dtype: str = "float32",
         has_classes: bool = False,
+        download: bool = False,
     ) -> None:
         self._shards, self._digests = shards, digests
         self._shape = num_regions, feature_size
         self._dtype, self._has_classes = dtype, has_classes
-        most = _OPEN_IN_A_BUCKET if any(map(folders.is_remote, shards)) else _OPEN_ON_DISK
-        self._reader = functools.lru_cache(most)(self._open)
+        remote = any(map(folders.is_remote, shards))
+        opened = _downloaded if remote and download else _opened
+        self._reader = functools.lru_cache(_OPEN_IN_A_BUCKET if remote else _OPEN_ON_DISK)(opened)
         self._verified: set[int] = set()
 
     def read(self, rows: Int[np.ndarray, "*images"]) -> Regions:
@@ -162,8 +167,9 @@ class ImageRecords:
 
     def _image(self, row: int) -> Image:
         shard, index = divmod(row, IMAGES_PER_SHARD)
+        path = self._shards[shard]
         try:
-            image = self._parsed(self._reader(shard).read([index])[0])
+            image = self._parsed(self._reader(path).read([index])[0])
             # ArrayRecord finds flipped bits by itself, but not a shard from another store.
             if self._digests and shard not in self._verified:
                 if image.digest() != self._digests[row]:
@@ -171,7 +177,6 @@ class ImageRecords:
                 self._verified.add(shard)
         except (RuntimeError, IndexError, ValueError) as error:
             self._reader.cache_clear()  # a reader that has failed once keeps failing
-            path = self._shards[shard]
             if isinstance(error, RuntimeError) and not _DAMAGE.search(str(error)):
                 raise UserError(
                     f"{path} cannot be read ({error}); check your access to it, and try again."
@@ -188,9 +193,17 @@ class ImageRecords:
         features = features.reshape(len(boxes) // 4, self._shape[1])
         return Image("", features, boxes.reshape(-1, 4), classes if classes.size else None)
 
-    def _open(self, shard: int) -> ArrayRecordReader:
-        return ArrayRecordReader(
-            os.fspath(self._shards[shard]),
-            options="readahead_buffer_size:0,max_parallelism:0",
-            file_reader_buffer_size=32768,
-        )
+
+def _opened(shard: epath.PathLike) -> ArrayRecordReader:
+    return ArrayRecordReader(
+        os.fspath(shard),
+        options="readahead_buffer_size:0,max_parallelism:0",
+        file_reader_buffer_size=32768,
+    )
+
+
+def _downloaded(shard: epath.Path) -> ArrayRecordReader:
+    """The copy has no name once it is open, and goes with its reader."""
+    with tempfile.NamedTemporaryFile() as copy:
+        shard.copy(copy.name, overwrite=True)
+        return _opened(copy.name)

@@ -177,10 +177,16 @@ def _dataset(folder: epath.Path, manifest: dict[str, Any], contents: dict[str, A
     if any(NO_IMAGE in each.images for split in splits.values() for each in split):
         image_rows[NO_IMAGE] = BLANK_ROW
     shards = [folder / name for name in manifest["shards"]]
-    images: ImageSource = ImageRecords(
-        shards, num_regions, feature_size, digests, dtype=dtype, has_classes=bool(object_classes)
-    )
     in_memory = 4 * len(ids) * num_regions * feature_size <= _IN_MEMORY_BYTES
+    images: ImageSource = ImageRecords(
+        shards,
+        num_regions,
+        feature_size,
+        digests,
+        dtype=dtype,
+        has_classes=bool(object_classes),
+        download=in_memory,
+    )
     if in_memory:  # finding a record on disk costs more than keeping it
         images = images.read(np.array(list(image_rows.values()), int))
 

@@ -8,6 +8,7 @@ from etils import epath
 
 from mixmatch_jax.data import image_records
 from mixmatch_jax.data.image_records import ImageRecords
+from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.runtime import folders
 
@@ -32,6 +33,20 @@ def test_few_of_a_buckets_shards_stay_open(shard, monkeypatch):
     features = images.read(np.arange(230) * image_records.IMAGES_PER_SHARD).features
     assert (features == features[0]).all()
     assert 0 < len(readers) <= 32
+
+
+def test_a_small_store_in_a_bucket_is_downloaded_whole(store, monkeypatch):
+    wanted, opened, reader = open_store(store).images.features, [], image_records.ArrayRecordReader
+
+    def noted(path, **options):
+        opened.append(path)
+        return reader(path, **options)
+
+    monkeypatch.setattr(image_records, "ArrayRecordReader", noted)
+    monkeypatch.setattr(folders, "is_remote", lambda path: True)
+    np.testing.assert_array_equal(open_store(store).images.features, wanted)
+    [copy] = opened
+    assert not epath.Path(copy).exists()
 
 
 @pytest.mark.parametrize("cause", ["403 Permission denied", "503 Service Unavailable"])
