@@ -57,11 +57,11 @@ def finish(module, arguments, *, logs, **cluster):
             assert process.wait(900) == 0, (logs / f"host-{host}.log").read_text()[-3000:]
 
 
-def wait_until(condition, seconds=300):
+def wait_until(condition, seconds=300, pause=0.002):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 def logged_steps(workdir):

@@ -7,7 +7,6 @@ import shutil
 import signal
 import time
 
-import jax
 import numpy as np
 import pytest
 from etils import epath
@@ -22,25 +21,8 @@ from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import load_model
 from tests import processes, tiny
 from tests.pod import stateful_config
+from tests.pod.runs import assert_identical, last_state, losses
 from tests.pod.stateful_config import get_config
-
-
-def last_state(workdir):
-    with Checkpoints(epath.Path(workdir / "checkpoints")) as saved:
-        return saved.load(saved.steps[-1])
-
-
-def losses(workdir):
-    return [(row["step"], row["loss"]) for row in tiny.metrics(workdir)]
-
-
-def assert_identical(workdir, unbroken):
-    jax.tree.map(np.testing.assert_array_equal, last_state(workdir), last_state(unbroken))
-    jax.tree.map(
-        np.testing.assert_array_equal, load_model(workdir).weights, load_model(unbroken).weights
-    )
-    assert losses(workdir) == losses(unbroken)
-    assert (workdir / "result.json").read_text() == (unbroken / "result.json").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -94,12 +76,17 @@ def test_self_training_resumes_in_its_second_round(store, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("kills", "steps"), [(3, 60), pytest.param(20, 400, marks=pytest.mark.exhaustive)]
+    ("kills", "steps"),
+    [
+        pytest.param(3, 60, marks=pytest.mark.slow),
+        pytest.param(20, 400, marks=pytest.mark.exhaustive),
+    ],
 )
-def test_sigkill_at_random_moments(store, tmp_path, kills, steps):
+def test_sigkill_at_random_moments(store, tmp_path, unbroken, kills, steps):
     config, workdir, rng = get_config(store), tmp_path / "run", random.Random(0)
-    config.steps = steps
-    train(config, tmp_path / "unbroken")
+    if steps != config.steps:
+        config.steps = steps
+        train(config, unbroken := tmp_path / "unbroken")
     context = multiprocessing.get_context("forkserver")  # which spares each start its imports
     context.set_forkserver_preload(["mixmatch_jax.training.finetuning", "mixmatch_jax.data.store"])
 
@@ -126,10 +113,13 @@ def test_sigkill_at_random_moments(store, tmp_path, kills, steps):
     print(f"{during_a_save} of {kills} kills came during a save")
     assert during_a_save
     train(config, workdir)
-    assert_identical(workdir, tmp_path / "unbroken")
+    assert_identical(workdir, unbroken)
 
 
-@pytest.mark.parametrize("victim", [1, pytest.param(0, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "victim",
+    [pytest.param(1, marks=pytest.mark.slow), pytest.param(0, marks=pytest.mark.exhaustive)],
+)
 def test_when_a_host_dies_the_other_exits_and_one_resumes(store, tmp_path, unbroken, victim):
     workdir = tmp_path / "run"
     flags = [
@@ -150,7 +140,10 @@ def test_when_a_host_dies_the_other_exits_and_one_resumes(store, tmp_path, unbro
     np.testing.assert_allclose(losses(workdir), losses(unbroken), atol=1e-4)
 
 
-@pytest.mark.parametrize("damage", ["truncate", "flip", "delete"])
+@pytest.mark.parametrize(
+    "damage",
+    ["flip", *(pytest.param(each, marks=pytest.mark.slow) for each in ("truncate", "delete"))],
+)
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(
     store, stopped, unbroken, messages, damage
 ):

@@ -1,0 +1,58 @@
+"""What can be checked of GPU runs without a GPU."""
+
+import re
+import shutil
+import subprocess
+
+import jax
+import pytest
+from absl import flags
+
+from mixmatch_jax.cli import runtime
+from mixmatch_jax.runtime import hosts
+from tests import processes
+
+
+@pytest.mark.parametrize(
+    ("backend", "count", "cached"), [("gpu", 2, False), ("gpu", 1, True), ("tpu", 2, True)]
+)
+def test_several_gpu_processes_get_no_default_compilation_cache(
+    monkeypatch, backend, count, cached
+):
+    joined, settings = [], {"jax_compilation_cache_dir": None}
+    monkeypatch.setattr(hosts, "join_cluster", lambda *cluster: joined.append(cluster))
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: bool(joined))
+    monkeypatch.setattr(jax, "process_count", lambda: count)
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(type(jax.config), "values", settings)
+    monkeypatch.setattr(jax.config, "update", settings.__setitem__)
+    monkeypatch.setattr(runtime, "release_memory_after_compiling", lambda: None)
+    runtime.define_flags(values := flags.FlagValues())
+    values(["train", "--distributed"])
+    runtime.start(values)
+    assert (settings["jax_compilation_cache_dir"] is not None) == cached
+
+
+def test_xla_knows_the_flags_that_the_docs_give_for_repeatable_runs():
+    page = (processes.ROOT / "docs/scaling.md").read_text()
+    options = {
+        name: int(value) if value else True
+        for name, value in re.findall(r"--(xla_\w+)=?(\d?)", page)
+    }
+    assert "xla_gpu_exclude_nondeterministic_ops" in options
+    lowered = jax.jit(lambda: 0).lower()
+    lowered.compile(options)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="No such compile option"):
+        lowered.compile({"xla_gpu_no_such_flag": 1})
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("python", ["3.11", "3.12"])
+def test_jax_and_pytorch_resolve_to_one_cuda(python):
+    """Wheels for two CUDAs write the same files, such as libcudnn.so.9."""
+    if not shutil.which("uv"):
+        pytest.skip("the resolver is absent: pip install uv")
+    command = ["uv", "pip", "compile", "pyproject.toml", "--extra=cuda", "--extra=torch", "--quiet"]
+    command += [f"--python-version={python}", "--python-platform=x86_64-manylinux_2_28"]
+    resolved = subprocess.check_output(command, cwd=processes.ROOT, text=True)
+    assert len(set(re.findall(r"(?m)^\S+-cu(?:da)?(\d+)\b", resolved))) == 1
