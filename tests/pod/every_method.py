@@ -6,12 +6,8 @@ from mixmatch_jax.cli import runtime
 from mixmatch_jax.training.finetuning import train
 from tests import tiny
 
-runtime.define_flags(flags.FLAGS)
 
-
-def main(argv):
-    _, store, folder, mode, *names = argv
-    runtime.start(flags.FLAGS)
+def train_each(store, folder, mode, *names):
     for name in names:
         config = tiny.config(
             store, method=name, unlabeled_batch_size=16, shard_state=mode == "sharded"
@@ -19,5 +15,11 @@ def main(argv):
         train(config, f"{folder}/{name}")
 
 
+def main(argv):
+    runtime.start(flags.FLAGS)
+    train_each(*argv[1:])
+
+
 if __name__ == "__main__":
+    runtime.define_flags(flags.FLAGS)
     app.run(main)

@@ -5,12 +5,9 @@ import pytest
 
 from mixmatch_jax import methods
 from tests import processes, tiny
+from tests.pod import every_method
 
-
-def train_methods(store, folder, names, mode="copied", **cluster):
-    processes.finish(
-        "tests.pod.every_method", [store, folder, mode, *names], logs=folder, **cluster
-    )
+PMAP_METHODS = ("supervised", "softmatch")
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +18,7 @@ def one_device(tmp_path_factory):
 @pytest.mark.parametrize(
     ("hosts", "devices", "mode", "names"),
     [
-        (2, 2, "sharded", ("mixmatch",)),
+        pytest.param(2, 2, "sharded", ("mixmatch",), marks=pytest.mark.slow),
         pytest.param(1, 8, "sharded", tiny.QUICK_METHODS, marks=pytest.mark.slow),
         pytest.param(2, 2, "copied", tiny.QUICK_METHODS, marks=pytest.mark.slow),
         pytest.param(1, 8, "copied", methods.NAMES, marks=pytest.mark.exhaustive),
@@ -32,8 +29,9 @@ def one_device(tmp_path_factory):
 def test_methods_give_what_one_device_gives(
     store, tmp_path, one_device, hosts, devices, mode, names
 ):
-    train_methods(store, one_device, names)
-    train_methods(store, tmp_path, names, mode, hosts=hosts, devices=devices)
+    every_method.train_each(store, one_device, "copied", *names)
+    arguments = [store, tmp_path, mode, *names]
+    processes.finish(every_method.__name__, arguments, logs=tmp_path, hosts=hosts, devices=devices)
     for name in names:
         rows, expected = (tiny.metrics(folder / name) for folder in (tmp_path, one_device))
         assert [row["step"] for row in rows] == list(range(1, 21))
@@ -57,7 +55,7 @@ def inspect_step(logs, *names):
 
 @pytest.fixture(scope="module")
 def facts(tmp_path_factory):
-    return inspect_step(tmp_path_factory.mktemp("facts"), "copied", "sharded")
+    return inspect_step(tmp_path_factory.mktemp("facts"), "copied", "sharded", *PMAP_METHODS)
 
 
 @pytest.mark.parametrize("mode", ["copied", "sharded"])
@@ -72,12 +70,17 @@ def test_sharded_state_takes_an_eighth(facts):
     assert facts["sharded"]["share_per_device"] == pytest.approx(1 / 8, rel=0.02)
 
 
-@pytest.mark.parametrize(
-    "names",
-    [("supervised", "softmatch"), pytest.param(methods.NAMES, marks=pytest.mark.exhaustive)],
-)
-def test_the_step_runs_under_pmap(tmp_path, names):
-    for name, facts in inspect_step(tmp_path, *names).items():
-        assert facts["in_step"] and facts["moved"], name
-        if "pmap" in facts:
-            np.testing.assert_allclose(facts["pmap"], facts["jit"], rtol=1e-4)
+def assert_right_under_pmap(facts, names):
+    for name in names:
+        assert facts[name]["in_step"] and facts[name]["moved"], name
+        if "pmap" in facts[name]:
+            np.testing.assert_allclose(facts[name]["pmap"], facts[name]["jit"], rtol=1e-4)
+
+
+def test_the_step_runs_under_pmap(facts):
+    assert_right_under_pmap(facts, PMAP_METHODS)
+
+
+@pytest.mark.exhaustive
+def test_every_methods_step_runs_under_pmap(tmp_path):
+    assert_right_under_pmap(inspect_step(tmp_path, *methods.NAMES), methods.NAMES)
