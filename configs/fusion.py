@@ -22,8 +22,9 @@ def get_config() -> TrainConfig:
             cross_layers=1,
         ),
         method="supervised",
-        steps=500,
+        dropout=0.2,
+        steps=600,
         batch_size=32,
-        eval_every=50,
-        optimizer=OptimizerConfig(learning_rate=1e-3),
+        eval_every=25,
+        optimizer=OptimizerConfig(learning_rate=5e-4),
     )

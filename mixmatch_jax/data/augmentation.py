@@ -99,13 +99,14 @@ medial anterior posterior superior inferior bilateral unilateral"""
 _NEGATIONS = """no not none never nothing nobody nowhere neither nor without cannot except lack
 lacks lacking absent absence missing empty non hardly barely dont doesnt didnt isnt arent wasnt
 werent hasnt havent cant wont"""
-_QUESTIONS = "what which where who how why when color colour"
-_KEPT = frozenset(" ".join((_NUMBERS, _QUANTITIES, _SIDES, _NEGATIONS, _QUESTIONS)).split())
+_COLORS = "color colour black white grey gray red green blue yellow orange purple pink brown"
+_QUESTIONS = "what which where who how why when"
+_KEPT = frozenset(f"{_NUMBERS} {_QUANTITIES} {_SIDES} {_COLORS} {_NEGATIONS} {_QUESTIONS}".split())
 _ENGLISH = frozenset(("the", "and", "with", "what", "which", "how", "there", "this", "does"))
 
 
 def with_words_dropped(sentence: str, rate: float, random: np.random.Generator) -> str:
-    """Never drops a number, quantity, side, negation or question word, nor the only word left.
+    """Never drops a number, quantity, side, colour, negation or question word, nor every word.
 
     We know those words in English only, so a sentence that does not look English stays whole.
     """

@@ -89,10 +89,11 @@ class FusedTowers(TwoTowers):
             self.sentence = Dense(self.text_width, self.width, width=self.text_width)
 
     def embed(self, inputs: TowerInputs, key: PRNGKeyArray | None = None) -> TowerEmbeddings:  # type: ignore[override]
-        inputs, (own_key, input_key, fusion_key) = self.towers(inputs), _split(key, 3)
-        vectors = super().embed(inputs.vectors, own_key)
+        inputs = self.towers(inputs)
         if not self.fusion:
-            return TowerEmbeddings(vectors, None)
+            return TowerEmbeddings(super().embed(inputs.vectors, key), None)
+        # The fixed head gets no dropout, as fusion would learn the rows by heart to make up for it.
+        vectors, (input_key, fusion_key) = super().embed(inputs.vectors), _split(key)
         dropout = Dropout.from_key(self.dropout, input_key)
         whole, parts = jnp.split(jnp.asarray(inputs.pictures), [self.whole_picture], axis=2)
         regions = jnp.concatenate([self.standard.whole(whole), self.standard.regions(parts)], 2)
@@ -102,12 +103,14 @@ class FusedTowers(TwoTowers):
             Inputs(words, mask, dropout(regions), inputs.boxes, inputs.region_mask), fusion_key
         )
         # The first position starts from the sentence's pooled vectors.
-        sentence = self.sentence(math.sqrt(self.text_width) * vectors[:, -self.text_width :])
+        sentence = self.sentence(
+            dropout(math.sqrt(self.text_width) * vectors[:, -self.text_width :])
+        )
         words = tokens.words.at[:, 0].add(sentence.astype(tokens.words.dtype))
         return TowerEmbeddings(vectors, tokens._replace(words=words))
 
     def encode(self, embeddings: TowerEmbeddings, key: PRNGKeyArray | None = None) -> Features:  # type: ignore[override]
-        own_key, fusion_key = _split(key, 2)
+        own_key, fusion_key = _split(key)
         features = super().encode(embeddings.vectors, own_key)
         if not (self.fusion and embeddings.tokens):
             return features
@@ -136,5 +139,5 @@ class FusedTowers(TwoTowers):
         return super().layers_above(name)
 
 
-def _split(key: PRNGKeyArray | None, count: int) -> tuple[PRNGKeyArray | None, ...]:
-    return (None,) * count if key is None else tuple(jax.random.split(key, count))
+def _split(key: PRNGKeyArray | None) -> tuple[PRNGKeyArray | None, ...]:
+    return (None, None) if key is None else tuple(jax.random.split(key))

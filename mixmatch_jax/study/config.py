@@ -40,27 +40,30 @@ class StudyConfig(TrainConfig):
     Attributes:
         num_seeds: runs take `seed`, `seed + 1`, and so on. Each seed has its own label split.
         ceiling: is trained with all labels, to measure the gap that unlabelled data could close.
-        test_split: is scored once per chosen run, after all choices are made.
+            It is None where the arms have all the labels that there are.
+        test_split: is scored once per chosen run, after all choices are made. Data without a
+            split named "test" gives a fifth of its train groups for one.
     """
 
     arms: tuple[Arm, ...] = ()
     fractions: tuple[float, ...] = (0.1,)
     num_seeds: int = 3
-    ceiling: Arm = field(default_factory=lambda: Arm("all labels", {"method": "supervised"}))
+    ceiling: Arm | None = field(default_factory=lambda: Arm("all labels", {"method": "supervised"}))
     test_split: str = "test"
 
     def validate(self) -> None:
         require(self.arms, "The study has no arms; give --config a file that lists them.")
         require(
             len({len(arm.candidates) for arm in self.arms}) == 1
-            and all(arm.candidates for arm in (*self.arms, self.ceiling)),
+            and all(arm.candidates for arm in self.all_arms),
             "Arms must have the same tuning budget; give each the same number of candidates.",
         )
         TrainConfig.validate(self)
         require(self.num_seeds >= 2, "A study needs num_seeds of 2 or more to measure its noise.")
         require(self.test_split not in ("train", "dev"), "test_split must be a held-out split.")
         require(
-            self.ceiling.fractions is None, "The ceiling has all labels; leave its fractions unset."
+            not (self.ceiling and self.ceiling.fractions),
+            "The ceiling has all labels; leave its fractions unset.",
         )
         require(
             self.data.labeled_fraction is None and self.data.labeled_count is None,
@@ -71,7 +74,7 @@ class StudyConfig(TrainConfig):
             shares and all(isinstance(share, int | float) for share in shares),
             f"The labelled shares are {shares}; use numbers such as 0.1.",
         )
-        folders = [folder_name(arm) for arm in (*self.arms, self.ceiling)]
+        folders = [folder_name(arm) for arm in self.all_arms]
         require(len(set(folders)) == len(folders), "Two arms have the same name; rename one.")
         cells = {(arm.name, f"{share:g}") for arm, share in self.cells()}
         require(len(cells) == len(self.cells()), "A labelled share is listed twice; remove one.")
@@ -107,15 +110,21 @@ class StudyConfig(TrainConfig):
             if name in known and all(name in other for other in each)
         }
 
+    @property
+    def all_arms(self) -> tuple[Arm, ...]:
+        return (*self.arms, self.ceiling) if self.ceiling else self.arms
+
     def choices(self) -> list[tuple[Arm, Settings]]:
-        return [(arm, each) for arm in (*self.arms, self.ceiling) for each in arm.candidates]
+        return [(arm, each) for arm in self.all_arms for each in arm.candidates]
 
     def cells(self) -> list[tuple[Arm, float]]:
         """A cell is an arm at one labelled share."""
         grid = [
             (arm, float(share)) for arm in self.arms for share in arm.fractions or self.fractions
         ]
-        return [*sorted(grid, key=lambda cell: cell[1]), (self.ceiling, 1.0)]
+        return sorted(grid, key=lambda cell: cell[1]) + (
+            [(self.ceiling, 1.0)] if self.ceiling else []
+        )
 
     def run_config(self, arm: Arm, candidate: Settings, fraction: float, seed: int) -> TrainConfig:
         shared = {each.name: getattr(self, each.name) for each in dataclasses.fields(TrainConfig)}

@@ -61,17 +61,15 @@ def _share(row: Row) -> str:
 @matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})  # names are plain text
 def as_plot(rows: list[Row], title: str) -> bytes:
     """A PNG: accuracy against the labelled share, and the intervals at the smallest share."""
-    *cells, ceiling = rows
-    trained = [row for row in cells if row["fraction"]]
+    trained = [row for row in rows if row["fraction"] and "baseline" in row]
+    levels = [row for row in reversed(rows) if row not in trained]  # the ceiling, and the start
     names = dict.fromkeys(row["name"] for row in trained)
     palette = [*colormaps["tab10"](range(10)), *colormaps["tab20b"](range(0, 20, 2))]
     colors = {name: palette[index % len(palette)] for index, name in enumerate(names)}
     figure = Figure(figsize=(PLOT_PIXELS[0] / _DPI, PLOT_PIXELS[1] / _DPI), layout="constrained")
     figure.suptitle(title)
     left, right = figure.subplots(1, 2)
-    _draw_accuracies(
-        left, trained, [ceiling, *(row for row in cells if not row["fraction"])], colors
-    )
+    _draw_accuracies(left, trained, levels, colors)
     _draw_intervals(
         right, [row for row in trained if row["fraction"] == trained[0]["fraction"]], colors
     )

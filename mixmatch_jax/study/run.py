@@ -1,6 +1,8 @@
 """Running a study's grid."""
 
 import contextlib
+import dataclasses
+import hashlib
 import itertools
 import logging
 import zlib
@@ -11,7 +13,7 @@ from etils import epath
 from jaxtyping import Float
 
 from mixmatch_jax.config import TrainConfig
-from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, hosts
@@ -28,6 +30,7 @@ from mixmatch_jax.training.stored_predictions import predicted_once
 from mixmatch_jax.weights.saved_model import load_model
 
 _MANIFEST = "study.json"
+_TEST_SHARE = 0.2
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +54,8 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
         return None
 
     identity.record_data(grid.folder, grid.dataset)  # for version 1, whose runs have now checked it
-    *cells, ceiling = (grid.scored(*cell) for cell in config.cells())
+    cells = [grid.scored(*cell) for cell in config.cells()]
+    ceiling = cells.pop() if config.ceiling else None
     groups = [example.group for example in grid.test]
     results = {
         "format_version": result_files.FORMAT_VERSION,
@@ -70,6 +74,8 @@ class _Grid:
     def __init__(self, config: StudyConfig, folder: epath.Path) -> None:
         self.config, self.folder = config, folder
         self.dataset = load_dataset(config.data.path)
+        if config.test_split == "test" and "test" not in self.dataset.splits:
+            self.dataset = with_test(self.dataset)
         self.start = load_model(config.init_from) if config.init_from else None
         self.towers = TextTowers()
         self._results: dict[epath.Path, run_folder.Result] = {}
@@ -240,6 +246,16 @@ class _Grid:
             path, model, self.dataset, examples, self.config.precision, self.towers
         )
         return self.dataset.task.credit([example.label for example in examples], predicted)
+
+
+def with_test(dataset: Dataset) -> Dataset:
+    """Holds out whole groups of train. Their names decide, so new labels move no row."""
+    splits: dict[str, Any] = {**dataset.splits, "train": [], "test": []}
+    for example in dataset.split("train"):
+        draw = int.from_bytes(hashlib.sha256(f"test/{example.group}".encode()).digest()) / 2**256
+        splits["test" if draw < _TEST_SHARE else "train"].append(example)
+    logger.info(f"The data has no test split, so {len(splits['test']):,} train rows become one.")
+    return dataclasses.replace(dataset, splits=splits)
 
 
 def _guess_accuracy(run: epath.Path) -> float | None:

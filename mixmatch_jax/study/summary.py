@@ -33,7 +33,7 @@ class Cell:
     warnings: Sequence[str] = ()
 
 
-def summarize(cells: Sequence[Cell], ceiling: Cell, groups: Sequence[str]) -> list[Row]:
+def summarize(cells: Sequence[Cell], ceiling: Cell | None, groups: Sequence[str]) -> list[Row]:
     """At each share the baseline is the cell without unlabelled data that is best on dev."""
     rows = []
     for cell in cells:
@@ -46,11 +46,11 @@ def summarize(cells: Sequence[Cell], ceiling: Cell, groups: Sequence[str]) -> li
         row = _scores(cell) | {"baseline": baseline.name}
         if cell is not baseline:
             difference, interval = paired_difference(cell.test, baseline.test, groups)
-            gap = float(ceiling.test.mean() - baseline.test.mean())
+            gap = float(ceiling.test.mean() - baseline.test.mean()) if ceiling else 0
             closed = difference / gap if gap > 0 else None
             row |= {"difference": difference, "interval": interval, "gap_closed": closed}
         rows.append(row)
-    return [*rows, _scores(ceiling)]
+    return [*rows, _scores(ceiling)] if ceiling else rows
 
 
 def _scores(cell: Cell) -> Row:

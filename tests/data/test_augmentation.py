@@ -57,7 +57,7 @@ def test_strong_views_change_more_than_weak_ones_and_hues_only_on_request():
     [
         ("The LEFT image has exactly two dogs, not 3.", "LEFT exactly two not 3."),
         ("There isn't a left-hand lamp behind the sofa", "isn't a left-hand behind"),
-        ("How many chairs are without arms?", "How many without"),
+        ("How many red chairs are without arms?", "How many red without"),
         ("the dog", "the dog"),
         ("Links sind nicht zwei Hunde", "Links sind nicht zwei Hunde"),
     ],

@@ -1,11 +1,13 @@
 import dataclasses
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
 from etils import epath
 from scipy import stats
 
+from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import DataConfig, OptimizerConfig
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
@@ -115,3 +117,24 @@ def test_a_study_chooses_on_dev_resumes_and_scores_test_once(tmp_path, monkeypat
     assert run.study(config, workdir) == results
     with pytest.raises(UserError, match="another config: steps"):
         run.study(dataclasses.replace(config, steps=61), workdir)
+
+
+def test_the_shipped_study_runs_on_a_partly_labelled_table_without_a_test_split(tmp_path):
+    data = tiny.clusters(rows={"train": 90, "dev": 12})
+    data = tiny.edited(data, "train", lambda each: {"label": None} if int(each.id) % 2 else {})
+    config = load_config("table_study", StudyConfig)
+    config.model = tiny.linear().model
+    config.steps, config.num_seeds = 20, 2
+    config.arms = tuple(dataclasses.replace(a, candidates=({},)) for a in config.arms[:3:2])
+    config.optimizer.learning_rate = 0.02
+    with mock.patch.object(run, "load_dataset", return_value=data):
+        results = run.study(config, tmp_path)
+    assert [row["fraction"] for row in results["rows"]] == [1, 1]
+    assert all(row["test"] > 0.8 and row.get("gap_closed") is None for row in results["rows"])
+    folder = tmp_path / "runs/full_mixmatch_views/1/candidate0_seed0"
+    result, trained, tested = (
+        json.loads((folder / f"{name}.json").read_text())
+        for name in ("result", "label_split", "predictions_test")
+    )
+    assert result["unlabeled"] > 20 and 0 < len(tested) == results["examples"] < 20
+    assert not set(trained["labeled"]) & set(tested) and len(trained["labeled"]) + len(tested) == 45

@@ -1,0 +1,28 @@
+"""The paper's Tables 2 to 5 on real photographs, beside `table_study.py`. See docs/results.md.
+
+mixmatch-jax study --config=photo_study --config.data.path=data/rooms --workdir=runs/rooms
+"""
+
+from mixmatch_jax.configs import fusion, table_study
+from mixmatch_jax.study.config import Arm, StudyConfig
+
+WITHOUT_VIEWS = {
+    "batch-wise self-training": "batch_self_training",
+    "iterative self-training": "iterative_self_training",
+    "mixup": "mixup",
+    "MixMatch": "mixmatch",
+    "full MixMatch": "full_mixmatch",
+}
+
+
+def get_config(shares: str = "0.1,0.25,0.5") -> StudyConfig:
+    config = table_study.get_config(shares)
+    labeled_only, *with_views = config.arms
+    as_in_the_paper = (
+        Arm(name, {"method": method, "views.enabled": False}, table_study.RATES)
+        for name, method in WITHOUT_VIEWS.items()
+    )
+    config.arms = (labeled_only, *as_in_the_paper, *with_views)
+    config.data.max_tokens = 16  # one shape to compile; the head still reads whole sentences
+    config.ceiling = Arm("all labels", {"steps": fusion.get_config().steps})
+    return config

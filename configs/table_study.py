@@ -1,0 +1,36 @@
+"""Do your table's unlabelled rows help? A study with fusion. See docs/fusion.md.
+
+    mixmatch-jax study --config=table_study --config.data.path=data/mine --workdir=runs/mine_study
+
+Every arm gets all the labels that the table has. For a fully labelled table, give the shares of
+them to keep, as in --config=table_study:0.1,0.5.
+"""
+
+from dataclasses import fields
+
+from mixmatch_jax.configs import fusion
+from mixmatch_jax.methods import FlexMatch, FullMixMatch, Methods
+from mixmatch_jax.study.config import Arm, StudyConfig
+
+RATES = ({"optimizer.learning_rate": 1.5e-4}, {"optimizer.learning_rate": 6e-4})
+STRONG = {"method": "supervised", "methods.supervised.strong_views": True}
+ARMS = (
+    Arm("labelled only", {"method": "supervised", "views.enabled": False}, RATES),
+    Arm("labelled only, views", STRONG, RATES),
+    Arm("full MixMatch, views", {"method": "full_mixmatch"}, RATES),
+    Arm("Mean Teacher, views", {"method": "mean_teacher"}, RATES),
+    Arm("anchored FlexMatch, views", {"method": "flexmatch"}, RATES),
+)
+
+
+def get_config(shares: str = "1") -> StudyConfig:
+    run = fusion.get_config()
+    config = StudyConfig(**{each.name: getattr(run, each.name) for each in fields(run)})
+    config.arms, config.steps = ARMS, 200
+    config.methods = Methods(
+        full_mixmatch=FullMixMatch(unlabeled_weight=30.0), flexmatch=FlexMatch(anchor=1.0)
+    )
+    config.fractions = tuple(map(float, shares.split(",")))
+    if config.fractions == (1,):
+        config.ceiling = None
+    return config
