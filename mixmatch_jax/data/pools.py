@@ -1,6 +1,7 @@
 """Examples that are ready to be gathered into a model's inputs. A pool holds no labels."""
 
 import dataclasses
+import itertools
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -108,7 +109,7 @@ def _pooled(dataset: Dataset, rows: Rows) -> Regions:
     parts = np.split(rows[:, None], range(_IMAGES_PER_READ, len(rows), _IMAGES_PER_READ))
     read = ((each.features, each.mask) for each in map(dataset.images.read, parts))
     vectors = np.concatenate([picture_blocks(*each, True, whole) for each in read])[:, None]
-    return Regions(vectors, np.zeros((len(rows), 1, 4), np.float32), vectors.any(-1))
+    return Regions(vectors, np.zeros((len(rows), 1, 4), np.float32), np.asarray(vectors.any(-1)))
 
 
 class _PictureFiles:
@@ -156,7 +157,7 @@ class Pool:
         self.lengths = self._sentences.of_longest_view(self.tokens.lengths)
         self.longest = int(self.lengths.max())
         self.num_cut = int(self.tokens.cut[: len(examples)].sum())
-        too_long = [examples[row].id for row in np.flatnonzero(self.lengths > max_positions)]
+        too_long = [each.id for each in itertools.compress(examples, self.lengths > max_positions)]
         require(
             not too_long,
             f"The model reads at most {max_positions} tokens, which the sentences of "

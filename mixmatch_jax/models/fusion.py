@@ -104,7 +104,7 @@ class FusedTowers(TwoTowers):
         )
         # The first position starts from the sentence's pooled vectors.
         sentence = self.sentence(
-            dropout(math.sqrt(self.text_width) * vectors[:, -self.text_width :])
+            dropout(math.sqrt(self.text_width) * jnp.asarray(vectors[:, -self.text_width :]))
         )
         words = tokens.words.at[:, 0].add(sentence.astype(tokens.words.dtype))
         return TowerEmbeddings(vectors, tokens._replace(words=words))

@@ -70,7 +70,7 @@ def tokenizers_of(model: Start, config: PairedConfig, towers: TextTowers) -> dic
     if model.config.architecture.backbone == TWO_TOWERS:
         return {tower.name: towers[tower].tokenizer for tower in model.config.text_towers}
     own = "a new vocabulary of the words that occur twice"
-    return {config.init_from or config.from_bert or own: model.tokenizer}
+    return {config.init_from or config.from_bert or own: model.required_tokenizer()}
 
 
 def _backbone(config: PairedConfig, saved: Start | None) -> str:

@@ -196,7 +196,7 @@ def _token_statistics(
         "whole": regions.features[:, 0],
         "regions": regions.features[:, whole:][regions.mask[:, whole:]],
     }
-    found = {}
+    found: dict[str, np.ndarray] = {}
     for name, tokens in samples.items():
         mean, variance = tokens.mean(0, np.float32), tokens.var(0, np.float32)
         # The typical variance keeps a feature that hardly varies from being blown up.

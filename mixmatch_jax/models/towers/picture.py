@@ -68,7 +68,8 @@ class PictureConfig:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(**fields | {"sizes": LayerSizes(**fields["sizes"])})
+        others = {name: value for name, value in fields.items() if name != "sizes"}
+        return cls(LayerSizes(**fields["sizes"]), **others)
 
     def pixels(self, picture: Image.Image) -> Pixels:
         """Resized and cropped as the checkpoint's image processor does."""

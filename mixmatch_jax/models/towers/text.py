@@ -63,7 +63,8 @@ class TextConfig:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(**fields | {"sizes": LayerSizes(**fields["sizes"])})
+        others = {name: value for name, value in fields.items() if name != "sizes"}
+        return cls(LayerSizes(**fields["sizes"]), **others)
 
     def token_ids(self, tokenizer: Tokenizer, sentence: str) -> list[int]:
         """The tower's own tokenizer cuts them to its limit."""
