@@ -99,6 +99,6 @@ def _encoded(
         table = next(Path(folder).rglob("table.csv"))
         with table.open(encoding="utf-8-sig", newline="") as text:
             entries = list(csv.DictReader(text))
-        _, rows = table_rows(read_entries(table, Options(), labels=False), cache)
+        _, rows = table_rows(read_entries(table, Options(), labels=False), cache, frames=None)
         columns = {name: np.array([entry[name] for entry in entries]) for name in entries[0]}
         return columns, towers.blocks(rows, cache)
