@@ -1,5 +1,6 @@
 """Scores a blend on the held-out labels, against the same procedure without unlabelled rows."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -83,9 +84,8 @@ def _candidates(
     shares = _shares(final, folds)
 
     def summed(members: np.ndarray, weights: Float[np.ndarray, "heads *rows #classes"]) -> Any:
-        return sum(
-            weights[at] * final.heads[at].logits(vectors, fits) for at in members.nonzero()[0]
-        )
+        chosen = itertools.compress(zip(final.heads, weights, strict=True), members)
+        return sum(weight * head.logits(vectors, fits) for head, weight in chosen)
 
     def accuracy(logits: np.ndarray) -> float | None:
         return sample.mean(folds.credit(rows, chances(folds.task, logits))) if sample.size else None

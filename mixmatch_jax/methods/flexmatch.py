@@ -30,6 +30,8 @@ class FlexMatch(FixMatch):
     uses_rows: ClassVar[bool] = True
     kinds: ClassVar[Collection[str]] = (SINGLE,)
 
+    # At first every threshold is 0. At full weight, a new head collapses onto its own guesses.
+    ramp: float = 0.4
     equal_classes: bool = False
 
     def init(self, num_classes: int) -> Any:

@@ -22,7 +22,8 @@ Label = int | tuple[tuple[int, float], ...]
 NamedLabel = str | tuple[tuple[str, float], ...]
 """The same with the classes' names, as a file has it."""
 
-Old, New = TypeVar("Old", int, str), TypeVar("New", int, str)
+Old = TypeVar("Old", int, str)
+New = TypeVar("New", int, str)
 
 
 def scores_of(label: Old | tuple[tuple[Old, float], ...] | None) -> dict[Old, float]:
