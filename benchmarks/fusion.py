@@ -9,7 +9,7 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
-from absl import app, flags
+from absl import app, flags, logging
 
 from mixmatch_jax.configs import fusion
 from mixmatch_jax.data.dataset import Example
@@ -33,6 +33,7 @@ def with_other_pictures(examples: list[Example], seed: int) -> list[Example]:
 
 
 def main(_: list[str]) -> None:
+    logging.set_verbosity(logging.WARNING)  # Orbax reports every step of saving
     data, towers = open_store(_STORE.value), TextTowers()
     test = [example for example in data.split("test") if example.label is not None]
     labels, right = [example.label for example in test], dict[str, list[np.ndarray]]()

@@ -28,7 +28,7 @@ def get_config(shares: str = "1") -> StudyConfig:
     config = StudyConfig(**{each.name: getattr(run, each.name) for each in fields(run)})
     config.arms, config.steps = ARMS, 200
     config.methods = Methods(
-        full_mixmatch=FullMixMatch(unlabeled_weight=30.0), flexmatch=FlexMatch(anchor=1.0)
+        full_mixmatch=FullMixMatch(unlabeled_weight=30.0), flexmatch=FlexMatch(anchor=1.0, ramp=0.0)
     )
     config.fractions = tuple(map(float, shares.split(",")))
     if config.fractions == (1,):
