@@ -16,12 +16,14 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from etils import epath
 from filelock import FileLock
 from numpy.testing import assert_allclose
 
 from mixmatch_jax.data import store
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.readers.nlvr2 import read_nlvr2
 from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.inference.prediction import predict_table
 from mixmatch_jax.latent import interpolation
@@ -122,8 +124,12 @@ def test_a_converted_model_predicts_the_same_on_a_store(stored):
 
 
 def test_a_store_has_the_fingerprint_of_the_same_data_prepared_today(stored, tmp_path, monkeypatch):
-    prepare("nlvr2", stored / "corpus", tmp_path / "new", Options(features=stored / "corpus"))
-    wanted = store.open_store(tmp_path / "new").fingerprint()
+    source, new = epath.Path(stored / "corpus"), epath.Path(tmp_path / "new")
+    corpus = read_nlvr2(source, Options(features=source), new)
+    images = [image._replace(classes=None) for image in corpus.images]  # that release kept none
+    new.mkdir(exist_ok=True)
+    store.write_store(corpus._replace(images=images), new)
+    wanted = store.open_store(new).fingerprint()
     assert store.open_store(stored / "features_store").fingerprint() == wanted
     monkeypatch.setattr(store, "_IN_MEMORY_BYTES", 0)
     large = shutil.copytree(stored / "features_store", tmp_path / "large")
