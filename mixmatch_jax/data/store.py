@@ -218,7 +218,8 @@ def _dataset(folder: epath.Path, manifest: dict[str, Any], contents: dict[str, A
 def _example(row: dict[str, Any]) -> Example:
     """JSON has turned its tuples into lists."""
     label = tuple(map(tuple, row["label"])) if isinstance(row["label"], list) else row["label"]
-    return Example(**row | {"images": tuple(row["images"]), "label": label})
+    fields: dict[str, Any] = row | {"images": tuple(row["images"]), "label": label}
+    return Example(**fields)
 
 
 def _digests_beside(
