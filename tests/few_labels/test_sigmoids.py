@@ -6,8 +6,8 @@ from scipy import special, stats
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from mixmatch_jax.few_labels import blending, folds, mixture
-from mixmatch_jax.few_labels.blocks import Block, unit
-from mixmatch_jax.few_labels.heads import Prior
+from mixmatch_jax.few_labels.blocks import Block, Space, unit
+from mixmatch_jax.few_labels.heads import Prior, name_heads
 from mixmatch_jax.few_labels.learning import learn, probabilities
 from tests.few_labels.clusters import CLASSES, ROWS, clusters, task_of
 
@@ -41,6 +41,21 @@ def test_nothing_is_claimed_of_pure_noise():
     train, test = clusters(apart=(0, 0))
     learned = learned_from(train, 120, use_unlabeled=False)
     assert learned.accuracy < accuracy(learned, test) + 0.08
+
+
+@pytest.mark.parametrize("kind", ["single", "multiple"])
+def test_a_folds_weights_do_not_depend_on_its_own_labels(kind):
+    train, rows = clusters(name_noise=1)[0].rows(range(60)), np.arange(60)
+    space, of_row = Space.centred_on(train.blocks, rows), rows % 10
+
+    def weights(labels):
+        split = folds.Folds(rows, labels.tolist(), rows, rows < 0, task_of(kind=kind))
+        split.of_row = of_row
+        return blending.blend(name_heads(space, split), space, split).weights
+
+    honest, changed = weights(train.truth), weights(np.where(of_row == 0, 1, train.truth))
+    np.testing.assert_allclose(honest[0], changed[0], rtol=1e-4)
+    assert np.abs(honest[1:] - changed[1:]).max((1, 2)).min() > 0.1
 
 
 def test_by_names_alone_each_name_is_an_example_of_its_class_and_of_no_other():
