@@ -14,10 +14,9 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(PYTEST) --dist=loadfile
 
-# Killing runs and forming clusters would take half as long again, so `make test` alone does that.
+# Stopping and resuming runs is slow, so `make test` alone does that.
 test-newest: .venv-newest/.installed
-	.venv-newest/bin/pytest --numprocesses=2 --dist=loadfile --ignore=tests/pod/test_survival.py \
-		--deselect=tests/pod/test_sharding.py::test_methods_give_what_one_device_gives
+	.venv-newest/bin/pytest --numprocesses=2 --dist=loadfile --ignore=tests/pod/test_survival.py
 
 test-slow: .venv/.installed-dev
 	$(PYTEST) -m slow

@@ -129,6 +129,21 @@ def test_an_anchor_is_a_labelled_only_run_and_steers_the_guesses(tmp_path):
 
 
 @pytest.mark.exhaustive
+def test_tuned_towers_train_alike_on_one_device_and_sharded_over_two_hosts(
+    data, text_tower, tmp_path
+):
+    settings = {"data.path": data.name, "text_towers": text_tower, "method": "fixmatch"}
+    settings |= {f"model.tuned_{side}_layers": 1 for side in ("picture", "text")}
+    settings |= {"steps": 6, "batch_size": 4, "log_every": 1, "methods.fixmatch.threshold": 0}
+    command = ["train", "--config=fusion", *(f"--config.{k}={v}" for k, v in settings.items())]
+    processes.finish("mixmatch_jax", [*command, f"--workdir={tmp_path}/one"], logs=tmp_path)
+    sharded = [*command, "--config.shard_state", f"--workdir={tmp_path}/two"]
+    processes.finish("mixmatch_jax", sharded, logs=tmp_path, hosts=2, devices=2)
+    one, two = ([row["loss"] for row in tiny.metrics(tmp_path / name)] for name in ("one", "two"))
+    assert len(one) == 6 and one == pytest.approx(two, abs=1e-4)
+
+
+@pytest.mark.exhaustive
 def test_real_towers_are_tuned_from_pixels_and_a_killed_run_resumes_exactly(shared, tmp_path):
     with zipfile.ZipFile(shared / "data/tables/rooms.zip") as rooms:
         rooms.extractall(tmp_path)
