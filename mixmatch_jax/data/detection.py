@@ -28,9 +28,10 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.detr import Detections, Detr
 from mixmatch_jax.models.extractor import POOLED, Extractor
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.detr import is_detr, load_detr
 from mixmatch_jax.weights.hub import Repository
-from mixmatch_jax.weights.saved_model import SavedModel
+from mixmatch_jax.weights.saved_model import SavedModel, is_model_folder
 
 DEFAULT_OBJECTS = 36
 
@@ -46,12 +47,18 @@ def picture_encoder(
     objects: int | None = None,
 ) -> "PictureEncoder | Detector":
     """Whichever `source` is. A tower takes a `grid`, and a detector a number of `objects`."""
-    detects = source.objects if isinstance(source, Extractor) else is_detr(Repository.named(source))
-    if detects:
+    if _is_detector(source):
         require(grid is None, f"{source} is a detector; give it --objects in place of --grid.")
         return Detector(source, objects, precision)
     require(objects is None, f"{source} is no detector; give it --grid in place of --objects.")
     return PictureEncoder(source, grid, precision)
+
+
+def _is_detector(source: str | Extractor) -> bool:
+    if isinstance(source, Extractor):
+        return bool(source.objects)
+    # A converted tower is no repository, and may lie in a bucket.
+    return not is_model_folder(folders.as_path(source)) and is_detr(Repository.named(source))
 
 
 class Detector:
@@ -105,10 +112,8 @@ class Detector:
         noun = None if quiet else "pictures"
         rankings = cached(everything, pictures, self._rankings, self.width + 5, cache, noun=noun)
         for key, ranking in rankings:
-            kept = ranking[: self.num_regions]
-            yield Image(
-                key, kept[:, :-5].copy(), kept[:, -5:-1].copy(), kept[:, -1].astype(np.int32)
-            )
+            features, boxes, classes = np.hsplit(ranking[: self.num_regions], [-5, -1])
+            yield Image(key, features.copy(), boxes.copy(), classes[:, 0].astype(np.int32))
 
     def _rankings(self, pictures: Missing[Picture | Augmented]) -> Iterator[tuple[str, Ranking]]:
         keys = (key for [key] in pictures.batches(pictures, 1))

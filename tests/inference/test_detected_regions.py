@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mixmatch_jax
+from mixmatch_jax.config import DataConfig, PretrainConfig
 from mixmatch_jax.data.dataset import NO_IMAGE, Example
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
@@ -15,6 +16,7 @@ from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.inference.evaluation import evaluate, evaluate_table
 from mixmatch_jax.inference.mistakes import Answers, stored_outlines
 from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.pretraining.run import pretrain
 from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.weights.saved_model import load_model
@@ -66,15 +68,17 @@ def test_of_many_pictures_four_are_shown(tmp_path):
     assert [each["alt"] for each in shown] == ["0.png", "2.png", "4.png", "6.png"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_model_on_detected_regions_takes_raw_files(tmp_path):
     pytest.importorskip("tests.detectors").small_detr(tmp_path / "detr")
     table, store, run = photos.color_table(tmp_path), tmp_path / "store", tmp_path / "run"
     prepare("table", table, store, Options(extractor=str(tmp_path / "detr"), objects=5))
     sizes = dataclasses.replace(tiny.ARCHITECTURE, object_layers=1, region_encoder="gat")
-    config = tiny.config(store, model=sizes, steps=2)
-    config.methods.mixmatch.site, config.methods.mixmatch.noise = "embeddings", 0.1
-    train(config, run)
+    settings = {"steps": 2, "model": sizes, "data": DataConfig(str(store)), "visual_words": 4}
+    scores = pretrain(PretrainConfig(objective="masked", **settings), tmp_path / "start")["dev"]
+    assert 0 < scores["object_loss"] < 2 and 0 < scores["region_loss"] < 2
+    start = {"init_from": str(tmp_path / "start"), "method": "supervised"}
+    train(tiny.config(store, model=sizes, steps=2, **start), run)
 
     dataset = load_dataset(store)
     examples = dataset.split("train")

@@ -7,14 +7,17 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mixmatch_jax import ops
+from mixmatch_jax.batch import Batch
 from mixmatch_jax.errors import UserError
+from mixmatch_jax.methods import Methods, MixMatch
 from mixmatch_jax.models import neighbors
 from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.classifier import Classifier
-from mixmatch_jax.models.config import Architecture, ModelConfig
+from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.models.region_encoders import NeighborLayer
 from mixmatch_jax.models.towers.picture import grid_boxes
+from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.to_pytorch import to_pytorch
 from tests import tiny
@@ -164,6 +167,29 @@ def test_a_box_that_is_mixed_with_padding_keeps_its_place():
         return model.encoder.graph(ops.mixup(model.embed(inputs), mixing))
 
     assert_allclose(edges(inputs)[0, 0], [[0, 1, 0], [1, 0, 0.25], [0, 1, 0]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [("mean", MixMatch(site="embeddings", noise=0.1)), ("local", Methods().vat)],
+)
+def test_methods_that_change_embeddings_train_them_in_bfloat16(kind, method):
+    sizes = dataclasses.replace(
+        tiny.BACKBONES["single_stream"], object_layers=1, region_encoder=kind, across_images=True
+    )
+    config = ModelConfig(sizes, 50, tiny.FEATURE_SIZE, Task(TRUTH_VALUES, 2, ordered=False))
+    blueprint = Classifier.blueprint(config, Compute("bfloat16"))
+    inputs = tiny.random_inputs(4)
+    inputs.region_mask[:2, 1] = False
+
+    def loss(weights):
+        model, batch = blueprint.bind(weights), Batch(inputs, np.arange(4) % 2, inputs)
+        return method.loss(model, model, method.init(2), batch, 1.0, jax.random.key(0)).loss
+
+    gradients = jax.jit(jax.grad(loss))(blueprint.initial_weights(0))
+    assert all(np.isfinite(each).all() for each in gradients.values())
+    assert all(each.any() for name, each in gradients.items() if name.endswith(("kernel", "table")))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,17 @@
+"""`fusion.py`, set to compare a detector's regions with a grid on rooms (docs/results.md).
+
+mixmatch-jax train --config=rooms_regions --config.data.path=data/rooms --workdir=runs/rooms
+"""
+
+import runpy
+from pathlib import Path
+
+from mixmatch_jax.config import TrainConfig
+
+
+def get_config() -> TrainConfig:
+    config = runpy.run_path(str(Path(__file__).with_name("fusion.py")))["get_config"]()
+    config.steps, config.dropout = 600, 0.2
+    config.data.max_tokens = 16
+    config.views.enabled = False
+    return config
