@@ -83,7 +83,9 @@ def _set_apart(names: Float[np.ndarray, "width classes"]) -> Float[np.ndarray, "
 
     Under a softmax, classes with similar names compete for a row. Sigmoids would give it both.
     """
-    kernel = np.linalg.solve(names @ names.T + _NAMES_RIDGE * np.eye(len(names)), names)
+    width, classes = names.shape
+    ridge = max(_NAMES_RIDGE, classes / width)  # Many names overlap by chance, which is no signal.
+    kernel = np.linalg.solve(names @ names.T + ridge * np.eye(width), names)
     return kernel / np.maximum((kernel * names).sum(0), 1e-6)
 
 

@@ -59,7 +59,7 @@ def test_a_folds_weights_do_not_depend_on_its_own_labels(kind):
 
 
 def test_by_names_alone_each_name_is_an_example_of_its_class_and_of_no_other():
-    names = unit(np.random.default_rng(0).normal(size=(5, 8))).astype(np.float32)
+    names = unit(np.random.default_rng(0).normal(size=(5, 32))).astype(np.float32)
     learned = learn([Block("text", names, names)], [None] * 5, np.arange(5), TASK)
     centred = unit(names - names.mean(0))
     theirs = Ridge(0.3, fit_intercept=False).fit(centred, np.eye(5)).predict(centred)
