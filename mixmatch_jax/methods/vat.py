@@ -22,6 +22,9 @@ from mixmatch_jax.methods.views import Vectors, vectors_in
 from mixmatch_jax.models.interface import Logits, Model
 from mixmatch_jax.tasks.task import KINDS
 
+# Embeddings of this name feed a head that is not trained, and would use up the step in vain.
+_FIXED = "fixed"
+
 
 @dataclasses.dataclass(slots=True)
 class Vat(SemiSupervised):
@@ -50,7 +53,7 @@ class Vat(SemiSupervised):
         plain, steps = jax.lax.stop_gradient(self._search(model, batch, search_key))
         union = ops.Union.of(batch.labeled, batch.unlabeled)
         inputs = union.join(batch.labeled, batch.unlabeled)
-        vectors, replaced = vectors_in(model.embed(inputs, embed_key))
+        vectors, replaced = vectors_in(model.embed(inputs, embed_key), _FIXED)
         still = [jnp.zeros((union.first_size, *step.shape[1:])) for step in steps]
         moved = replaced(_moved(vectors, union.join(still, list(steps))))
         logits, trained = union.split(model.classify(model.encode(moved, encode_key)))
@@ -65,7 +68,7 @@ class Vat(SemiSupervised):
     def _search(self, model: Model, batch: Batch, key: PRNGKeyArray) -> tuple[Logits, Vectors]:
         """The unlabelled examples' logits without dropout, and r from one power iteration."""
         assert batch.unlabeled is not None
-        vectors, replaced = vectors_in(model.embed(batch.unlabeled))
+        vectors, replaced = vectors_in(model.embed(batch.unlabeled), _FIXED)
         plain = model.classify(model.encode(replaced(vectors)))
 
         def divergence(steps: Vectors) -> Float[Array, ""]:

@@ -19,17 +19,20 @@ Noise = Float[Array, " batch"] | float
 Vectors = Sequence[Float[Array, "batch *positions width"]]
 
 
-def vectors_in(embeddings: Embeddings) -> tuple[Vectors, Callable[[Vectors], Embeddings]]:
+def vectors_in(
+    embeddings: Embeddings, *spared: str
+) -> tuple[Vectors, Callable[[Vectors], Embeddings]]:
     """The arrays that may be perturbed, and a function that puts others in their place.
 
-    A model may embed into any tree. Integers stay as they are, as do `*mask` and `*boxes`.
+    A model may embed into any tree. Integers stay as they are, as do arrays whose names end
+    in "mask", "boxes" or one of `spared`.
     """
     leaves, structure = jax.tree.flatten_with_path(embeddings)
     vectors = {
         path: array
         for path, array in leaves
         if jnp.isdtype(array.dtype, "real floating")
-        and not jax.tree_util.keystr(path, simple=True).endswith(("mask", "boxes"))
+        and not jax.tree_util.keystr(path, simple=True).endswith(("mask", "boxes", *spared))
     }
 
     def replaced(others: Vectors) -> Embeddings:

@@ -42,8 +42,9 @@ class Union(NamedTuple):
         return _flat(blocks[:, :boundary]), _flat(blocks[:, boundary:])
 
     def _in_blocks(self, array: Shaped[Array, "rows *rest"]) -> Shaped[Array, "blocks _ *rest"]:
-        return array.reshape(math.gcd(*self), -1, *array.shape[1:])
+        blocks = math.gcd(*self)  # A size of -1 would fail on the empty images of text alone.
+        return array.reshape(blocks, len(array) // blocks, *array.shape[1:])
 
 
 def _flat(blocks: Shaped[Array, "blocks _ *rest"]) -> Shaped[Array, "rows *rest"]:
-    return blocks.reshape(-1, *blocks.shape[2:])
+    return blocks.reshape(math.prod(blocks.shape[:2]), *blocks.shape[2:])

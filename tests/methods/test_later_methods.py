@@ -118,6 +118,33 @@ def test_vat_steps_along_the_slope():
     assert run(methods.Vat(), batch, model=Slope()).loss == near(entropy(3, 0) + kl(0.5, 0.5 * 5))
 
 
+def test_vat_spends_nothing_on_fixed_embeddings():
+    class Beside(Slope):
+        def encode(self, embeddings, key=None):
+            return super().encode(embeddings["fused"]) + 100 * embeddings["fixed"][:, 0]
+
+    inputs = {"fused": jnp.array([[[4.0, -3]]]), "fixed": jnp.zeros((1, 2))}
+    result = run(methods.Vat(), Batch(inputs, jnp.array([0]), inputs), model=Beside())
+    assert result.metrics["unlabeled_loss"] == near(kl(0.5, 0.5 * 5))
+
+
+@pytest.mark.parametrize("name", methods.NAMES)
+def test_rows_may_have_no_images(name):
+    class Text(Transparent):
+        def embed(self, inputs, key=None):
+            return inputs
+
+        def encode(self, embeddings, key=None):
+            return embeddings["words"].sum(1)
+
+    inputs = {"words": jnp.ones((2, 3)), "regions": jnp.ones((2, 0, 1, 3))}
+    batch = Batch(inputs, BATCH.labels, inputs, groups=jnp.arange(2), rows=jnp.arange(2))
+    loss = jax.eval_shape(
+        lambda given: run(methods.Methods()[name], given, model=Text()).loss, batch
+    )
+    assert loss.shape == ()
+
+
 def test_noise_and_vat_leave_nested_masks_boxes_and_integers_alone():
     tree = np.ones(3, np.float32), Embeddings(*np.ones((5, 3), np.float32)), np.ones(3, int)
     vectors, replaced = views.vectors_in(tree)
