@@ -4,6 +4,7 @@ mixmatch-jax study --config=photo_study --config.data.path=data/rooms --workdir=
 """
 
 from mixmatch_jax.configs import fusion, table_study
+from mixmatch_jax.methods import FlexMatch
 from mixmatch_jax.study.config import Arm, StudyConfig
 
 WITHOUT_VIEWS = {
@@ -22,7 +23,9 @@ def get_config(shares: str = "0.1,0.25,0.5") -> StudyConfig:
         Arm(name, {"method": method, "views.enabled": False}, table_study.RATES)
         for name, method in WITHOUT_VIEWS.items()
     )
-    config.arms = (labeled_only, *as_in_the_paper, *with_views)
+    flexmatch = Arm("anchored FlexMatch, views", {"method": "flexmatch"}, table_study.RATES)
+    config.arms = (labeled_only, *as_in_the_paper, *with_views, flexmatch)
+    config.methods.flexmatch = FlexMatch(anchor=1.0, ramp=0.0)
     config.data.max_tokens = 16  # one shape to compile; the head still reads whole sentences
     config.ceiling = Arm("all labels", {"steps": fusion.get_config().steps})
     return config

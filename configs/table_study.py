@@ -9,7 +9,7 @@ them to keep, as in --config=table_study:0.1,0.5.
 from dataclasses import fields
 
 from mixmatch_jax.configs import fusion
-from mixmatch_jax.methods import FlexMatch, FullMixMatch, Methods
+from mixmatch_jax.methods import FullMixMatch, Methods
 from mixmatch_jax.study.config import Arm, StudyConfig
 
 RATES = ({"optimizer.learning_rate": 1.5e-4}, {"optimizer.learning_rate": 6e-4})
@@ -19,7 +19,6 @@ ARMS = (
     Arm("labelled only, views", STRONG, RATES),
     Arm("full MixMatch, views", {"method": "full_mixmatch"}, RATES),
     Arm("Mean Teacher, views", {"method": "mean_teacher"}, RATES),
-    Arm("anchored FlexMatch, views", {"method": "flexmatch"}, RATES),
 )
 
 
@@ -27,9 +26,8 @@ def get_config(shares: str = "1") -> StudyConfig:
     run = fusion.get_config()
     config = StudyConfig(**{each.name: getattr(run, each.name) for each in fields(run)})
     config.arms, config.steps = ARMS, 200
-    config.methods = Methods(
-        full_mixmatch=FullMixMatch(unlabeled_weight=30.0), flexmatch=FlexMatch(anchor=1.0, ramp=0.0)
-    )
+    config.methods = Methods(full_mixmatch=FullMixMatch(unlabeled_weight=30.0))
+    config.views.word_dropout = 0.1  # also where the store has no views of the pictures
     config.fractions = tuple(map(float, shares.split(",")))
     if config.fractions == (1,):
         config.ceiling = None

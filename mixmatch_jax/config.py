@@ -350,11 +350,14 @@ class TrainConfig(PairedConfig):
             reasons["epochs"] = "steps is set"
         if not self.replay_batch_size:
             reasons["replay_grammar"] = "replay_batch_size is 0"
-        if not self.views.enabled:
-            reasons |= dict.fromkeys(("views.word_dropout", "views.change_hue"), "views are off")
         if self.init_from:  # which may be two towers, whatever `model` says
             for name in ("text_towers", "views.change_hue"):
                 reasons.pop(name, None)
+        if not (self.views.enabled and any("strong" in name for name in method.view_names)):
+            reason = (
+                f"{self.method} reads no strong view" if self.views.enabled else "views are off"
+            )
+            reasons |= dict.fromkeys(("views.word_dropout", "views.change_hue"), reason)
         return reasons
 
     def unused_by(self, model: Architecture) -> Reasons:

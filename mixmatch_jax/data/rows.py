@@ -47,8 +47,12 @@ class Rows:
         return {key: self.pictures[key] for key in keys}
 
     def digest(self, row: int) -> str:
-        """Knows a table's row again in another table."""
-        return content_digest(repr((self.sentences[row], self.images[row])).encode())[:16]
+        return row_digest(self.sentences[row], self.images[row])
+
+
+def row_digest(sentence: str, images: Sequence[str]) -> str:
+    """Knows a table's row again in another table, or in a store."""
+    return content_digest(repr((sentence, tuple(images))).encode())[:16]
 
 
 def given_rows(sentences: Any, images: Any) -> Rows:

@@ -69,8 +69,8 @@ class Architecture(LayerSizes):
 
     def validate(self) -> None:
         require(
-            self.fusion in (None, *ENCODERS),
-            f"model.fusion is {self.fusion!r}; use {' or '.join(ENCODERS)}, or leave it unset.",
+            self.fusion in (None, "", *ENCODERS),
+            f"model.fusion is {self.fusion!r}; use {' or '.join(ENCODERS)}, or leave it empty.",
         )
         encoder = self.fusion or self.backbone
         for name, size in dataclasses.asdict(self).items():

@@ -31,9 +31,11 @@ PROJECTIONS = {
 }
 
 
-class TowerEmbeddings(NamedTuple):
-    vectors: Vectors
-    tokens: Embeddings | None
+class FusedEmbeddings(NamedTuple):
+    """`fixed` holds the pooled vectors. Their head cannot learn, so VAT leaves that name alone."""
+
+    fixed: Vectors
+    tokens: Embeddings
 
 
 class _Standardizer(nnx.Module):
@@ -88,10 +90,10 @@ class FusedTowers(TwoTowers):
             )
             self.sentence = Dense(self.text_width, self.width, width=self.text_width)
 
-    def embed(self, inputs: TowerInputs, key: PRNGKeyArray | None = None) -> TowerEmbeddings:  # type: ignore[override]
+    def embed(self, inputs: TowerInputs, key: PRNGKeyArray | None = None) -> Any:  # type: ignore[override]
         inputs = self.towers(inputs)
         if not self.fusion:
-            return TowerEmbeddings(super().embed(inputs.vectors, key), None)
+            return super().embed(inputs.vectors, key)
         # The fixed head gets no dropout, as fusion would learn the rows by heart to make up for it.
         vectors, (input_key, fusion_key) = super().embed(inputs.vectors), _split(key)
         dropout = Dropout.from_key(self.dropout, input_key)
@@ -107,13 +109,13 @@ class FusedTowers(TwoTowers):
             dropout(math.sqrt(self.text_width) * jnp.asarray(vectors[:, -self.text_width :]))
         )
         words = tokens.words.at[:, 0].add(sentence.astype(tokens.words.dtype))
-        return TowerEmbeddings(vectors, tokens._replace(words=words))
+        return FusedEmbeddings(vectors, tokens._replace(words=words))
 
-    def encode(self, embeddings: TowerEmbeddings, key: PRNGKeyArray | None = None) -> Features:  # type: ignore[override]
+    def encode(self, embeddings: Any, key: PRNGKeyArray | None = None) -> Features:
         own_key, fusion_key = _split(key)
-        features = super().encode(embeddings.vectors, own_key)
-        if not (self.fusion and embeddings.tokens):
-            return features
+        if not self.fusion:
+            return super().encode(embeddings, own_key)
+        features = super().encode(embeddings.fixed)
         fused = self.fusion.encode(embeddings.tokens, fusion_key)
         if self.fusion.task and not self.fusion.task.ordered:  # rows differ in their number
             fused = fused.sum(1, keepdims=True)

@@ -193,8 +193,9 @@ class _Grid:
         model = self.start
         if not (model and model.config.task and model.config.task.answers(self.dataset.task)):
             return []
-        if self.config.new_projection:  # its features are not the data's
-            return []
+        own, given = model.config.extractor, self.dataset.extractor
+        if self.config.new_projection or (own and given and own.grid != given.grid):
+            return []  # its features are not the data's
         dev, test = (
             self._right(
                 self.folder / f"untouched_{name}.json", str(self.config.init_from), examples

@@ -8,7 +8,7 @@ from typing import Any
 
 from etils import epath
 
-from mixmatch_jax.config import DataConfig, TrainConfig
+from mixmatch_jax.config import DataConfig, TrainConfig, ViewsConfig
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.label_split import LabelSplit, split_labels
 from mixmatch_jax.data.sentence_vectors import TextTowers
@@ -26,6 +26,7 @@ from mixmatch_jax.training.loop import fit
 from mixmatch_jax.training.run_folder import Result
 from mixmatch_jax.training.starting_point import Start, starting_classifier, tokenizers_of
 from mixmatch_jax.training.stored_predictions import predicted_once
+from mixmatch_jax.training.tower_start import require_unseen_labels
 from mixmatch_jax.weights.checkpoints import Checkpoints, Damaged
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, load_model
 
@@ -118,6 +119,8 @@ class _Run:
             data = _with_fraction(config.data, dataset)
             inspection.require_usable_labels(data, dataset, self.split)
             inspection.require_known_words(tokenizers_of(model, config, self.towers), dataset)
+            if config.init_from:
+                require_unseen_labels(config.init_from, dataset, self.split)
         change = "the data has changed: the rows or labels of train changed"
         run_folder.pin(folder / "label_split.json", draw, change)
         identity.pin_start(folder, config, model, classifier_blueprint(model.config))
@@ -154,6 +157,7 @@ class _Run:
             alike = Supervised(method.noise, strong_views=method.strong_views)
         labeled_only = dataclasses.replace(
             config,
+            views=config.views if alike.strong_views else ViewsConfig(config.views.enabled),
             method="supervised",
             methods=Methods(supervised=alike),
             overridden=frozenset(name for name in config.overridden if name.startswith("model.")),

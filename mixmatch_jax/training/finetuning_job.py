@@ -133,6 +133,12 @@ def _batches(
 ) -> TrainingBatches:
     method, augmentation = config.chosen_method, augmentation_of(config, model, dataset)
 
+    require(
+        augmentation or not getattr(method, "strong_views", False),
+        f"{config.method} has strong_views on, and the run has no views; prepare the data with "
+        "--views, or set views.word_dropout.",
+    )
+
     def pool(examples: Sequence[Example], kind: str, name: str) -> AnyPool:
         own = augmentation
         if not any(view.startswith(f"{kind}_strong") for view in method.view_names):

@@ -158,7 +158,9 @@ class Learner:
             return (total, outcome.state), outcome._replace(state=None)
 
         # Strided, so that each device keeps its own rows of every part.
-        split = jax.tree.map(lambda x: x.reshape(-1, parts, *x.shape[1:]).swapaxes(0, 1), batch)
+        split = jax.tree.map(
+            lambda x: x.reshape(len(x) // parts, parts, *x.shape[1:]).swapaxes(0, 1), batch
+        )
         start = optax.tree.zeros_like(state.weights), state.method
         (total, method), each = jax.lax.scan(add, start, (split, jax.random.split(key, parts)))
         loss, metrics = jax.tree.map(lambda values: values.mean(0), (each.loss, each.metrics))

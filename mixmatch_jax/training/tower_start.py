@@ -10,18 +10,22 @@ from jaxtyping import Float
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import NO_IMAGE, Dataset, Example
 from mixmatch_jax.data.encoders import DEFAULT_TEXT_TOWERS, TextEncoder
+from mixmatch_jax.data.label_split import LabelSplit
 from mixmatch_jax.data.pools import TowerPool
 from mixmatch_jax.data.row_encoder import RowEncoder
+from mixmatch_jax.data.rows import row_digest
 from mixmatch_jax.data.sentence_vectors import TextTowers
-from mixmatch_jax.errors import require
+from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.few_labels.fitting import named_blocks
 from mixmatch_jax.few_labels.learning import learn
+from mixmatch_jax.inference.loading import LABELED_ROWS
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.config import ModelConfig, require_same_features
 from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.models.fusion import FUSION, PROJECTIONS, STANDARD
 from mixmatch_jax.models.tuned_towers import TUNED
 from mixmatch_jax.models.two_towers import CENTER, block_widths, center_of
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.towers import SavedTower, load_picture_tower, load_text_tower
 
@@ -57,7 +61,7 @@ def starting_towers(
     require(
         not sizes.fusion or (texts and dataset.task.num_images),
         f"Fusion joins pictures with words, and {dataset.name} lacks one of the two, or "
-        "text_towers is empty; leave model.fusion unset.",
+        "text_towers is empty; turn it off with --config.model.fusion=''.",
     )
     start = _with_tuned_towers(SavedModel(described, {}, None, config.data.max_tokens), dataset)
     if saved:
@@ -115,6 +119,11 @@ def _with_tuned_towers(start: Start, dataset: Dataset) -> Start:
 def _carried_over(saved: Start, new: ModelConfig, dataset: Dataset, name: str) -> Weights:
     old, own = saved.config, dataset.extractor
     if old.extractor and old.extractor.grid == POOLED and own and own.whole_picture:
+        require(
+            old.feature_size == new.feature_size,
+            f"The grid is wider than the pooled vectors of {name}; leave init_from unset, and the "
+            "run fits a head itself.",
+        )
         # Those vectors are the data's first regions.
         old = dataclasses.replace(old, extractor=dataclasses.replace(old.extractor, grid=own.grid))
     require_same_features(old, dataset, "prepare the data with the model's --extractor")
@@ -133,6 +142,27 @@ def _carried_over(saved: Start, new: ModelConfig, dataset: Dataset, name: str) -
         return saved.weights
     heads = ("head/", f"{FUSION}head/")
     return {key: array for key, array in saved.weights.items() if not key.startswith(heads)}
+
+
+def require_unseen_labels(init_from: str, dataset: Dataset, split: LabelSplit) -> None:
+    """A start from `fit` must not know the labels that this run scores on or withholds."""
+    if not (record := folders.as_path(init_from) / LABELED_ROWS).exists():
+        return
+
+    def digest(example: Example) -> str:
+        present = tuple(filter(None, example.images))
+        return row_digest(example.sentence, example.images if dataset.task.ordered else present)
+
+    seen = set(folders.read_json(record)["rows"]) - set(map(digest, split.labeled))
+    for name, examples in dataset.splits.items():
+        leaked = [each.id for each in examples if each.label is not None and digest(each) in seen]
+        kind = "withheld" if name == "train" else name
+        require(
+            not leaked,
+            f"{init_from} was fitted on {len(leaked):,} {kind} rows ({some_of(leaked)}), which "
+            "would flatter the scores; leave init_from unset, or fit it on this run's labelled "
+            "rows only, as with a split column that marks the others dev or test.",
+        )
 
 
 def weights_from_data(

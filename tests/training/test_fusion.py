@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 
 import mixmatch_jax
-from mixmatch_jax.config import DataConfig, OptimizerConfig
+from mixmatch_jax.config import DataConfig, OptimizerConfig, ViewsConfig
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference.batched import predict_examples
+from mixmatch_jax.methods import Methods, Supervised
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.weights.checkpoints import Checkpoints
@@ -69,6 +70,14 @@ def test_it_starts_with_the_answers_of_fit(table, data, siglip, text_tower, tmp_
         np.testing.assert_allclose(found, wanted, atol=1e-4)
         assert result["best_step"] == 0
 
+    leaky = config(text_tower, init_from=str(tmp_path / "fit"), data=DataConfig(labeled_count=24))
+    with pytest.raises(UserError, match="fitted on 24 withheld rows"):
+        train(leaky, tmp_path / "withheld", data)
+    splits = {"train": data.split("train")[:40], "dev": data.split("train")[40:]}
+    leaky.data = DataConfig()
+    with pytest.raises(UserError, match="fitted on 8 dev rows"):
+        train(leaky, tmp_path / "dev", dataclasses.replace(data, splits=splits))
+
 
 @pytest.mark.parametrize(
     "fusion", ["lxmert", pytest.param("single_stream", marks=pytest.mark.slow)]
@@ -118,8 +127,16 @@ def test_what_cannot_be_built_is_refused(text_tower, tmp_path, sizes, message):
         train(config(text_tower, dataclasses.replace(FUSION, **sizes)), tmp_path, data)
 
 
+def test_settings_for_views_that_a_run_would_not_have_are_refused(tmp_path):
+    with pytest.raises(UserError, match="no effect, as supervised reads no strong view"):
+        train(tiny.linear(views=ViewsConfig(word_dropout=0.2)), tmp_path / "a", tiny.clusters())
+    strong = tiny.linear(methods=Methods(supervised=Supervised(strong_views=True)))
+    with pytest.raises(UserError, match="the run has no views"):
+        train(strong, tmp_path / "b", tiny.clusters())
+
+
 def test_an_anchor_is_a_labelled_only_run_and_steers_the_guesses(tmp_path):
-    """At a rate of 0 the model knows nothing, so only the anchor can make its guesses right."""
+    """A new head knows nothing, so only the anchor can make its first guesses right."""
     data = DataConfig(labeled_count=12)
     settings = tiny.linear(method="iterative_self_training", data=data, steps=40, log_every=1)
     settings.methods.iterative_self_training.anchor = 5.0
