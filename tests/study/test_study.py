@@ -125,7 +125,7 @@ def test_the_shipped_study_runs_on_a_partly_labelled_table_without_a_test_split(
     config = load_config("table_study", StudyConfig)
     config.model = tiny.linear().model
     config.steps, config.num_seeds = 20, 2
-    config.arms = tuple(dataclasses.replace(a, candidates=({},)) for a in config.arms[:3:2])
+    config.arms = tuple(dataclasses.replace(a, candidates=({},)) for a in config.arms[1:3])
     config.optimizer.learning_rate = 0.02
     with mock.patch.object(run, "load_dataset", return_value=data):
         results = run.study(config, tmp_path)
