@@ -27,7 +27,7 @@ from mixmatch_jax.training.diagnostics import GuessJudge, withheld_labels
 from mixmatch_jax.training.loop import Job
 from mixmatch_jax.training.starting_point import completed_weights, compute_of
 from mixmatch_jax.training.step import Learner
-from mixmatch_jax.training.tower_start import weights_from_data
+from mixmatch_jax.training.weights_from_data import weights_from_data
 from mixmatch_jax.weights.saved_model import SavedModel
 
 logger = logging.getLogger(__name__)

@@ -1,11 +1,14 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from mixmatch_jax import methods
+from mixmatch_jax.errors import UserError
 from tests import processes, tiny
 from tests.pod import every_method
+from tests.pod.inspect_step import learner
 
 PMAP_METHODS = ("supervised", "softmatch")
 
@@ -83,4 +86,10 @@ def test_the_step_runs_under_pmap(facts):
 
 @pytest.mark.exhaustive
 def test_every_methods_step_runs_under_pmap(tmp_path):
-    assert_right_under_pmap(inspect_step(tmp_path, *methods.NAMES), methods.NAMES)
+    names = [name for name in methods.NAMES if not methods.Methods()[name].uses_rows]
+    assert_right_under_pmap(inspect_step(tmp_path, *names), names)
+
+
+def test_pmap_refuses_a_method_with_a_state_for_each_row():
+    with pytest.raises(UserError, match="pmap cannot average"):
+        learner("flexmatch").step(SimpleNamespace(seed=0, step=0), None, axis_name="i")

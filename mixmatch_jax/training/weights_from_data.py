@@ -1,0 +1,112 @@
+"""The first weights of two towers that come from the train split, and not from chance."""
+
+import dataclasses
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from mixmatch_jax.data.dataset import NO_IMAGE, Dataset, Example
+from mixmatch_jax.data.pools import TowerPool
+from mixmatch_jax.data.row_encoder import RowEncoder
+from mixmatch_jax.data.sentence_vectors import TextTowers
+from mixmatch_jax.few_labels.fitting import named_blocks
+from mixmatch_jax.few_labels.learning import learn
+from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.models.config import ModelConfig
+from mixmatch_jax.models.fusion import PROJECTIONS, STANDARD
+from mixmatch_jax.models.two_towers import CENTER, block_widths, center_of
+from mixmatch_jax.training.tower_start import Start
+from mixmatch_jax.weights.saved_model import SavedModel
+
+logger = logging.getLogger(__name__)
+
+_SAMPLED_FOR_STATISTICS = 512
+_PROJECTED_DEVIATION = 3.0  # layers normalise it away, so this only slows the projections' change
+
+
+def weights_from_data(
+    model: Start, dataset: Dataset, labeled: Sequence[Example], towers: TextTowers
+) -> Weights:
+    """Only those that the model lacks. Just the head reads labels."""
+    sizes, found = model.config.architecture, dict[str, np.ndarray]()
+    if "head/kernel" not in model.weights and not sizes.reads_only_vectors:
+        logger.info("Starting from the head that `fit` finds with the labelled examples.")
+        found |= _fitted_head(model, dataset, labeled, towers)
+    elif CENTER not in model.weights:
+        vectors = _frozen_vectors(model, dataset, dataset.split("train"), towers)
+        found[CENTER] = np.asarray(center_of(vectors, block_widths(model.config)))
+    if sizes.fusion and PROJECTIONS["words"] not in model.weights:
+        found |= _token_statistics(model.config, dataset, towers)
+    return dict(found)
+
+
+def _frozen_vectors(
+    model: Start, dataset: Dataset, examples: Sequence[Example], towers: TextTowers
+) -> np.ndarray:
+    sizes = dataclasses.replace(
+        model.config.architecture, fusion=None, tuned_picture_layers=0, tuned_text_layers=0
+    )
+    config = dataclasses.replace(
+        model.config, architecture=sizes, tuned_picture=None, tuned_text=None
+    )
+    texts = [towers[tower] for tower in config.text_towers]
+    pool = TowerPool(examples, dataset, SavedModel(config, {}, None), texts)
+    return pool.inputs(np.arange(len(pool)), length=1)
+
+
+def _fitted_head(
+    model: Start, dataset: Dataset, labeled: Sequence[Example], towers: TextTowers
+) -> dict[str, np.ndarray]:
+    config, own = model.config, dataset.extractor
+    ends = np.cumsum(block_widths(config))[:-1]
+    vectors = np.split(_frozen_vectors(model, dataset, labeled, towers), ends, axis=1)
+    pictures = towers.picture(own) if own and own.is_tower and not own.objects else None
+    encoder = RowEncoder(pictures, [towers[tower] for tower in config.text_towers])
+    blocks = named_blocks(encoder, vectors, dataset.task.classes, towers.cache)
+    for index, block in enumerate(blocks):
+        if block.names is not None:  # as CLIP's pooled vector is, beside its wider grid
+            zeros = (0, 0), (0, block.vectors.shape[1] - block.names.shape[1])
+            blocks[index] = dataclasses.replace(block, names=np.pad(block.names, zeros))
+    groups = np.unique(np.array([each.group for each in labeled], object), return_inverse=True)[1]
+    return dict(learn(blocks, [each.label for each in labeled], groups, dataset.task).weights)
+
+
+def _token_statistics(
+    config: ModelConfig, dataset: Dataset, towers: TextTowers
+) -> dict[str, np.ndarray]:
+    """Standardises fusion's inputs, and starts their projections at the principal components."""
+    train = dataset.split("train")
+    ids = _sample({name for each in train for name in each.images} - {NO_IMAGE})
+    regions = dataset.images.read(np.array([dataset.image_rows[name] for name in ids]))
+    whole = int(bool(dataset.extractor and dataset.extractor.whole_picture))
+    sentences = _sample({each.sentence for each in train})
+    samples = {
+        "words": np.vstack(towers[config.text_towers[-1]].token_vectors(sentences, towers.cache)),
+        "whole": regions.features[:, 0],
+        "regions": regions.features[:, whole:][regions.mask[:, whole:]],
+    }
+    found: dict[str, np.ndarray] = {}
+    for name, tokens in samples.items():
+        mean, variance = tokens.mean(0, np.float32), tokens.var(0, np.float32)
+        # The typical variance keeps a feature that hardly varies from being blown up.
+        scale = (variance + variance.mean() + 1e-12) ** -0.5
+        found |= {f"{STANDARD}{name}/mean": mean, f"{STANDARD}{name}/scale": scale}
+        if name in PROJECTIONS:
+            found[PROJECTIONS[name]] = _components(
+                (tokens - mean) * scale, config.architecture.width
+            )
+    return found
+
+
+def _sample(names: set[str]) -> list[str]:
+    return sorted(names)[:: 1 + len(names) // _SAMPLED_FOR_STATISTICS]
+
+
+def _components(
+    centered: Float[np.ndarray, "tokens inputs"], width: int
+) -> Float[np.ndarray, "inputs width"]:
+    variances, directions = np.linalg.eigh(centered.T @ centered / len(centered))
+    leading = directions[:, ::-1][:, :width] / np.sqrt(variances[-width:].mean() + 1e-6)
+    return np.pad(_PROJECTED_DEVIATION * leading, ((0, 0), (0, width - leading.shape[1])))
