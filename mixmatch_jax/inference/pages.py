@@ -113,12 +113,14 @@ def _figure(figure: Figure) -> str:
 
 
 def _drawing(outlines: Sequence[Outline], width: int, height: int, background: str = "") -> str:
-    """The names come last, so that no box is drawn over one."""
+    """The names are drawn over the boxes, and the first name over the others."""
     boxes, names = [], []
-    for (left, top, right, bottom), name in outlines:
-        corner = f'x="{left:.1%}" y="{top:.1%}"'
-        boxes.append(f'<rect {corner} width="{right - left:.1%}" height="{bottom - top:.1%}"/>')
+    for (left, top, right, bottom), name in reversed(outlines):
+        sides = f'width="{right - left:.1%}" height="{bottom - top:.1%}"'
+        boxes.append(f'<rect x="{left:.1%}" y="{top:.1%}" {sides}/>')
         if name:
-            names.append(f'<text {corner} dx=".2em" dy="1em">{escape(name)}</text>')
+            x, anchor = (left, "start") if left < 2 / 3 else (right, "end")  # within the picture
+            place = f'x="{x:.1%}" y="{top:.1%}" dy="1em" text-anchor="{anchor}"'
+            names.append(f"<text {place}>{escape(name)}</text>")
     shapes, letters = "".join([background, *boxes, *names]), max(width, height) / 20
     return f'<svg viewBox="0 0 {width} {height}" font-size="{letters:.1f}">{shapes}</svg>'
