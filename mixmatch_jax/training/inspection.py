@@ -95,7 +95,9 @@ def _why_no_unlabeled(method: Method, result: Result, folder: epath.Path) -> str
         for row in read_rows(folder)
         if row["step"] <= kept and method.reads_unlabeled_at((row["step"] - 1) / steps)
     ]
-    if not method.reads_unlabeled_at((kept - 1) / steps):
+    if not kept:
+        reason = "training had not begun; no later step did better on dev"
+    elif not method.reads_unlabeled_at((kept - 1) / steps):
         reason = "the method was still warming up, or its unlabeled_weight is 0"
     elif used and not any(used):
         reason = "no guess had passed the method's threshold"
