@@ -11,7 +11,8 @@ from mixmatch_jax.config import TrainConfig
 
 def get_config() -> TrainConfig:
     config = runpy.run_path(str(Path(__file__).with_name("fusion.py")))["get_config"]()
-    config.steps, config.dropout = 600, 0.2
+    config.steps, config.eval_every, config.dropout = 600, 50, 0.2
+    config.optimizer.learning_rate = 1e-3
     config.data.max_tokens = 16
     config.views.enabled = False
     return config

@@ -182,7 +182,7 @@ class Detr(nnx.Module):
 
     def normalized(self, canvas: Canvas) -> FeatureMap:
         rescale, mean, std = self.scaling
-        values = (canvas.pixels * rescale - jnp.array(mean)) / jnp.array(std)
+        values = (jnp.asarray(canvas.pixels) * rescale - jnp.array(mean)) / jnp.array(std)
         return FeatureMap(values.astype(self.dtype), jnp.asarray(canvas.size))
 
     def sequences(self, features: FeatureMap) -> tuple[Sequence, Sequence]:

@@ -18,7 +18,7 @@ from mixmatch_jax.weights.pytorch_files import read_tensors
 from mixmatch_jax.weights.towers import image_processor
 
 _TIMM_DEPTHS = {"resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3)}
-_RESNET = {"embedding_size": 64, "hidden_sizes": (256, 512, 1024, 2048)}
+_RESNET: Settings = {"embedding_size": 64, "hidden_sizes": (256, 512, 1024, 2048)}
 _SUPPORTED = {
     "activation_function": ("relu",),
     "position_embedding_type": ("sine",),
@@ -34,7 +34,7 @@ _SUPPORTED_BACKBONE = {
     "downsample_in_first_stage": (False,),
     "downsample_in_bottleneck": (False,),
 }
-_PROCESSOR = {
+_PROCESSOR: Settings = {
     "size": 800,
     "max_size": 1333,
     "image_mean": (0.485, 0.456, 0.406),
@@ -95,7 +95,7 @@ def load_detr(repository: Repository) -> tuple[DetrConfig, Weights]:
 
 
 def _config(settings: Settings, processor: Settings) -> DetrConfig:
-    backbone = settings.get("backbone_config") or {"backbone": settings.get("backbone")}
+    backbone: Settings = settings.get("backbone_config") or {"backbone": settings.get("backbone")}
     processor = _PROCESSOR | {name: each for name, each in processor.items() if each is not None}
     require_settings(settings, _SUPPORTED)
     require_settings(backbone, _SUPPORTED_BACKBONE)
