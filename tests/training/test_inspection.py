@@ -107,3 +107,10 @@ def test_the_trainer_does_not_know_the_generators_corpus():
     parts = "training", "pretraining", "methods", "ops", "tasks", "study"
     paths = [path for part in parts for path in (package / part).glob("*.py")]
     assert [path.name for path in paths if re.search("(?i)nlvr", path.read_text())] == ["demo.py"]
+
+
+def test_a_run_that_keeps_its_start_says_so_for_a_method_without_a_warm_up(tmp_path):
+    data, kept = tiny.clusters(), {"best_step": 0, "steps": 20}
+    split = LabelSplit(list(data.split("train")), [])
+    (warning,) = warnings_of(IterativeSelfTraining(), kept, epath.Path(tmp_path), data, split)
+    assert "step 0 of 20, when training had not begun" in warning
