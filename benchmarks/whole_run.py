@@ -20,7 +20,7 @@ from etils import epath
 
 from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import TrainConfig
-from mixmatch_jax.data.sentence_vectors import TextTowers
+from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.runtime.allocator import request_huge_pages
 from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.training.compilation import cache_compilations
@@ -39,7 +39,7 @@ def _bare_rate(name: str, steps: int) -> float:
     config = load_config(name, TrainConfig)
     config.steps = steps
     dataset = load_dataset(config.data.path)
-    towers = TextTowers()
+    towers = LoadedTowers()
     model = starting_classifier(config, dataset, towers)
     job = finetuning_job(config, model, dataset, label_split(config, dataset), towers)
     state = job.learner.initial_state(job.layout, job.initial_weights())

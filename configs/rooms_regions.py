@@ -3,14 +3,12 @@
 mixmatch-jax train --config=rooms_regions --config.data.path=data/rooms --workdir=runs/rooms
 """
 
-import runpy
-from pathlib import Path
-
 from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.configs import fusion
 
 
 def get_config() -> TrainConfig:
-    config = runpy.run_path(str(Path(__file__).with_name("fusion.py")))["get_config"]()
+    config = fusion.get_config()
     config.steps, config.eval_every, config.dropout = 600, 50, 0.2
     config.optimizer.learning_rate = 1e-3
     config.data.max_tokens = 16

@@ -12,9 +12,9 @@ from tqdm.auto import tqdm
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.data.batches import bucket_length
 from mixmatch_jax.data.dataset import Dataset, Example
+from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.data.pools import NO_AUGMENTATION, AnyPool, Augmentation, Pool, TowerPool
 from mixmatch_jax.data.prefetch import one_ahead, prefetch
-from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.errors import Diverged, UserError, require
 from mixmatch_jax.models.backbones import classifier_blueprint
 from mixmatch_jax.models.blueprint import Blueprint, Weights
@@ -38,12 +38,12 @@ def pool_for(
     examples: Sequence[Example],
     dataset: Dataset,
     name: str,
-    towers: TextTowers | None = None,
+    towers: LoadedTowers | None = None,
     augmentation: Augmentation = NO_AUGMENTATION,
 ) -> AnyPool:
     """The examples as this model reads them. Says how many sentences that cuts."""
     if model.config.architecture.backbone == TWO_TOWERS:
-        towers = towers or TextTowers()
+        towers = towers or LoadedTowers()
         frozen = [towers[tower] for tower in model.config.frozen_text_towers]
         return TowerPool(examples, dataset, model, frozen, augmentation)
     pool = Pool(
@@ -108,7 +108,7 @@ def predict_examples(
     dataset: Dataset,
     examples: Sequence[Example],
     precision: str = "auto",
-    towers: TextTowers | None = None,
+    towers: LoadedTowers | None = None,
 ) -> Float[np.ndarray, "examples classes"]:
     """Each example's class probabilities."""
     task = task_of(model)

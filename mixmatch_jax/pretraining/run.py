@@ -10,7 +10,7 @@ import numpy as np
 from etils import epath
 
 from mixmatch_jax.config import DEFAULT_STEPS, PretrainConfig
-from mixmatch_jax.data.sentence_vectors import TextTowers
+from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.methods.base import Metrics
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.pretraining.plans import Plan, plan_for
@@ -48,7 +48,9 @@ def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
             plan, described = _without_head(plan, folder)
         reads_pairs = config.chosen_objective != "counting" or config.contrastive_weight
         if reads_pairs and not run_folder.has_started(folder):
-            inspection.require_known_words(tokenizers_of(plan.model, config, TextTowers()), dataset)
+            inspection.require_known_words(
+                tokenizers_of(plan.model, config, LoadedTowers()), dataset
+            )
         blueprint = Blueprint(plan.module(plan.model.config, compute_of(config, plan.model)))
         identity.pin_start(folder, config, described, blueprint)
         identity.record_data(folder, dataset)

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.sentence_vectors import TextTowers
+from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.sources import load_dataset
@@ -77,7 +77,7 @@ class _Grid:
         if config.test_split == "test" and "test" not in self.dataset.splits:
             self.dataset = with_test(self.dataset)
         self.start = load_model(config.init_from) if config.init_from else None
-        self.towers = TextTowers()
+        self.towers = LoadedTowers()
         self._results: dict[epath.Path, run_folder.Result] = {}
         self.seeds = list(range(config.seed, config.seed + config.num_seeds))
         self.dev, self.test = (

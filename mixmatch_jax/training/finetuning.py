@@ -11,7 +11,7 @@ from etils import epath
 from mixmatch_jax.config import DataConfig, TrainConfig, ViewsConfig
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.label_split import LabelSplit, split_labels
-from mixmatch_jax.data.sentence_vectors import TextTowers
+from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.inference.scoring import predicts_single_class, score
@@ -40,7 +40,7 @@ def train(
     config: TrainConfig,
     workdir: epath.PathLike,
     dataset: Dataset | None = None,
-    towers: TextTowers | None = None,
+    towers: LoadedTowers | None = None,
 ) -> Result:
     """Runs or resumes the config in `workdir`, and returns what `result.json` holds.
 
@@ -51,7 +51,7 @@ def train(
     config = run_record.as_begun(config, workdir)
     with run_folder.claimed(workdir, config) as folder:
         dataset = dataset or load_dataset(config.data.path)
-        run = _Run(config, folder, dataset, towers or TextTowers())
+        run = _Run(config, folder, dataset, towers or LoadedTowers())
         if result := run_folder.finished_result(folder):
             run.checked_start()
         else:
@@ -80,7 +80,7 @@ def _with_fraction(data: DataConfig, dataset: Dataset) -> DataConfig:
 
 class _Run:
     def __init__(
-        self, config: TrainConfig, folder: epath.Path, dataset: Dataset, towers: TextTowers
+        self, config: TrainConfig, folder: epath.Path, dataset: Dataset, towers: LoadedTowers
     ) -> None:
         self.config, self.folder, self.dataset, self.towers = config, folder, dataset, towers
         config.chosen_method.require_serves(dataset.task)

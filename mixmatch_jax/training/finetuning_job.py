@@ -12,8 +12,8 @@ from mixmatch_jax.config import DEFAULT_STEPS, OptimizerConfig, TrainConfig
 from mixmatch_jax.data.batches import Sampler, TrainingBatches
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit
+from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.data.pools import AnyPool, Augmentation, Rows
-from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.batched import Predictor, pool_for
 from mixmatch_jax.inference.scoring import score
@@ -41,13 +41,13 @@ def finetuning_job(
     model: SavedModel,
     dataset: Dataset,
     split: LabelSplit,
-    towers: TextTowers | None = None,
+    towers: LoadedTowers | None = None,
     *,
     guessed: Sequence[Example] = (),
     anchor: Float[np.ndarray, "unlabeled classes"] | None = None,
 ) -> Job:
     """`guessed` examples are trained on as if labelled, but have no part in the first weights."""
-    task, method, towers = dataset.task, config.chosen_method, towers or TextTowers()
+    task, method, towers = dataset.task, config.chosen_method, towers or LoadedTowers()
     labels = [example.label for example in split.labeled]
 
     def initial_weights() -> Weights:
@@ -128,7 +128,7 @@ def _batches(
     model: SavedModel,
     dataset: Dataset,
     split: LabelSplit,
-    towers: TextTowers,
+    towers: LoadedTowers,
     anchor: Float[np.ndarray, "unlabeled classes"] | None,
 ) -> TrainingBatches:
     method, augmentation = config.chosen_method, augmentation_of(config, model, dataset)
@@ -188,7 +188,7 @@ def _with_replay(
 
 
 def _dev_scorer(
-    model: SavedModel, dataset: Dataset, towers: TextTowers, predictor: Predictor
+    model: SavedModel, dataset: Dataset, towers: LoadedTowers, predictor: Predictor
 ) -> Callable[[Weights], Scores] | None:
     examples = labeled_dev(dataset)
     if not examples:

@@ -15,7 +15,7 @@ from mixmatch_jax.config import (
     small_architecture,
 )
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.sentence_vectors import TextTowers
+from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint, Weights
@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 _OF_THE_FEATURES = ("encoder/region_embedder/feature", "region_head/")
 
 
-def starting_classifier(config: TrainConfig, dataset: Dataset, towers: TextTowers) -> Start:
+def starting_classifier(config: TrainConfig, dataset: Dataset, towers: LoadedTowers) -> Start:
     """A model of any backbone for this data, with only the weights that carry over to it."""
     saved = _saved_start(config)
     if _backbone(config, saved) == TWO_TOWERS:
@@ -65,7 +65,7 @@ def starting_model(
     return _fitted(config, saved, data, new_tokenizer)
 
 
-def tokenizers_of(model: Start, config: PairedConfig, towers: TextTowers) -> dict[str, Tokenizer]:
+def tokenizers_of(model: Start, config: PairedConfig, towers: LoadedTowers) -> dict[str, Tokenizer]:
     """Each tokenizer that the model reads sentences with, under a name for messages."""
     if model.config.architecture.backbone == TWO_TOWERS:
         return {tower.name: towers[tower].tokenizer for tower in model.config.text_towers}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from etils import epath
 
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.sentence_vectors import TextTowers
+from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.runtime import folders, hosts
@@ -20,7 +20,7 @@ def predicted_once(
     dataset: Dataset,
     examples: Sequence[Example],
     precision: str,
-    towers: TextTowers,
+    towers: LoadedTowers,
 ) -> list[Label]:
     """Each example's predicted label, kept in `path` so that it is never predicted again."""
     ids = [example.id for example in examples]

@@ -6,8 +6,8 @@ from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.encoders import DEFAULT_TEXT_TOWERS, TextEncoder
 from mixmatch_jax.data.label_split import LabelSplit
+from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.data.rows import row_digest
-from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.loading import LABELED_ROWS
 from mixmatch_jax.models.blueprint import Weights
@@ -24,7 +24,7 @@ Start = SavedModel[ModelConfig]
 
 
 def starting_towers(
-    config: TrainConfig, saved: Start | None, dataset: Dataset, towers: TextTowers
+    config: TrainConfig, saved: Start | None, dataset: Dataset, towers: LoadedTowers
 ) -> Start:
     """With the weights of `saved` that carry over, and those of the towers to be fine-tuned."""
     sizes = saved.config.architecture if saved else config.model
@@ -56,7 +56,7 @@ def starting_towers(
 
 
 def _text_towers(
-    config: TrainConfig, saved: Start | None, dataset: Dataset, towers: TextTowers
+    config: TrainConfig, saved: Start | None, dataset: Dataset, towers: LoadedTowers
 ) -> list[TextEncoder]:
     has_text = any(example.sentence for example in dataset.split("train"))
     if config.text_towers is None:

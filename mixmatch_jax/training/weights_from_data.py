@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from mixmatch_jax.data.dataset import NO_IMAGE, Dataset, Example
+from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.data.pools import TowerPool
 from mixmatch_jax.data.row_encoder import RowEncoder
-from mixmatch_jax.data.sentence_vectors import TextTowers
 from mixmatch_jax.few_labels.fitting import named_blocks
 from mixmatch_jax.few_labels.learning import learn
 from mixmatch_jax.models.blueprint import Weights
@@ -27,7 +27,7 @@ _PROJECTED_DEVIATION = 3.0  # layers normalise it away, so this only slows the p
 
 
 def weights_from_data(
-    model: Start, dataset: Dataset, labeled: Sequence[Example], towers: TextTowers
+    model: Start, dataset: Dataset, labeled: Sequence[Example], towers: LoadedTowers
 ) -> Weights:
     """Only those that the model lacks. Just the head reads labels."""
     sizes, found = model.config.architecture, dict[str, np.ndarray]()
@@ -43,7 +43,7 @@ def weights_from_data(
 
 
 def _frozen_vectors(
-    model: Start, dataset: Dataset, examples: Sequence[Example], towers: TextTowers
+    model: Start, dataset: Dataset, examples: Sequence[Example], towers: LoadedTowers
 ) -> np.ndarray:
     sizes = dataclasses.replace(
         model.config.architecture, fusion=None, tuned_picture_layers=0, tuned_text_layers=0
@@ -57,7 +57,7 @@ def _frozen_vectors(
 
 
 def _fitted_head(
-    model: Start, dataset: Dataset, labeled: Sequence[Example], towers: TextTowers
+    model: Start, dataset: Dataset, labeled: Sequence[Example], towers: LoadedTowers
 ) -> dict[str, np.ndarray]:
     config, own = model.config, dataset.extractor
     ends = np.cumsum(block_widths(config))[:-1]
@@ -74,7 +74,7 @@ def _fitted_head(
 
 
 def _token_statistics(
-    config: ModelConfig, dataset: Dataset, towers: TextTowers
+    config: ModelConfig, dataset: Dataset, towers: LoadedTowers
 ) -> dict[str, np.ndarray]:
     """Standardises fusion's inputs, and starts their projections at the principal components."""
     train = dataset.split("train")

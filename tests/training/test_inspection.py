@@ -5,16 +5,18 @@ import re
 import tracemalloc
 
 import pytest
+from etils import epath
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from mixmatch_jax.config import DataConfig, TrainConfig
 from mixmatch_jax.data.batches import Sampler
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.data.label_split import split_labels
+from mixmatch_jax.data.label_split import LabelSplit, split_labels
 from mixmatch_jax.data.tokenization import tokenize, unknown_share, word_tokenizer
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.methods import FixMatch, SoftMatch
+from mixmatch_jax.methods import FixMatch, IterativeSelfTraining, SoftMatch
 from mixmatch_jax.training.finetuning import train
+from mixmatch_jax.training.inspection import warnings_of
 from tests import processes, tiny
 
 THAI = ("สวยมาก 😀", "แย่มาก 😡")

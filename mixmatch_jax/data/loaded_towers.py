@@ -7,7 +7,7 @@ from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.models.extractor import Extractor
 
 
-class TextTowers:
+class LoadedTowers:
     """Loads each tower once. The cache on disk keeps each sentence from being encoded twice."""
 
     def __init__(self) -> None:
