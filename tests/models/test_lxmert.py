@@ -130,7 +130,8 @@ def test_a_mixed_mask_weighs_attention(pair):
             np.insert(whole.region_mask[..., 1:], 0, 0.5, axis=2), 5, 0.5, axis=2
         ),
     )
-    assert_allclose(model.encode(halves), model.encode(whole), atol=1e-5)
+    words = [model.encoder.sequences(each)[0] for each in (halves, whole)]
+    assert_allclose(*words, atol=1e-5)
 
 
 def test_bfloat16_gradients_are_as_close_to_float32_as_autocasts(pair):

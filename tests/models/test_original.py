@@ -29,7 +29,7 @@ def expected(shared):
 def inputs(shared, expected):
     path = shared / "data/region_features/coco_obj36.tsv"
     ids = [line.partition("\t")[0] for line in path.read_text().splitlines()[:8]]
-    _, features, boxes = zip(
+    _, features, boxes, _ = zip(
         *read_images([epath.Path(path)], dict.fromkeys(ids, ()), Problems()), strict=True
     )
     features, boxes = (np.reshape(arrays, (4, 2, 36, -1)) for arrays in (features, boxes))

@@ -1,6 +1,6 @@
 """A short `nlvr_pretrain.py` with one object layer, of the kind that is named after a colon.
 
-    mixmatch-jax pretrain --config=configs/nlvr_regions.py:gat --workdir=runs/nlvr_gat
+    mixmatch-jax pretrain --config=configs/nlvr_regions_pretrain.py:gat --workdir=runs/nlvr_gat
 
 docs/results.md has the scores to expect.
 """
