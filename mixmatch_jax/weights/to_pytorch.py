@@ -6,7 +6,7 @@ import numpy as np
 from etils import epath
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.models.config import Architecture, ModelConfig
+from mixmatch_jax.models.config import ENCODERS, Architecture, ModelConfig
 from mixmatch_jax.runtime import folders, outputs
 from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.hf_tokenizers import write_tokenizer
@@ -51,6 +51,10 @@ def to_pytorch(model: SavedModel[ModelConfig], output: epath.PathLike) -> None:
 
 
 def _require_counterpart(sizes: Architecture) -> None:
+    require(
+        sizes.backbone in ENCODERS,
+        f"PyTorch has no model like {sizes.backbone}; only {' and '.join(ENCODERS)} convert to it.",
+    )
     require(not sizes.co_attention, "PyTorch's LXMERT has no co_attention, so it cannot load this.")
     require(
         sizes.region_encoder == "transformer",

@@ -20,6 +20,7 @@ from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import load_model
+from mixmatch_jax.weights.to_pytorch import to_pytorch
 from mixmatch_jax.weights.towers import load_picture_tower
 from tests import photos, processes, tiny
 
@@ -69,6 +70,8 @@ def test_it_starts_with_the_answers_of_fit(table, data, siglip, text_tower, tmp_
         found = predict_examples(load_model(tmp_path / name), data, data.split("dev"))
         np.testing.assert_allclose(found, wanted, atol=1e-4)
         assert result["best_step"] == 0
+    with pytest.raises(UserError, match="no model like two_towers"):
+        to_pytorch(load_model(tmp_path / "anew"), tmp_path / "exported")
 
     leaky = config(text_tower, init_from=str(tmp_path / "fit"), data=DataConfig(labeled_count=24))
     with pytest.raises(UserError, match="fitted on 24 withheld rows"):
