@@ -63,7 +63,7 @@ def frame_times(file: IO[bytes], count: int) -> list[int]:
         if not starts or end_of_any + SECOND / 10 < 0.95 * (container.duration or 0):
             raise ValueError(_DAMAGED)
         longest_run = np.diff([0, *np.flatnonzero(keys), len(keys)]).max()
-        if longest_run * stream.width * stream.height > MAX_PIXELS_FROM_A_KEY_FRAME:
+        if longest_run * _pixels(stream) > MAX_PIXELS_FROM_A_KEY_FRAME:
             raise ValueError("the video's key frames are too far apart; encode it again")
     starts.sort()
     middles = starts[0] + (np.arange(count) + 0.5) / count * (end - starts[0])
@@ -99,6 +99,10 @@ def _time(stamp: int, stream: Any) -> int:
     return round(stamp * stream.time_base * SECOND)
 
 
+def _pixels(stream: Any) -> int:
+    return stream.codec_context.width * stream.codec_context.height
+
+
 def _as_shown(frame: Any, pixel_aspect: float) -> Image.Image:
     """Phones store a video as the sensor saw it, with a matrix that turns or mirrors it."""
     width = max(1, round(frame.width * np.clip(pixel_aspect, 1 / 4, 4)))
@@ -123,6 +127,8 @@ def _opened(file: IO[bytes]) -> Iterator[tuple[Any, Any]]:
         raise ValueError(f"the file is not one of {', '.join(FORMATS)}")
     file.seek(0)
     limit = {"max_pixels": str(MAX_PIXELS)}
+    # Before version 19, PyAV refuses a file whose title or other tags are not in UTF-8.
+    lenient: Any = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         with av.open(
             file,
@@ -130,7 +136,7 @@ def _opened(file: IO[bytes]) -> Iterator[tuple[Any, Any]]:
             format=name,
             options=limit,
             container_options={"protocol_whitelist": "none"},
-            metadata_errors="ignore",
+            **lenient,
         ) as container:
             cover = av.stream.Disposition.attached_pic
             stream = next((s for s in container.streams.video if not s.disposition & cover), None)
@@ -138,7 +144,7 @@ def _opened(file: IO[bytes]) -> Iterator[tuple[Any, Any]]:
                 raise ValueError("the file has no video, only sound or other data")
             if stream.codec_context is None:
                 raise ValueError("the video's codec is unknown; encode it as H.264")
-            if not 0 < stream.width * stream.height <= MAX_PIXELS:
+            if not 0 < _pixels(stream) <= MAX_PIXELS:
                 raise ValueError(f"the video has more than {MAX_PIXELS:,} pixels; scale it down")
             # By default a decoder paints over damage. Files are already read on several threads.
             stream.codec_context.options = limit | {"err_detect": "explode", "threads": "1"}

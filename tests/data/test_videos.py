@@ -166,3 +166,10 @@ def test_a_stored_file_that_has_changed_or_is_gone_is_refused(tmp_path):
         path.unlink()
         with pytest.raises(UserError, match="no such file"):
             pictures.open_stored(*each)
+
+
+def test_tags_that_are_not_in_utf8_do_no_harm(tmp_path):
+    content = write_clip(tmp_path / "a.avi", gray_frames(20)).read_bytes()
+    assert b"ISFT" in content and b"Lavf" in content  # the tag that names the program
+    (tmp_path / "b.avi").write_bytes(content.replace(b"Lavf", "café".encode("latin-1")))
+    assert numbers(checked(tmp_path / "b.avi")) == [2, 7, 12, 17]
