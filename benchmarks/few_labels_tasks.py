@@ -18,9 +18,9 @@ from mixmatch_jax.data.encoders import (
     TextEncoder,
 )
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.table import read_entries
 from mixmatch_jax.data.row_encoder import RowEncoder
-from mixmatch_jax.data.rows import rows_from_table
+from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.few_labels.blocks import Block
 from mixmatch_jax.few_labels.class_vectors import named_blocks, paired_tower
@@ -99,6 +99,6 @@ def _encoded(
         table = next(Path(folder).rglob("table.csv"))
         with table.open(encoding="utf-8-sig", newline="") as text:
             entries = list(csv.DictReader(text))
-        _, rows = rows_from_table(read_entries(table, Options(), labels=False), cache, frames=None)
+        rows = Rows.of_table(open_table(table, Options(cache=cache.folder), labels=False))
         columns = {name: np.array([entry[name] for entry in entries]) for name in entries[0]}
         return columns, towers.blocks(rows, cache)

@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from mixmatch_jax.config import OptimizerConfig as OptimizerConfig
     from mixmatch_jax.config import TrainConfig as TrainConfig
     from mixmatch_jax.errors import UserError as UserError
-    from mixmatch_jax.few_labels.fitting import fit as fit
-    from mixmatch_jax.few_labels.suggesting import suggest as suggest
+    from mixmatch_jax.few_labels.session import Session as Session
+    from mixmatch_jax.few_labels.session import fit as fit
+    from mixmatch_jax.few_labels.session import suggest as suggest
     from mixmatch_jax.inference.classifier import Classifier as Classifier
     from mixmatch_jax.inference.loading import load as load
     from mixmatch_jax.methods.base import Method as Method
@@ -29,13 +30,14 @@ _MODULES = {
     "Method": "methods.base",
     "OptimizerConfig": "config",
     "Outcome": "methods.base",
+    "Session": "few_labels.session",
     "StudyConfig": "study.config",
     "TrainConfig": "config",
     "UserError": "errors",
-    "fit": "few_labels.fitting",
+    "fit": "few_labels.session",
     "load": "inference.loading",
     "register_backbone": "models.own_backbones",
-    "suggest": "few_labels.suggesting",
+    "suggest": "few_labels.session",
     "train": "training.finetuning",
 }
 __all__ = list(_MODULES)

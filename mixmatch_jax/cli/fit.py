@@ -5,7 +5,7 @@ import os
 from absl import flags
 
 from mixmatch_jax.cli import model_flags, table_flags
-from mixmatch_jax.few_labels.fitting import PAGE, fit
+from mixmatch_jax.few_labels.session import PAGE, fit
 from mixmatch_jax.training.compilation import cache_compilations
 
 

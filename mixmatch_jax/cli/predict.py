@@ -8,16 +8,16 @@ from typing import Any
 from absl import flags
 
 from mixmatch_jax.cli import model_flags, runtime, table_flags
+from mixmatch_jax.data.tables.writing import as_csv, output_table, write_table
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.prediction import (
     PREDICTIONS,
     Prediction,
-    csv_lines,
     has_many_answers,
     predict,
+    prediction_rows,
     stream_predictions,
 )
-from mixmatch_jax.runtime import outputs
 from mixmatch_jax.training.compilation import cache_compilations
 
 _USAGE = "Give --sentence and --images, or else --table."
@@ -33,7 +33,10 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
     values["extractor"].help += " With --features, the name of the extractor that made them."
     values["drop_missing"].help += " Skipped rows stay in the output, with the reason."
     flags.DEFINE_string(
-        "output", None, "The CSV file to write. Unset, the predictions are printed.", values
+        "output",
+        None,
+        "The table to write, in the format that its suffix names. Unset, CSV is printed.",
+        values,
     )
     table_flags.define_flags(values, "sentence", "id")
     runtime.define_code_flag(values)
@@ -42,7 +45,7 @@ def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
 def run(values: flags.FlagValues) -> dict[str, Any] | None:
     require(values.sentence is None if values.table else values.sentence or values.images, _USAGE)
     inputs = [values.table, values.features]
-    output = values.output and outputs.output_file(values.output, PREDICTIONS, inputs)
+    output = values.output and output_table(values.output, PREDICTIONS, inputs)
     cache_compilations()
     runtime.run_code(values)
     model = model_flags.loaded_model(values)
@@ -58,13 +61,11 @@ def run(values: flags.FlagValues) -> dict[str, Any] | None:
             probabilities = {name: row.probabilities[name] for name in shown}
             return {"prediction": row.prediction, "probabilities": probabilities}
         rows = [row]
-    lines = csv_lines(rows, model.task, problems=values.drop_missing)
+    cells = prediction_rows(rows, model.task, problems=values.drop_missing)
     if output:
-        with outputs.writing(output, PREDICTIONS) as file:
-            file.write("\ufeff".encode())  # with a byte-order mark, Excel reads accents as UTF-8
-            file.writelines(line.encode() for line in lines)
+        write_table(output, PREDICTIONS, cells)
     else:
-        sys.stdout.writelines(lines)
+        sys.stdout.writelines(as_csv([row]) for row in cells)
     return None
 
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from absl import flags
 
-from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.readers.corpus import SETTINGS, Options, table_options
 from mixmatch_jax.data.videos import DEFAULT_FRAMES
-from mixmatch_jax.inference.tables import SETTINGS, table_options
 
 _COLUMN_HELP = {
     "sentence": "the text",

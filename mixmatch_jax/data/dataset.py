@@ -3,13 +3,13 @@
 import dataclasses
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from mixmatch_jax import migrations
 from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import Extractor
@@ -30,8 +30,6 @@ _IMAGES_AT_ONCE = 256
 @dataclasses.dataclass(frozen=True, slots=True)
 class Example:
     """A sentence about some images, with its label if that is known.
-
-    Runs record a hash of their examples' `repr`, so renaming a field stops them from resuming.
 
     Attributes:
         images: the ids of its images, in order.
@@ -152,7 +150,7 @@ class Dataset:
         return {name: value for name, value in optional.items() if value} | {
             "classes": _digest(classes),
             "images_per_row": _digest([self.task.num_images, self.task.ordered]),
-            "origin": _origin(self.extractor),
+            "origin": migrations.features_origin(self.extractor),
             "splits": {
                 name: {
                     "size": len(split),
@@ -237,20 +235,6 @@ def _label_by_name(label: Label | None, classes: Sequence[str]) -> Any:
     if isinstance(label, tuple):
         return [(classes[index], float(score)) for index, score in label]
     return label is not None and classes[label]
-
-
-def _origin(extractor: Extractor | None) -> str:
-    """Describes an extractor without its Hub id or folder, so that moving it changes nothing.
-
-    This text is part of recorded fingerprints, so it must not be reworded.
-    """
-    if extractor is None:
-        return "none"
-    if extractor.is_tower:
-        described = str(dataclasses.replace(extractor, name="")).removeprefix("''")
-        return f"a tower in {extractor.precision}{described}"
-    is_folder = os.path.isabs(extractor.name) or "://" in extractor.name
-    return "a folder of .npz files" if is_folder else str(extractor)
 
 
 def _digest(content: Any) -> str:

@@ -11,10 +11,7 @@ from mixmatch_jax.tasks.task import Label, scores_of
 
 
 class LabelSplit(NamedTuple):
-    """The training examples that keep their labels, and all others with their labels removed.
-
-    Runs record a hash of its `repr`, so renaming it or a field stops them from resuming.
-    """
+    """The training examples that keep their labels, and all others with their labels removed."""
 
     labeled: list[Example]
     unlabeled: list[Example]

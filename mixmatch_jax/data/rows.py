@@ -2,23 +2,24 @@
 
 import dataclasses
 import os
-import unicodedata
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Mapping, Sequence, Set
 from typing import Any, Self
 
 import numpy as np
 import PIL.Image
 
-from mixmatch_jax.data.dataset import NO_IMAGE, Example, Image
-from mixmatch_jax.data.pictures import Picture, checked_files, content_digest, frames_of
+from mixmatch_jax.data.dataset import NO_IMAGE, Image
+from mixmatch_jax.data.pictures import Picture, frames_of
 from mixmatch_jax.data.readers.annotations import sentence_text
-from mixmatch_jax.data.readers.holdout import regrouped
-from mixmatch_jax.data.readers.image_lookup import resolve_path
-from mixmatch_jax.data.readers.table import ParsedTable, TableEntry
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.readers.cells import Row, as_cell, column_name, normalized_text
+from mixmatch_jax.data.readers.picture_cells import names_in, picture_cell, resolve_path
+from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.errors import Problems, UserError, require
-from mixmatch_jax.tasks.task import map_classes
+from mixmatch_jax.models.config import ModelConfig
+from mixmatch_jax.runtime import folders
 
+_MAX_COLUMNS = 1000
 _ONE_PICTURE = (str, os.PathLike, bytes, PIL.Image.Image, Image)
 
 
@@ -51,18 +52,68 @@ class Rows:
         keys = dict.fromkeys(key for images in self.images for key in images if key)
         return {key: self.pictures[key] for key in keys}
 
-    def digest(self, row: int) -> str:
-        return row_digest(self.sentences[row], self.images[row])
+    @classmethod
+    def of_table(cls, table: Table) -> Self:
+        """The inputs of the table's usable rows."""
+        sentences, images = [e.sentence for e in table.usable], [e.image_ids for e in table.usable]
+        return cls(sentences, images, table.pictures, not table.task.ordered)
 
 
-def row_digest(sentence: str, images: Sequence[str]) -> str:
-    """A hash of a row's content, by which it is recognised in another table or in a store."""
-    return content_digest(repr((sentence, tuple(images))).encode())[:16]
+def columns_of(frame: Any, images: Any, model: ModelConfig, reads_text: bool) -> tuple[Any, Any]:
+    """The sentences and pictures in a DataFrame, found by the names of the model's own columns.
+
+    `images` are the pictures if they are given apart. Anything but a DataFrame, or a row of one, is
+    returned as it is.
+    """
+    known = model.columns or {"sentence": "sentence" * reads_text, "images": ()}
+    if _is_pandas(frame, "Series") and {known["sentence"], *known["images"]}.intersection(
+        map(column_name, frame.index[:_MAX_COLUMNS])
+    ):
+        frame = frame.to_frame().T
+    if not _is_pandas(frame, "DataFrame"):
+        return frame, images
+    columns = {column_name(name): column for name, column in frame.items()}
+
+    def found(*choices: Sequence[str]) -> list[Any]:
+        names = next((each for each in choices if each and set(each) <= columns.keys()), ())
+        require(
+            names,
+            f"The DataFrame has no column {next(filter(None, choices))[0]!r}, which the model "
+            "reads; rename one, or give the sentences and the images as lists.",
+        )
+        return [columns[name] for name in names]
+
+    def files_in(cell: Any) -> list[Any]:
+        if not isinstance(cell, str):
+            return _pictures_in(cell) or [None]
+        names = names_in(picture_cell(Row("", {"cell": cell.strip()}), "cell"))
+        return [name and resolve_path(folders.as_path("."), name) for name in names]
+
+    sentences = None
+    if known["sentence"]:
+        [column] = found([known["sentence"]], ["sentence"])
+        sentences = [None if _is_missing(cell) else as_cell(cell) for cell in column]
+    if images is None and model.task and (count := model.task.num_images):
+        numbered = ([f"image{first + slot}" for slot in range(count)] for first in (0, 1))
+        cells = zip(*found(known["images"], ["image"], ["video"], *numbered), strict=True)
+        images = [[file for cell in row for file in files_in(cell)] for row in cells]
+    return sentences, images
+
+
+def _is_pandas(value: Any, kind: str) -> bool:
+    """`isinstance`, without the time that importing pandas takes."""
+    return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
 
 
 def rows_from_arguments(sentences: Any, images: Any) -> Rows:
     """Checks the arguments of `Classifier.predict`. A single sentence or picture is one row."""
     require(sentences is not None or images is not None, "Give sentences, images or both.")
+    if _is_pandas(images, "DataFrame"):
+        images = images.to_numpy(object).tolist()
+    require(
+        not any(isinstance(each, Mapping | Set) for each in (sentences, images)),
+        "A dictionary or a set has no rows in order; give lists, or a DataFrame.",
+    )
     if isinstance(sentences, str) or (sentences is None and isinstance(images, _ONE_PICTURE)):
         sentences, images = [sentences], [images]
     elif isinstance(images, _ONE_PICTURE):
@@ -145,7 +196,7 @@ def _is_nan(cell: Any) -> bool:
 
 
 def _sentence(text: Any) -> str:
-    return unicodedata.normalize("NFC", sentence_text(text))
+    return normalized_text(sentence_text(text))
 
 
 def _picture_key(picture: Any) -> str:
@@ -155,47 +206,3 @@ def _picture_key(picture: Any) -> str:
     if not isinstance(picture, _ONE_PICTURE):
         raise ValueError(f"a picture is a {type(picture).__name__}; give a path, bytes or an image")
     return os.fspath(picture) if isinstance(picture, str | os.PathLike) else f"\0{id(picture)}"
-
-
-def rows_from_table(
-    table: ParsedTable, cache: VectorCache, frames: int | None
-) -> tuple[ParsedTable, Rows]:
-    """Reads every picture and video that a table names, once.
-
-    Returns the table, in which a row with an unreadable file now has a problem, and the model's
-    inputs, with one row for each of the table's. `frames` is how many to take from each video.
-    """
-    paths = {
-        name: resolve_path(table.folder, name) for e in table.entries for name in e.files if name
-    }
-    found, causes = checked_files(list(dict.fromkeys(paths.values())), frames, cache.knows)
-
-    def with_problem(entry: TableEntry) -> TableEntry:
-        bad = [paths[name] for name in entry.files if name and paths[name] in causes]
-        if entry.problem or not bad:
-            return entry
-        return entry._replace(place=f"{entry.place}: {bad[0].name}", problem=causes[bad[0]])
-
-    def ids(name: str) -> list[str]:
-        return [each.id for each in found[paths[name]]] if paths.get(name) in found else [NO_IMAGE]
-
-    entries = list(map(with_problem, table.entries))
-    images = [tuple(id for name in entry.files for id in ids(name)) for entry in entries]
-    pictures = {each.id: each for of_file in found.values() for each in of_file}
-    rows = Rows([entry.sentence for entry in entries], images, pictures)
-    return table._replace(entries=entries).with_frame_count(pictures.values(), frames), rows
-
-
-def as_examples(entries: Sequence[TableEntry], rows: Rows, classes: Sequence[str]) -> list[Example]:
-    """Makes an `Example` of each row.
-
-    Rows are in one group if the table says so, if they share a picture, or if they are duplicates.
-    """
-    indices = {name: index for index, name in enumerate(classes)}
-    examples = []
-    for row, (entry, images) in enumerate(zip(entries, rows.images, strict=True)):
-        group = f"group {entry.group}" if entry.group else rows.digest(row)
-        statement = f"{group}: {entry.sentence}" if entry.group else f"row {entry.id}"
-        label = None if entry.label is None else map_classes(entry.label, indices)
-        examples.append(Example(entry.id, entry.sentence, images, label, group, statement))
-    return regrouped(examples)

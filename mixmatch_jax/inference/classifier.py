@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Array, Float
+from tqdm.auto import tqdm
 
 from mixmatch_jax.data.detection import Detector
 from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
-from mixmatch_jax.data.rows import Rows, expand_videos, rows_from_arguments
+from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.rows import Rows, columns_of, expand_videos, rows_from_arguments
+from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Diverged, Problems
 from mixmatch_jax.inference.batched import task_of
@@ -38,8 +41,8 @@ class Classifier:
 
     `predict`, `predict_proba` and `embed` take `sentences` and `images`, with one entry for each
     row. An entry of `images` is a path, a file's bytes, a PIL image, or a list of those. An entry
-    is None where a row lacks it, and an argument is None where every row does. Several threads may
-    call a classifier at once.
+    is None where a row lacks it, and an argument is None where every row does. A DataFrame with the
+    model's columns stands for both. Several threads may call a classifier at once.
 
     Attributes:
         classes: the class names, in the order of the columns of `predict_proba`.
@@ -99,17 +102,28 @@ class Classifier:
         parts = [each.features for each in self._checked_outputs(sentences, images)]
         return np.concatenate(parts or [np.empty((0, 0), np.float32)])
 
-    def outputs(self, rows: Rows, cache: VectorCache | None = None) -> Iterator[Outputs]:
+    def outputs(
+        self, rows: Rows, cache: VectorCache | None = None, *, progress: bool = False
+    ) -> Iterator[Outputs]:
         """Yields the results in order, a chunk of rows at a time so that memory stays bounded.
 
         The rows must already have passed `inputs.problem`.
         """
         size = self.inputs.rows_per_chunk
-        for start in range(0, len(rows), size):
-            yield self._chunk_outputs(rows.subset(range(len(rows))[start : start + size]), cache)
+        bar = tqdm(None, "rows", len(rows), leave=False, unit="", delay=5, disable=not progress)
+        with bar:
+            for start in range(0, len(rows), size):
+                chunk = rows.subset(range(len(rows))[start : start + size])
+                yield self._chunk_outputs(chunk, cache)
+                bar.update(len(chunk))
+
+    def table_outputs(self, table: Table, options: Options) -> Iterator[Outputs]:
+        """The `outputs` for a table's usable rows."""
+        return self.outputs(Rows.of_table(table), options.prediction_cache(), progress=True)
 
     def _checked_outputs(self, sentences: Any, images: Any) -> Iterator[Outputs]:
-        rows = expand_videos(rows_from_arguments(sentences, images), self.config.columns)
+        arguments = columns_of(sentences, images, self.config, self.inputs.reads_text)
+        rows = expand_videos(rows_from_arguments(*arguments), self.config.columns)
         problems = Problems()
         for index, row in enumerate(zip(rows.sentences, rows.images, strict=True)):
             if problem := self.inputs.problem(*row):

@@ -8,7 +8,8 @@ from etils import epath
 from jaxtyping import Float
 
 from mixmatch_jax.data.row_encoder import RowEncoder
-from mixmatch_jax.inference.tables import CheckedTable
+from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.runtime import outputs
 
 # The archive's comment, by which a later `embed` knows that it may replace the file.
@@ -18,12 +19,11 @@ _ROWS_PER_CHUNK = 2048
 Chunks = Iterable[Float[np.ndarray, "rows width"]]
 
 
-def tower_vectors(table: CheckedTable, towers: RowEncoder) -> Iterator[np.ndarray]:
+def tower_vectors(rows: Rows, towers: RowEncoder, cache: VectorCache) -> Iterator[np.ndarray]:
     """Yields chunks of rows, each row being the towers' pooled vectors, concatenated unscaled."""
-    count = len(table.rows)
-    for start in range(0, count, _ROWS_PER_CHUNK):
-        rows = table.rows.subset(range(start, min(count, start + _ROWS_PER_CHUNK)))
-        yield np.hstack(towers.blocks(rows, table.cache))
+    for start in range(0, len(rows), _ROWS_PER_CHUNK):
+        chunk = rows.subset(range(len(rows))[start : start + _ROWS_PER_CHUNK])
+        yield np.hstack(towers.blocks(chunk, cache))
 
 
 def write_vectors(path: epath.PathLike, ids: Sequence[str], chunks: Chunks) -> None:

@@ -2,23 +2,22 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from etils import epath
 from jaxtyping import Float
 
-from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.labels import class_name, quoted
+from mixmatch_jax.data.readers.labels import class_name, plain_number, quoted
 from mixmatch_jax.data.readers.spreadsheet import Source, path_of
 from mixmatch_jax.data.readers.subsets import read_parts
-from mixmatch_jax.data.readers.table import ParsedTable, TableEntry
-from mixmatch_jax.data.readers.table_checks import classes_of
-from mixmatch_jax.data.rows import Rows, as_examples
+from mixmatch_jax.data.seen_labels import SeenLabels
+from mixmatch_jax.data.tables.opening import open_table
+from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference import tables
 from mixmatch_jax.inference.batched import predict_examples, task_of
 from mixmatch_jax.inference.evaluation_files import EvaluationFiles
 from mixmatch_jax.inference.loading import LABELED_ROWS, load, with_token_limit
@@ -71,7 +70,8 @@ def evaluate(
         examples, classes, decided.labels, decided.confidences, pictures, outlines
     )
     files.write(answers, split)
-    return score_report(answers, decided.probabilities, task, split, parts)
+    scores = score_report(answers, decided.probabilities, task, split, parts)
+    return scores | _leaks(model, answers, dataset, task)
 
 
 def evaluate_table(
@@ -92,30 +92,35 @@ def evaluate_table(
     classifier = load(model, extractor=options.extractor, **loading)
     task = classifier.task
     files = EvaluationFiles(output, mistakes, task, [path_of(table), options.features])
-    split, entries = _split_of(tables.read_for(classifier, table, options, labels=True), split)
-    require(
-        any(entry.label is not None for entry in entries.entries),
-        f"{entries.name} has no label to score in {split}; check --label_column and --split.",
-    )
-    if task.kind != SOFT and not _names_in(entries.entries) <= set(task.classes):
-        classes_of(entries, options)  # refuses labels that look like lists or measurements
-    checked = tables.checked(entries, options, classifier)
-    names = sorted(_names_in(checked.usable))
-    classes, examples = _relabeled(as_examples(checked.usable, checked.rows, names), names, task)
-    trained_on = _count_trained_on(model, checked.rows)
-    decided = _decided((each.probabilities for each in checked.outputs(classifier)), task)
-    pictures = {} if options.features else checked.rows.pictures
-    outlines = detected_outlines(classifier.inputs.pictures, pictures, checked.cache)
+    chosen = split or ""
+
+    def splits(table: Table) -> Collection[str]:
+        nonlocal chosen
+        present = sorted({entry.split for entry in table.entries} - {""})
+        chosen = _split_to_score(table.name, present, split)
+        wanted = present if chosen == "all" else [chosen]
+        require(
+            any(
+                e.split in (*wanted, "") and (e.label is not None or e.problem)
+                for e in table.entries
+            ),
+            f"{table.name} has no label to score in {chosen}; check --label_column and --split.",
+        )
+        return wanted
+
+    opened = open_table(table, options, classifier.inputs, splits=splits)
+    classes, examples = _relabeled(opened.examples, opened.classes, task)
+    outputs = classifier.table_outputs(opened, options)
+    decided = _decided((each.probabilities for each in outputs), task)
+    pictures = {} if options.features else opened.pictures
+    outlines = detected_outlines(classifier.inputs.pictures, pictures, options.prediction_cache())
     answers = PredictedExamples(
         examples, classes, decided.labels, decided.confidences, pictures, outlines
     )
-    files.write(answers, split)
-    counts = {"dropped": len(checked.entries) - len(examples), "trained_on": trained_on}
-    return score_report(answers, decided.probabilities, task, split, {}) | counts
-
-
-def _names_in(entries: Iterable[TableEntry]) -> set[str]:
-    return {name for entry in entries for name in scores_of(entry.label)}
+    files.write(answers, chosen)
+    scores = score_report(answers, decided.probabilities, task, chosen, {})
+    dropped = len(opened.entries) - len(examples)
+    return scores | {"dropped": dropped} | _leaks(model, answers, opened, task)
 
 
 class _Decided(NamedTuple):
@@ -136,25 +141,16 @@ def _decided(chunks: Iterable[Float[np.ndarray, "rows classes"]], task: Task) ->
     return _Decided(labels, np.concatenate(confidences), np.concatenate(kept) if kept else None)
 
 
-def _split_of(table: ParsedTable, split: str | None) -> tuple[str, ParsedTable]:
-    """The name of the split to score, and its rows. "all" stands for the whole table."""
-    present = sorted({entry.split or "train" for entry in table.entries})
-    if split is None:
-        held_out = [name for name in present if name.startswith("test")]
-        require(len(held_out) < 2, f"{table.name} has {quoted(held_out)}; choose with --split.")
-        fallback = "dev" if "dev" in present else "all"
-        split = held_out[0] if held_out else fallback
-    if split == "all":
-        return split, table
-    require(split in present, f"{table.name} has no split {split!r}; it has {quoted(present)}.")
-
-    def belongs(entry: TableEntry) -> bool:
-        if entry.split:
-            return entry.split == split
-        # A bad row's split may have been unreadable, so the row is kept in order to be reported.
-        return bool(entry.problem) or split == "train"
-
-    return split, table._replace(entries=list(filter(belongs, table.entries)))
+def _split_to_score(table: str, present: Sequence[str], asked: str | None) -> str:
+    """The split's name, where "all" stands for the whole table."""
+    if asked is not None:
+        require(
+            asked in (*present, "all"), f"{table} has no split {asked!r}; it has {quoted(present)}."
+        )
+        return asked
+    tests = [name for name in present if name.startswith("test")]
+    require(len(tests) < 2, f"{table} has {quoted(tests)}; choose with --split.")
+    return next(name for name in (*tests, "dev", "all") if name in (*present, "all"))
 
 
 def _relabeled(
@@ -163,22 +159,23 @@ def _relabeled(
     """Translates the examples' labels from indices of `data_classes` to the model's indices.
 
     Returns all the classes, which are the model's and then those that it lacks, and the examples.
-    A name matches a model's class if it is the same, or the same once `class_name` has tidied both.
+    A name matches a model's class if it is the same, or else the same once both are tidied.
     """
-    indices = {class_name(name): index for index, name in enumerate(task.classes)}
-    indices |= {name: index for index, name in enumerate(task.classes)}
+
+    def tidied(name: str) -> str:
+        return plain_number(class_name(name))
+
     used = sorted({index for example in examples for index in scores_of(example.label)})
     names = [data_classes[index] for index in used]
-    unknown = [name for name in names if name not in indices and class_name(name) not in indices]
+    alike = {tidied(name): name for name in task.classes if name not in names}
+    names = [name if name in task.classes else alike.get(tidied(name), name) for name in names]
+    unknown = [name for name in names if name not in task.classes]
     if unknown and task.kind != SOFT:  # in VQA, people always give some answers that no model has
         logger.warning(
             f"The model lacks the classes {quoted(unknown, 20)}; their rows count as wrong."
         )
-    indices |= {name: index for index, name in enumerate(unknown, len(task.classes))}
-    new_index = {
-        old: indices[name if name in indices else class_name(name)]
-        for old, name in zip(used, names, strict=True)
-    }
+    indices = {name: index for index, name in enumerate([*task.classes, *unknown])}
+    new_index = {old: indices[name] for old, name in zip(used, names, strict=True)}
 
     def relabeled(example: Example) -> Example:
         if example.label is None:
@@ -188,9 +185,25 @@ def _relabeled(
     return (*task.classes, *unknown), list(map(relabeled, examples))
 
 
-def _count_trained_on(model: epath.PathLike, rows: Rows) -> int | None:
-    """How many of these rows' labels trained the model, or None if its folder has no record."""
-    if not (path := folders.as_path(model) / LABELED_ROWS).exists():
-        return None
-    labeled = set(folders.read_json(path)["rows"])
-    return sum(rows.digest(row) in labeled for row in range(len(rows)))
+def _leaks(
+    model: epath.PathLike, answers: PredictedExamples, data: Dataset | Table, task: Task
+) -> dict[str, Any]:
+    """Counts the scored rows that are, or are related to, rows whose labels trained the model.
+
+    Each figure is None if the model's folder has no record of those.
+    """
+    records = [folders.as_path(model) / name for name in (LABELED_ROWS, "seen_labels.json")]
+    if not (path := next((each for each in records if each.exists()), None)):
+        return dict.fromkeys(["trained_on", "related_to_training", "accuracy_on_unrelated"])
+    seen = SeenLabels.from_json(folders.read_json(path))
+    scored = {row: each for row, each in enumerate(answers.examples) if each.label is not None}
+    related = {each.group for each in seen.relatives_among(answers.examples, data)}
+    others = [row for row, each in scored.items() if each.group not in related]
+    credits = task.credit(
+        [scored[r].label for r in others], [answers.predictions[r] for r in others]
+    )
+    return {
+        "trained_on": len(seen.copies_among(answers.examples, data)),
+        "related_to_training": len(scored) - len(others),
+        "accuracy_on_unrelated": float(credits.mean()) if others else None,
+    }

@@ -1,14 +1,16 @@
 """The files that `evaluate` can write: its predictions, and the page of mistakes."""
 
-import csv
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from etils import epath
 
-from mixmatch_jax.inference.csv_output import as_csv
+from mixmatch_jax.data.readers.cells import column_name
+from mixmatch_jax.data.tables.writing import is_typed, output_table, table_kind, write_table
 from mixmatch_jax.inference.mistakes import MISTAKES, PredictedExamples, mistakes_page
-from mixmatch_jax.runtime import hosts, outputs
+from mixmatch_jax.runtime import folders, hosts, outputs
 from mixmatch_jax.tasks.task import MULTIPLE, SEPARATOR, Task
+
+_HEADER = ["id", "prediction"]
 
 
 class EvaluationFiles:
@@ -29,9 +31,10 @@ class EvaluationFiles:
         inputs: Sequence[epath.PathLike | None],
     ) -> None:
         self._task, self._kind = task, _predictions_kind(task)
-        self._predictions, self._mistakes = predictions, mistakes
+        self._predictions = folders.as_path(predictions) if predictions else None
+        self._mistakes = mistakes
         if predictions:
-            outputs.output_file(predictions, self._kind, [*inputs, mistakes])
+            output_table(predictions, self._kind, [*inputs, mistakes])
         if mistakes:
             outputs.output_file(mistakes, MISTAKES, [*inputs, predictions])
 
@@ -41,24 +44,22 @@ class EvaluationFiles:
         if self._predictions:
             ids = [example.id for example in answers.examples]
             rows = zip(ids, map(self._task.text, answers.predictions), strict=True)
-            with outputs.writing(self._predictions, self._kind) as file:
-                file.write(as_csv(rows).encode())
+            header = [_HEADER] if is_typed(self._predictions) else []  # official scorers take none
+            write_table(self._predictions, self._kind, [*header, *rows], mark=False)
         if self._mistakes:
             with outputs.writing(self._mistakes, MISTAKES) as file:
                 file.write(mistakes_page(answers, split).encode())
 
 
 def _predictions_kind(task: Task) -> outputs.OutputKind:
-    """Official scorers take no header, so an earlier file is recognised by its class names."""
-    known = {as_csv([[name]]) for name in [*task.classes, task.text(())]}
+    """A CSV file has no header, so an earlier one is recognised by its class names."""
+    known = {column_name(name) for name in [*task.classes, task.text(())]}
 
     def is_prediction(cell: str) -> bool:
         names = cell.split(task.separator or SEPARATOR) if task.kind == MULTIPLE else [cell]
-        return all(as_csv([[name]]) in known for name in names)
+        return known.issuperset(map(column_name, names))
 
-    def holds_predictions(path: epath.Path) -> bool:
-        rows = list(csv.reader(outputs.beginning(path).splitlines()))
-        complete = rows[: max(1, len(rows) - 1)]  # `beginning` may have cut the last one short
-        return all(len(row) == 2 and is_prediction(row[1]) for row in complete)
+    def holds_predictions(rows: Iterator[list[str]]) -> bool:
+        return all(row == _HEADER or (len(row) == 2 and is_prediction(row[1])) for row in rows)
 
-    return outputs.OutputKind("this model's predictions", holds_predictions)
+    return table_kind("this model's predictions", holds_predictions)

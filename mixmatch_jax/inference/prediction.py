@@ -1,9 +1,10 @@
 """Predictions for one row or a whole table, and the CSV file that `predict` writes."""
 
-import csv
 import dataclasses
 import itertools
+import math
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,14 +12,14 @@ from etils import epath
 
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.spreadsheet import Source
-from mixmatch_jax.data.readers.table import ParsedTable, TableEntry
 from mixmatch_jax.data.rows import rows_from_arguments
-from mixmatch_jax.inference import tables
+from mixmatch_jax.data.tables.opening import open_table, with_inputs
+from mixmatch_jax.data.tables.table import Entry, Table
+from mixmatch_jax.data.tables.writing import Value, table_kind
 from mixmatch_jax.inference.classifier import Classifier
-from mixmatch_jax.inference.csv_output import as_csv
 from mixmatch_jax.inference.loading import load
-from mixmatch_jax.runtime import folders, outputs
-from mixmatch_jax.tasks.task import SOFT, Task
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.tasks.task import NONE_OF_THE_CLASSES, SOFT, Task
 
 _MAX_ANSWERS_SHOWN = 100
 
@@ -52,10 +53,9 @@ def predict(
     names = tuple(map(os.fspath, images))
     [sentence] = rows_from_arguments([sentence], [names]).sentences
     folder = folders.as_path(options.images or ".")
-    table = ParsedTable(
-        "predict", folder, Columns(), [TableEntry("--images", "1", sentence, names)]
-    )
-    return next(_predictions(_loaded(model, options, precision), table, options))
+    table = Table("predict", folder, Columns(), [Entry("--images", "1", sentence, names)])
+    model = _loaded(model, options, precision)
+    return next(_predictions(model, with_inputs(table, options, model.inputs), options))
 
 
 def predict_table(
@@ -71,7 +71,7 @@ def predict_table(
 
 def stream_predictions(model: Classifier, source: Source, options: Options) -> Iterator[Prediction]:
     """Like `predict_table`, but yields the rows as they are computed, to bound the memory."""
-    return _predictions(model, tables.read_for(model, source, options, labels=False), options)
+    return _predictions(model, open_table(source, options, model.inputs, labels=False), options)
 
 
 def _loaded(model: epath.PathLike | Classifier, options: Options, precision: str) -> Classifier:
@@ -80,12 +80,13 @@ def _loaded(model: epath.PathLike | Classifier, options: Options, precision: str
     return load(model, extractor=options.extractor, precision=precision)
 
 
-def _predictions(model: Classifier, table: ParsedTable, options: Options) -> Iterator[Prediction]:
-    checked = tables.checked(table, options, model)
-    rows = itertools.chain.from_iterable(each.probabilities for each in checked.outputs(model))
-    for entry in checked.entries:
-        if entry.problem:
-            yield Prediction(entry.id, entry.sentence, entry.images, "", {}, entry.problem)
+def _predictions(model: Classifier, table: Table, options: Options) -> Iterator[Prediction]:
+    rows = itertools.chain.from_iterable(
+        e.probabilities for e in model.table_outputs(table, options)
+    )
+    for entry in table.entries:
+        if entry.gap:
+            yield Prediction(entry.id, entry.sentence, entry.images, "", {}, entry.gap)
             continue
         row = next(rows)
         probabilities = dict(zip(model.classes, row.tolist(), strict=True))
@@ -98,33 +99,50 @@ def has_many_answers(task: Task) -> bool:
     return task.kind == SOFT and len(task.classes) > _MAX_ANSWERS_SHOWN
 
 
-def csv_lines(
+def prediction_rows(
     predictions: Iterable[Prediction], task: Task, *, problems: bool = False
-) -> Iterator[str]:
-    """The header and a line for each row. With `problems`, a column says why a row was skipped."""
+) -> Iterator[list[Value]]:
+    """The header and the cells of each row. With `problems`, a column says why one was skipped."""
     only_best = has_many_answers(task)
     classes = ["prediction"] if only_best else task.classes
     for index, row in enumerate(predictions):
         if index == 0:
             images = [f"image{slot}" for slot in range(len(row.images))]
-            header = ["id", "sentence", *images, "prediction", *(f"p({c})" for c in classes)]
-            yield as_csv([[*header, "problem"] if problems else header])
+            scores = [f"p({name})" for name in classes]
+            yield ["id", "sentence", *images, "prediction", *scores, *["problem"] * problems]
         names = [row.prediction] if only_best else classes
-        numbers = ["" if row.problem else f"{row.probabilities[name]:.6f}" for name in names]
-        cells = [row.id, row.sentence, *row.images, row.prediction, *numbers]
-        yield as_csv([[*cells, row.problem or ""] if problems else cells])
+        numbers = [row.probabilities.get(name, math.nan) for name in names]
+        problem = [row.problem or ""] * problems
+        yield [row.id, row.sentence, *row.images, row.prediction, *numbers, *problem]
 
 
-def _holds_predictions(path: epath.Path) -> bool:
-    """Whether the file has the columns of `csv_lines`. An added one may hold a user's labels."""
-    header = next(csv.reader(outputs.beginning(path, 2**20).splitlines()[:1]), [])
+def _is_uncorrected(rows: Iterator[list[str]]) -> bool:
+    """Whether a table has the columns of `prediction_rows`, and its probabilities' predictions.
+
+    A further column, or another prediction, may be a user's label.
+    """
+    header = next(rows)
     start = header.index("prediction")
-    probabilities = header[start + 1 : -1 if header[-1] == "problem" else None]
-    return (
-        header[:start] == ["id", "sentence", *(f"image{slot}" for slot in range(start - 2))]
-        and bool(probabilities)
-        and all(name.startswith("p(") for name in probabilities)
-    )
+    scores = header[start + 1 : -1 if header[-1] == "problem" else None]
+    inputs = ["id", "sentence", *(f"image{slot}" for slot in range(start - 2))]
+    if header[:start] != inputs or not scores or not all(name.startswith("p(") for name in scores):
+        return False
+    classes, as_one, as_several = [name[2:-1] for name in scores], True, True
+    for row in rows:
+        prediction, *cells = row[start : start + 1 + len(classes)]
+        if len(row) != len(header) or bool(prediction) != any(cells):
+            return False
+        if prediction and classes != ["prediction"]:
+            chances = dict(zip(classes, map(float, cells), strict=True))
+            as_one &= chances.get(prediction.casefold()) == max(chances.values())
+            as_several = as_several and _lists_the_likely(prediction.casefold(), chances)
+    return as_one or as_several
 
 
-PREDICTIONS = outputs.OutputKind("predictions", _holds_predictions)
+def _lists_the_likely(prediction: str, chances: dict[str, float]) -> bool:
+    likely = [re.escape(name) for name, chance in chances.items() if chance > 0.5]
+    separator = r"(?:\W+| \w+ )"
+    return bool(re.fullmatch(separator.join(likely) or rf"{NONE_OF_THE_CLASSES}|\[]", prediction))
+
+
+PREDICTIONS = table_kind("predictions that nobody has corrected", _is_uncorrected)

@@ -57,7 +57,6 @@ class Extractor:
         return same_regions and same_weights and len(preprocessings) < 2
 
     def __str__(self) -> str:
-        # Runs and studies store this text in their data's fingerprint, so it must not change.
         if not self.is_tower:
             return repr(self.name)
         if self.objects:

@@ -5,15 +5,14 @@ be mere row numbers. A model folder without any of the records read here counts 
 """
 
 import dataclasses
-import hashlib
-from collections.abc import Callable, Iterable
 from typing import Any
 
 from etils import epath
 
+from mixmatch_jax import migrations
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit
-from mixmatch_jax.data.rows import row_digest
+from mixmatch_jax.data.seen_labels import SeenLabels, row_digester
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.loading import LABELED_ROWS
 from mixmatch_jax.runtime import folders
@@ -27,37 +26,36 @@ def split_record(split: LabelSplit) -> dict[str, Any]:
     """The content of a run's `label_split.json`. The fingerprint covers every train row."""
     return {
         "labeled": [example.id for example in split.labeled],
-        "fingerprint": hashlib.sha256(repr(split).encode()).hexdigest(),
+        "fingerprint": migrations.split_fingerprint(*split),
     }
 
 
-def record(folder: epath.Path, rows: set[str]) -> None:
-    """Saves the digests of the rows whose labels a run's model has seen, for later runs to read."""
-    run_folder.write_json(folder / SEEN_LABELS, {"rows": sorted(rows)})
+def record(folder: epath.Path, seen: SeenLabels) -> None:
+    """Saves which rows' labels a run's model has seen, for later runs and `evaluate` to read."""
+    run_folder.write_json(folder / SEEN_LABELS, seen.to_json())
 
 
-def digests(examples: Iterable[Example], dataset: Dataset) -> set[str]:
-    return set(map(_digester(dataset), examples))
+digests = SeenLabels.of_examples
 
 
-def seen_by(init_from: str | None, dataset: Dataset) -> set[str]:
-    """The digests of the rows whose labels the model in `init_from` is known to have seen."""
+def seen_by(init_from: str | None, dataset: Dataset) -> SeenLabels:
+    """The rows whose labels the model in `init_from` is known to have seen."""
     if not init_from:
-        return set()
+        return SeenLabels()
     folder = folders.as_path(init_from)
-    seen = digests(_labeled_in_same_data(folder, dataset), dataset)
+    seen = SeenLabels.of_examples(_labeled_in_same_data(folder, dataset), dataset)
     for name in (LABELED_ROWS, SEEN_LABELS):  # written by `fit`, and by runs
         if (folder / name).exists():
-            seen.update(folders.read_json(folder / name)["rows"])
+            seen |= SeenLabels.from_json(folders.read_json(folder / name))
     return seen
 
 
-def require_no_leak(init_from: str, seen: set[str], dataset: Dataset, split: LabelSplit) -> None:
+def require_no_leak(init_from: str, seen: SeenLabels, dataset: Dataset, split: LabelSplit) -> None:
     """Every labelled row of the data that is among `seen` must be one that the run trains on."""
-    if not seen:
+    if not seen.rows:
         return
-    digest = _digester(dataset)
-    extra = seen - set(map(digest, split.labeled))
+    digest = row_digester(dataset)
+    extra = seen.rows - set(map(digest, split.labeled))
     for name, examples in dataset.splits.items():
         leaked = [each.id for each in examples if each.label is not None and digest(each) in extra]
         kind = "withheld" if name == "train" else name
@@ -69,17 +67,6 @@ def require_no_leak(init_from: str, seen: set[str], dataset: Dataset, split: Lab
             "same data.split_seed and no more labels (with very few, set data.every_class=False in "
             "both), or a `fit` on a table whose split column marks the other rows dev or test.",
         )
-
-
-def _digester(dataset: Dataset) -> Callable[[Example], str]:
-    """Gives the digests that `fit` records. Precomputed features count by value, not by name."""
-    identities = dataset.image_identities()
-
-    def digest(example: Example) -> str:
-        images = example.images if dataset.task.ordered else filter(None, example.images)
-        return row_digest(example.sentence, [identities.get(each, each) for each in images])
-
-    return digest
 
 
 def _labeled_in_same_data(folder: epath.Path, dataset: Dataset) -> list[Example]:

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.table import read_entries
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
+from mixmatch_jax.data.tables.parsing import read_entries
 from mixmatch_jax.errors import UserError
 
 
@@ -19,7 +19,7 @@ def classes(labels, **options):
     ("labels", "wanted"),
     [
         (["1", "1.00", "+1", "1.", "1.000000000000000000e+00", "2"], ["1", "2"]),
-        (["2.5", "2.50", ".5", "0.5", "-0.0", "0", "100", "100.0"], ["0", "0.5", "100", "2.5"]),
+        (["2.50", ".5", "5.0e-01", "-0.0", "0", "100", "100.0"], ["0", "0.5", "100", "2.50"]),
         (["-1", "1", "−1.0"], ["-1", "1"]),
         (["-2", "-1", "0", "1"], ["-1", "-2", "0", "1"]),
         (["007", "010", "1E5"], ["007", "010", "1E5"]),

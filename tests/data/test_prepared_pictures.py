@@ -10,12 +10,12 @@ from mixmatch_jax.data.augmentation import PictureViews, open_view
 from mixmatch_jax.data.encoders import PictureEncoder
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.table import read_entries
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
 from mixmatch_jax.data.row_encoder import RowEncoder
+from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.store import open_store
+from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference import tables
 from tests import photos
 
 
@@ -67,10 +67,13 @@ def test_a_picture_that_is_overwritten_after_its_check_is_not_cached(tmp_path, s
     table, cache = photos.color_table(tmp_path, 1), tmp_path / "cache"
     options = Options(extractor=str(siglip), cache=cache)
     corpus = read_table_corpus(table, options, None)
-    checked = tables.checked(read_entries(table, options), options)
-    towers = RowEncoder.for_rows(checked.rows, siglip, [])
+    rows = Rows.of_table(open_table(table, options))
+    towers = RowEncoder.for_rows(rows, siglip, [])
     photos.picture(seed=9).save(tmp_path / "0.png")
-    for encode in (lambda: list(corpus.images), lambda: towers.blocks(checked.rows, checked.cache)):
+    for encode in (
+        lambda: list(corpus.images),
+        lambda: towers.blocks(rows, options.prediction_cache()),
+    ):
         with pytest.raises(UserError, match=r"0\.png cannot be used: the file has changed"):
             encode()
     assert not list(cache.glob("*/*"))

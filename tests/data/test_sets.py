@@ -17,11 +17,12 @@ from mixmatch_jax.cli.main import run
 from mixmatch_jax.data.pictures import open_stored
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.picture_cells import cell_from_names, names_in
-from mixmatch_jax.data.readers.table import read_entries
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
 from mixmatch_jax.data.row_encoder import RowEncoder
+from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.tables.opening import open_table
+from mixmatch_jax.data.tables.parsing import read_entries
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference import tables
 from tests import photos
 from tests.clips import gray_frames, write_clip, write_sound
 from tests.processes import ROOT
@@ -83,7 +84,7 @@ def test_a_store_has_each_rows_pictures_in_order(folder, vit):
 def test_sets_are_pooled_by_their_mean(folder, siglip):
     def vectors(cells):
         frame, options = pd.DataFrame({"sentence": "A", "image": cells}), Options(images=folder)
-        rows = tables.checked(read_entries(frame, options), options).rows
+        rows = Rows.of_table(open_table(frame, options))
         [block] = RowEncoder.for_rows(rows, siglip, []).blocks(rows)
         return block
 
@@ -100,7 +101,7 @@ def test_bad_videos_are_listed_with_the_bad_pictures(folder, tmp_path):
     frame, options = pd.DataFrame({"image": cells}), Options(images=tmp_path)
     for check in (
         lambda: read_table_corpus(frame, options, None),
-        lambda: tables.checked(read_entries(frame, options), options),
+        lambda: open_table(frame, options),
     ):
         with pytest.raises(UserError) as error:
             check()

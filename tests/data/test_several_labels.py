@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.table import read_entries
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
+from mixmatch_jax.data.tables.opening import open_table
+from mixmatch_jax.data.tables.parsing import read_entries
+from mixmatch_jax.data.tables.writing import as_csv
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference.csv_output import as_csv
-from mixmatch_jax.inference.tables import read_for
 from mixmatch_jax.tasks.task import Task
 
 
@@ -121,9 +121,9 @@ def test_soft_answers_by_hand():
 def test_a_model_says_how_its_labels_are_read():
     def label(kind, separator, **options):
         task = Task(("a", "b", ""), 0, True, kind, separator)
-        model = mock.Mock(task=task, classes=task.classes, **{"config.columns": None})
+        model = mock.Mock(task=task, **{"config.columns": None, "problem.return_value": None})
         frame = pd.DataFrame({"sentence": ["A dog."], "label": "a|b"})
-        return read_for(model, frame, Options(**options), labels=True).entries[0].label
+        return open_table(frame, Options(**options), model).entries[0].label
 
     assert label("multiple", "|") == label("multiple", ";", label_separator="|")
     assert label("multiple", "|") == (("a", 1), ("b", 1))

@@ -10,7 +10,7 @@ import pytest
 
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.sentences import read_pairs, read_sentences
-from mixmatch_jax.data.readers.table import read_entries
+from mixmatch_jax.data.tables.parsing import read_entries
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.runtime.folders import as_path
 
@@ -55,7 +55,7 @@ def test_every_form_gives_the_same_rows(tmp_path, form):
     fields = ("id", "sentence", "images", "label", "group", "split", "problem")
     assert rows(saved(frame, tmp_path, form), *fields) == [
         ("007", "NA", ("a.jpg",), "1", "2026-01-02", "test", None),
-        ("8", "Two cats", ("",), None, None, None, None),
+        ("8", "Two cats", ("",), None, None, "train", None),
         ("9", "", ("c.jpg",), "0", "2026-03-04", "dev", None),
     ]
 
@@ -95,7 +95,7 @@ def test_a_frames_named_index_paths_and_unused_columns():
 )
 def test_a_cell_that_is_not_text_is_its_rows_problem(tmp_path, column, value, problem):
     source = saved(pd.DataFrame({"sentence": ["A dog."], column: [value]}), tmp_path, "parquet")
-    assert problem in rows(source, "problem")[0][0]
+    assert problem in next(filter(None, rows(source, "problem", "gap")[0]))
 
 
 def test_a_workbook_as_people_make_it(tmp_path):
@@ -187,7 +187,7 @@ def test_a_models_columns_are_remembered_unless_flags_name_others():
 
 def test_our_own_csv_comes_back_with_only_ids_and_labels(tmp_path):
     (tmp_path / "next.csv").write_text("id;reason;label\n'-a;The model is unsure;'=blue\n2;Rare;\n")
-    entries = read_entries(tmp_path / "next.csv", Options(), inputs=False).entries
+    entries = read_entries(tmp_path / "next.csv", Options(), adds_labels=True).entries
     assert [(e.id, e.label, e.problem) for e in entries] == [
         ("-a", "=blue", None),
         ("2", None, None),

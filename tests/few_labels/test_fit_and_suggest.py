@@ -16,7 +16,7 @@ from mixmatch_jax.data.encoders import PictureEncoder
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.few_labels import fitting
+from mixmatch_jax.few_labels import session
 from mixmatch_jax.inference.evaluation import evaluate
 from tests import photos
 
@@ -83,13 +83,13 @@ def test_labels_are_matched_by_id_as_a_spreadsheet_leaves_it(frame, towers, tmp_
 
 
 def test_test_rows_are_never_seen_and_dev_rows_are_marked(frame, towers, monkeypatch):
-    seen, learn = {}, fitting.learn
+    seen, learn = {}, session.learn
 
     def spy(blocks, labels, groups, count, **settings):
         seen.update(settings, labels=labels, groups=groups)
         return learn(blocks, labels, groups, count, **settings)
 
-    monkeypatch.setattr(fitting, "learn", spy)
+    monkeypatch.setattr(session, "learn", spy)
     table = labeled(frame, 21).assign(split=["dev"] * 6 + [None] * 54, group=np.arange(60) // 2)
     table.loc[60] = ["a", "absent.png", "secret", "test", 99]
     table.loc[61] = ["a", frame.image[59], None, None, 98]

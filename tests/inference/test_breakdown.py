@@ -8,9 +8,9 @@ from scipy import stats
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
 from mixmatch_jax.data.readers.subsets import read_parts
+from mixmatch_jax.data.tables.writing import as_csv
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference.breakdown import accuracy_interval, class_scores, confusion, score_parts
-from mixmatch_jax.inference.csv_output import as_csv
 
 
 def test_nlvr2s_subset_and_phenomena(shared):

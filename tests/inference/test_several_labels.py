@@ -16,7 +16,7 @@ from mixmatch_jax.data.label_split import split_labels
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference import evaluation
 from mixmatch_jax.inference.breakdown import in_words, mean_average_precision
-from mixmatch_jax.inference.prediction import Prediction, csv_lines
+from mixmatch_jax.inference.prediction import Prediction, prediction_rows
 from mixmatch_jax.tasks.task import Task, label_from_json, vqa_score
 from mixmatch_jax.training.finetuning import train
 from tests import photos, tiny
@@ -69,9 +69,9 @@ def test_average_precision_with_ties_is_scikit_learns():
 def test_thousands_of_answers_get_one_column():
     task = dataclasses.replace(SOFT, classes=tuple(map(str, range(3129))))
     row = Prediction("1", "How many?", (), "7", dict.fromkeys(task.classes, 0.0) | {"7": 0.5})
-    assert list(csv_lines([row], task)) == [
-        "id,sentence,prediction,p(prediction)\n",
-        "1,How many?,7,0.500000\n",
+    assert list(prediction_rows([row], task)) == [
+        ["id", "sentence", "prediction", "p(prediction)"],
+        ["1", "How many?", "7", 0.5],
     ]
 
 

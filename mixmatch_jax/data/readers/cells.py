@@ -62,10 +62,14 @@ class Row(NamedTuple):
         cell = self.cells.get(column or "")
         return isinstance(cell, NotText) and cell.collection is not None
 
-    def content(self, column: str | None) -> str | list[str] | dict[str, str]:
-        """Like `text`, but also accepts a list or a mapping, real or as pandas writes it to CSV."""
+    def collection(self, column: str | None) -> Any:
+        """The cell's list or mapping, real or as pandas writes it to CSV. None if it has none."""
         cell = self.cells.get(column or "", "")
-        found = cell.collection if isinstance(cell, NotText) else _parsed_collection(cell)
+        return cell.collection if isinstance(cell, NotText) else _parsed_collection(cell)
+
+    def content(self, column: str | None) -> str | list[str] | dict[str, str]:
+        """Like `text`, but also accepts a `collection`."""
+        found = self.collection(column)
 
         def text(value: Any) -> str:
             return Row(self.place, {str(column): as_cell(value)}).text(column)

@@ -50,6 +50,20 @@ def with_remembered_names(given: Columns, remembered: Mapping[str, Any], table: 
     return dataclasses.replace(given, **names)
 
 
+def only_known_inputs(given: Columns, table: Table) -> Columns:
+    """Says that there are no sentences, or no pictures, where no column has their name."""
+    has_images = given.images or {"image", "video", "image0"}.intersection(table.columns)
+    sentence = "sentence" * ("sentence" in table.columns)
+    # Where an input is also the id, `suggest` writes the id apart, as a path may have to change.
+    has_own_id = "id" in table.columns and given.id in (given.sentence, *given.images)
+    return dataclasses.replace(
+        given,
+        id="id" if has_own_id else given.id,
+        sentence=sentence if given.sentence is None else given.sentence,
+        images=given.images if has_images else ("",),
+    )
+
+
 def find_columns(table: Table, options: Options, source: str) -> Columns:
     """Resolves `options.columns` against the table. A column that the table lacks is left unset.
 

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from etils import epath
 
 from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import NO_IMAGE, Example, Image
-from mixmatch_jax.errors import require
+from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.tasks.task import Task
 
@@ -95,6 +96,10 @@ class Options:
             f"--frames is {self.frames}; use 1 to {MAX_FRAMES}.",
         )
 
+    def prediction_cache(self) -> VectorCache:
+        """Without `cache`, the user's own is read but not added to, as rows seldom come twice."""
+        return VectorCache(self.cache, read_only=self.cache is None)
+
     def require_no_tower(self, reason: str) -> None:
         """Refuses the settings for encoding pictures, when `reason` says why none is encoded."""
         for name in ("grid", "objects", "views", "precision", "frames"):
@@ -102,6 +107,40 @@ class Options:
                 getattr(self, name) == getattr(Options, name),
                 f"--{name} is for pictures, and {reason}; leave it out.",
             )
+
+
+SETTINGS = (
+    *("images", "cache", "drop_missing", "frames"),
+    *("missing_labels", "literal_labels", "label_separator", "soft_labels"),
+)
+"""The keyword arguments of `table_options`, besides those that name columns."""
+
+
+def table_options(
+    *,
+    sentence_column: str | None = None,
+    image_column: str | list[str] | None = None,
+    label_column: str | None = None,
+    id_column: str | None = None,
+    group_column: str | None = None,
+    split_column: str | None = None,
+    **others: Any,
+) -> Options:
+    """The `Options` for reading a table, from keyword arguments that are named like the flags."""
+    images = [image_column] if isinstance(image_column, str) else image_column
+    columns = Columns(
+        sentence_column,
+        () if images is None else tuple(images or [""]),
+        label_column,
+        id_column,
+        group_column,
+        split_column,
+    )
+    unknown = others.keys() - SETTINGS
+    require(not unknown, f"There is no setting {some_of(unknown)}; check its spelling.")
+    marks = others.pop("missing_labels", ())
+    marks = [marks] if isinstance(marks, str | int) else marks
+    return Options(columns=columns, missing_labels=tuple(map(str, marks)), **others)
 
 
 class Corpus(NamedTuple):

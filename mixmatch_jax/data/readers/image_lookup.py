@@ -4,11 +4,13 @@ import collections
 import dataclasses
 import filecmp
 import os
+import tempfile
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+import numpy as np
 from etils import epath
 
 from mixmatch_jax.data.augmentation import PictureViews
@@ -23,36 +25,13 @@ from mixmatch_jax.data.readers.region_npz import read_npz
 from mixmatch_jax.data.readers.region_tsv import IdOf, plain_id
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Problems, require, some_of
+from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.extractor import FASTER_RCNN, Extractor
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.tasks.task import Task
 
 RowsByImage = Mapping[str, list[str]]
 """For each image's name, the rows that use it, as error messages call them: "line 3" or an id."""
-
-
-class FoundImages(NamedTuple):
-    """Images that have been located, but not yet read or encoded.
-
-    Loading a tower is slow, so it is put off until the examples have been checked.
-
-    Attributes:
-        ids: for each name, its image's id, or the ids of a video's frames. Two names of one image
-            have the same id.
-        corpus: completes the corpus from its task and splits. It loads the tower, if there is one.
-        pictures: the images that are picture files or video frames.
-    """
-
-    ids: Mapping[str, Sequence[str]]
-    corpus: Callable[[Task, Splits], Corpus]
-    pictures: Collection[CheckedPicture] = ()
-
-    def ids_of(self, names: Iterable[str]) -> tuple[str, ...]:
-        """The ids of these names. An unknown name is kept as it is, for the store to report."""
-        return tuple(id for name in names for id in self.ids.get(name, [name]))
-
-
-NO_IMAGES = FoundImages({}, lambda task, splits: Corpus(task, splits, (), None))
 
 
 def corpus_with_named_images(
@@ -68,23 +47,66 @@ def corpus_with_named_images(
         for example in split:
             for name in example.images:
                 rows_by_image[name].append(example.id)
+
+    def renamed(ids: Mapping[str, str]) -> Splits:
+        """An unknown name is kept as it is, for the store to report."""
+        return {
+            name: [
+                dataclasses.replace(each, images=tuple(ids.get(i, i) for i in each.images))
+                for each in split
+            ]
+            for name, split in splits.items()
+        }
+
     if options.images is None:
-        found_images = precomputed_features(
+        features = precomputed_features(
             rows_by_image, options, source=options.features, id_of=id_of
-        ).found_images()
-    else:
-        folder = folders.as_path(options.images)
-        require(folder.is_dir(), f"{folder} is not a folder; check --images.")
-        paths = _pictures_by_name(folder, rows_by_image, id_of)
-        one_frame = dataclasses.replace(options, frames=1)  # in case a name finds a video
-        found_images = from_pictures(
-            paths, rows_by_image, one_frame, cache, Problems(), source=folder
         )
-    renamed = {
-        name: [dataclasses.replace(each, images=found_images.ids_of(each.images)) for each in split]
-        for name, split in splits.items()
-    }
-    return found_images.corpus(task, renamed)
+        return Corpus(task, renamed(features.ids), features.images, features.extractor)
+    require(options.features is None, "Give --features or --images, not both.")
+    folder = folders.as_path(options.images)
+    require(folder.is_dir(), f"{folder} is not a folder; check --images.")
+    paths, problems = _pictures_by_name(folder, rows_by_image, id_of), Problems()
+    checked, causes = checked_files(list(dict.fromkeys(paths.values())), 1)  # a name may be a video
+    for name, path in paths.items():
+        if path in causes and not options.drop_missing:
+            problems.add(f"{some_of(rows_by_image[name], 20)}: {path.name}", causes[path])
+    problems.require_none(folder)
+    require(checked, f"{folder}: none of the pictures can be read; check the paths and --images.")
+    ids = {name: checked[path][0].id for name, path in paths.items() if path in checked}
+    pictures = {each.id: each for [each] in checked.values()}
+    return encoded_corpus(task, renamed(ids), pictures, options, cache)
+
+
+def encoded_corpus(
+    task: Task,
+    splits: Splits,
+    pictures: Mapping[str, CheckedPicture],
+    options: Options,
+    cache: epath.Path,
+) -> Corpus:
+    """Loads the tower, for a corpus that encodes the pictures as its images are read.
+
+    Region features are kept in `cache`, unless `options.cache` names a folder.
+    """
+    views, needed = PictureViews(options.views, options.change_hue), image_ids(splits)
+    files = {id: file for id, file in pictures.items() if id in needed}
+    train_ids = image_ids({"train": splits.get("train", [])})
+    require(train_ids or not views.count, "--views needs a train split, and the data has none.")
+    augmented = views.of({id: file for id, file in files.items() if id in train_ids})
+    name = options.extractor or DEFAULT_VIT
+    encoder = picture_encoder(name, options.grid, options.precision, options.objects)
+    # Pooled vectors are small enough for the user's cache, which `fit` shares.
+    vector_cache = VectorCache(options.cache or (None if encoder.num_regions == 1 else cache))
+    return Corpus(
+        task,
+        splits,
+        encoder.images({**files, **augmented}, vector_cache, quiet=True),
+        encoder.extractor,
+        pictures={id: file.location for id, file in files.items()},
+        object_classes=encoder.object_classes,
+        views=views,
+    )
 
 
 def _pictures_by_name(
@@ -113,74 +135,6 @@ def _pictures_by_name(
     return paths
 
 
-def resolve_path(folder: epath.Path, name: str) -> epath.Path:
-    """Resolves a path from a table's cell against `folder`, whichever system the table was made on.
-
-    It accepts Windows' backslashes, and accents stored apart from their letters, as on macOS.
-    """
-    spelled = os.path.expanduser(name.replace("\\", "/"))
-    forms = [spelled, *(unicodedata.normalize(form, spelled) for form in ("NFC", "NFD"))]
-    paths = [folder / os.fsdecode(form.encode()) for form in forms]  # UTF-8 in any locale
-    return next(filter(os.path.exists, paths), paths[1])
-
-
-def from_pictures(
-    paths: Mapping[str, epath.Path],
-    rows_by_image: RowsByImage,
-    options: Options,
-    cache: epath.Path,
-    problems: Problems,
-    *,
-    source: object,
-) -> FoundImages:
-    """Checks that every picture can be read, and defers its encoding to `FoundImages.corpus`.
-
-    Args:
-        paths: the file of each image's name.
-        rows_by_image: the rows that use each name, for error messages.
-        options: the extractor and its settings.
-        cache: where region features are cached, unless `options.cache` names a folder.
-        problems: what else is wrong with the rows. Unreadable pictures join them in one error.
-        source: what that error calls the table or folder.
-    """
-    require(options.features is None, "Give --features or --images, not both.")
-    by_path: dict[epath.Path, list[str]] = collections.defaultdict(list)
-    for name, path in paths.items():
-        by_path[path] += rows_by_image[name]
-    checked, causes = checked_files(list(by_path), options.frames)
-    if not options.drop_missing:
-        for path, cause in causes.items():
-            problems.add(f"{some_of(by_path[path], 20)}: {path.name}", cause)
-    problems.require_none(source)
-    require(checked, f"{source}: none of the pictures can be read; check the paths and --images.")
-    files = {each.id: each for found in checked.values() for each in found}
-
-    def corpus(task: Task, splits: Splits) -> Corpus:
-        views = PictureViews(options.views, options.change_hue)
-        train_ids = image_ids({"train": splits.get("train", [])})
-        require(train_ids or not views.count, f"--views needs a train split; {source} has none.")
-        augmented = views.of({id: file for id, file in files.items() if id in train_ids})
-        name = options.extractor or DEFAULT_VIT
-        encoder = picture_encoder(name, options.grid, options.precision, options.objects)
-        # Pooled vectors are small enough for the user's cache, which `fit` shares.
-        default_cache = None if encoder.num_regions == 1 else cache
-        vector_cache = VectorCache(options.cache or default_cache)
-        return Corpus(
-            task,
-            splits,
-            encoder.images({**files, **augmented}, vector_cache, quiet=True),
-            encoder.extractor,
-            pictures={id: file.location for id, file in files.items()},
-            object_classes=encoder.object_classes,
-            views=views,
-        )
-
-    ids = {
-        name: [each.id for each in checked[path]] for name, path in paths.items() if path in checked
-    }
-    return FoundImages(ids, corpus, files.values())
-
-
 class PrecomputedFeatures(NamedTuple):
     """Features in TSV or .npz files, which are read only as `images` is consumed.
 
@@ -194,11 +148,43 @@ class PrecomputedFeatures(NamedTuple):
     images: Iterator[Image]
     extractor: Extractor
 
-    def found_images(self) -> FoundImages:
-        ids = {name: [id] for name, id in self.ids.items()}
-        return FoundImages(
-            ids, lambda task, splits: Corpus(task, splits, self.images, self.extractor)
+    def for_model(self, model: ModelConfig) -> Mapping[str, Image]:
+        """Reads all the images, for a model that must have been trained on such features."""
+        require(
+            not model.extractor or model.extractor.matches(self.extractor),
+            f"The model reads features from {model.extractor}, and these are from "
+            f"{self.extractor}; give it features from its own extractor or, if these are, name "
+            "that with --extractor.",
         )
+        return _ImagesOnDisk(self.images)
+
+
+class _ImagesOnDisk(Mapping[str, Image]):
+    """Images by id in a temporary file, since a large table's features may not fit in memory.
+
+    The file has no name, so nothing is left behind however the process ends.
+    """
+
+    def __init__(self, images: Iterable[Image]) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._offsets = {}
+        for image in images:
+            self._offsets[image.id] = self._file.tell()
+            np.save(self._file, image.features)
+            np.save(self._file, image.boxes)
+
+    def __getitem__(self, key: str) -> Image:
+        self._file.seek(self._offsets[key])
+        return Image(key, np.load(self._file), np.load(self._file))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._offsets)
+
+    def __len__(self) -> int:
+        return len(self._offsets)
+
+    def __del__(self) -> None:
+        self._file.close()
 
 
 def precomputed_features(

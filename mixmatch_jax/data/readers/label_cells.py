@@ -5,12 +5,15 @@ import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+import numpy as np
+
 from mixmatch_jax.data.readers.cells import Row, unescaped
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.labels import class_name
 from mixmatch_jax.tasks.task import (
     MULTIPLE,
     NONE_OF_THE_CLASSES,
+    SEPARATOR,
     SINGLE,
     SOFT,
     NamedLabel,
@@ -40,13 +43,20 @@ class LabelCellReader:
         self._literal = options.literal_labels
         self._none_is_a_class = self._literal or NONE_OF_THE_CLASSES in map(str.casefold, classes)
 
+    def allow_choices(self, rows: Iterable[Row], column: str | None) -> None:
+        """Switches to several labels per row if Label Studio has written several into a cell."""
+        if self.kind == SINGLE and any(len(_choices(row, column) or ()) > 1 for row in rows):
+            self.kind, self.separator = MULTIPLE, SEPARATOR
+
     def read(self, row: Row, column: str | None) -> NamedLabel | None:
         """The row's label, or None if it has none. Raises ValueError if the cell is unusable."""
+        choices = _choices(row, column)
         if self.kind == SINGLE:
-            if row.holds_collection(column):
+            if row.holds_collection(column) if choices is None else len(choices) > 1:
                 raise ValueError(f"the cell {column!r} holds a list; give --label_separator=';'")
-            return next(iter(self._class_names([row.text(column)])), None)
-        content = row.content(column)
+            texts = [row.text(column)] if choices is None else choices
+            return next(iter(self._class_names(texts)), None)
+        content = row.content(column) if choices is None else choices
         if isinstance(content, dict):
             return self._from_scores(content)
         if content == [] and self.kind == MULTIPLE:
@@ -99,6 +109,18 @@ class LabelCellReader:
                 for name in self._class_names([answer]):
                     best[name] = max(score, best.get(name, 0))
         return tuple(sorted(best.items()))
+
+
+def _choices(row: Row, column: str | None) -> list[str] | None:
+    """The labels in a cell of the form {"choices": [...]}, as Label Studio exports it."""
+    found = row.collection(column)
+    if not (isinstance(found, dict) and list(found) == ["choices"]):
+        return None
+    return (
+        list(map(str, found["choices"]))
+        if isinstance(found["choices"], list | np.ndarray)
+        else None
+    )
 
 
 def _separator(typed: str) -> str | None:

@@ -1,6 +1,7 @@
 """Turning a table's labels into a list of classes, and refusing labels that are ambiguous."""
 
 import collections
+import difflib
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
@@ -21,6 +22,7 @@ _ANY_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
 _TO_ASCII = str.maketrans("０１２３４５６７８９．−－–—‘’“”", "0123456789.----''\"\"")
 _MAX_NUMERIC_CLASSES = 20
+_NEAR = 0.8  # difflib's ratio of a five-letter word with one wrong letter
 
 
 def class_name(cell: str) -> str:
@@ -28,11 +30,20 @@ def class_name(cell: str) -> str:
     name = re.sub(r"[^\S\n]+", " ", unicodedata.normalize("NFC", _INVISIBLE.sub("", cell))).strip()
     if name.capitalize() in TRUTH_VALUES:
         return name.capitalize()
-    if _NUMBER.fullmatch(number := name.translate(_TO_ASCII)):
-        digits = f"{Decimal(number):f}"
-        digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
-        return "0" if digits == "-0" else digits
-    return name
+    if not _NUMBER.fullmatch(number := name.translate(_TO_ASCII)):
+        return name
+    plain = plain_number(number)
+    # The last zero of a code such as 1.10 tells it from 1.1.
+    return f"{Decimal(number):f}" if "." in plain and "e" not in number.lower() else plain
+
+
+def plain_number(name: str) -> str:
+    """A number without the zeros that end its decimals. Any other name stays as it is."""
+    if not _NUMBER.fullmatch(name):
+        return name
+    digits = f"{Decimal(name):f}"
+    digits = digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return "0" if digits == "-0" else digits
 
 
 def ambiguous_labels(names: Collection[str]) -> dict[str, str]:
@@ -55,12 +66,10 @@ def ambiguous_labels(names: Collection[str]) -> dict[str, str]:
     return found
 
 
-def class_list(
+def require_classes(
     labels: Iterable[str], source: object, *, literal: bool = False, kind: str = SINGLE
-) -> tuple[str, ...]:
-    """Returns the distinct labels, sorted so that the order of the rows does not matter.
-
-    It refuses labels that look like measurements or like lists, and two spellings of one name.
+) -> None:
+    """Refuses labels that look like measurements or like lists, and two spellings of one name.
 
     Args:
         labels: the class names in all the rows' labels, repeats included.
@@ -94,18 +103,49 @@ def class_list(
         )
     spellings = collections.defaultdict(list)
     for name in classes:
-        key: Decimal | str = name.casefold()
-        if not literal:
-            is_number = _ANY_NUMBER.fullmatch(name)
-            key = _value(name) if is_number else name.casefold().translate(_TO_ASCII)
-        spellings[key].append(repr(name))
+        spellings[name.casefold() if literal else _spelling(name)].append(repr(name))
     alike = [" and ".join(each) for each in spellings.values() if len(each) > 1]
     require(
         not alike,
         f"{source} has labels that differ only in letter case or in how they are typed: "
-        f"{some_of(alike)}; spell them alike if they are one class, and more differently if not.",
+        f"{some_of(alike)}; spell them alike if they are one class, and more differently "
+        f"{'' if literal else 'or with --literal_labels '}if not.",
     )
-    return tuple(classes)
+
+
+def require_no_near_match(
+    new: Collection[str], known: Collection[str], source: object, *, listed: bool
+) -> None:
+    """Refuses labels that are probably a known class misspelt.
+
+    `listed` says that the user has listed the known classes, so that any resemblance is suspect.
+    Otherwise they are a model's, which may well lack a class with a similar name.
+    """
+    spelled, matches = {_spelling(name): name for name in known}, []
+    for name in sorted(new):
+        key = _spelling(name)
+        if listed and isinstance(key, str):  # "Size 10" is no misspelling of "Size 11"
+            digits = re.findall(r"\d+", key)
+            words = [k for k in spelled if isinstance(k, str) and re.findall(r"\d+", k) == digits]
+            key = next(iter(difflib.get_close_matches(key, words, 1, _NEAR)), key)
+        if key in spelled and (listed or plain_number(name) != plain_number(spelled[key])):
+            matches.append(f"{name[:80]!r} for {spelled[key][:80]!r}")
+    remedy = "add it to --classes" if listed else "give --literal_labels"
+    require(
+        not matches,
+        f"{source} has labels that differ only in letter case or spelling from "
+        f"{'those of --classes' if listed else 'the classes of the model'}: {some_of(matches)}; "
+        f"correct each, or {remedy} if it is another class.",
+    )
+
+
+def _spelling(name: str) -> Decimal | str:
+    """What a name has in common with its other spellings: 7 and 007, or T-shirt and tshirt."""
+    text = unicodedata.normalize("NFKC", name).casefold().translate(_TO_ASCII)
+    text = text.rstrip(" .,;:!?。、").strip("'\"") or text
+    if _ANY_NUMBER.fullmatch(text):
+        return _value(text)
+    return re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])", "", text)
 
 
 def quoted(names: Iterable[str], limit: int = 5) -> str:

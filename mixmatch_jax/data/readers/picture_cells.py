@@ -1,7 +1,12 @@
-"""Parsing a table's picture cell, which may name several pictures or videos."""
+"""A table's picture cell: the pictures or videos that it names, and where their files are."""
 
+import collections
+import os
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Collection, Iterable
+
+from etils import epath
 
 from mixmatch_jax.data.readers.cells import Row
 
@@ -10,6 +15,7 @@ SUFFIX = rf"\.(?:{_PICTURE_SUFFIXES}|npz|mp4|m4v|mov|mkv|webm|avi)"
 """A pattern for the suffix of any file that a cell may name: a picture, features or a video."""
 # A file's name may itself hold these separators, so they count only straight after a suffix.
 _BETWEEN_NAMES = re.compile(rf"(?i)({SUFFIX}) *[;|,][;|, ]*")
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|file://")
 
 
 def has_picture_suffix(name: str) -> bool:
@@ -33,3 +39,65 @@ def picture_cell(row: Row, column: str | None) -> str:
     """A picture cell as text, also where the table holds a list of names."""
     content = row.content(column)
     return cell_from_names(content) if isinstance(content, list) else row.text(column)
+
+
+def resolve_path(folder: epath.Path, name: str) -> epath.Path:
+    """Resolves a path from a table's cell against `folder`, whichever system the table was made on.
+
+    It accepts Windows' backslashes, and accents stored apart from their letters, as on macOS.
+    """
+    spelled = os.path.expanduser(name.replace("\\", "/"))
+    forms = [spelled, *(unicodedata.normalize(form, spelled) for form in ("NFC", "NFD"))]
+    paths = [folder / os.fsdecode(form.encode()) for form in forms]  # UTF-8 in any locale
+    return next(filter(os.path.exists, paths), paths[1])
+
+
+def is_absolute(name: str) -> bool:
+    """Whether the path is absolute on any system."""
+    return bool(_ABSOLUTE.match(name))
+
+
+def path_parts(name: str) -> list[str]:
+    """The names of a path's folders and file. Label Studio puts ?d= before a local path."""
+    parts = re.split(r"[/\\]|\?d=", unicodedata.normalize("NFC", name))
+    return [part for part in parts if part not in ("", ".", "..")]
+
+
+def located(
+    names: Collection[str], folder: epath.Path, *, search: bool
+) -> tuple[dict[str, epath.Path], dict[str, str]]:
+    """The file of each name, and the cause for each name that has none.
+
+    Another machine's absolute path is, with `search`, the file under `folder` whose path ends most
+    like it. No other file may end as much like it, and no other name as much like that file.
+    """
+    paths = {name: resolve_path(folder, name) for name in names}
+    foreign = [name for name in names if is_absolute(name) and not paths[name].exists()]
+    causes = dict.fromkeys(foreign, "there is no such file; if it has moved, give --images")
+    if search and foreign:
+        by_ending = collections.defaultdict(list)
+        for parent, _, files in os.walk(folder, followlinks=True):
+            for path in (epath.Path(parent, file) for file in files):
+                for ending in _endings(str(path)):
+                    by_ending[ending].append(path)
+        spellings = {tuple(path_parts(name)) for name in foreign}
+        claims = collections.Counter(end for each in spellings for end in _endings("/".join(each)))
+        for name in foreign:
+            ending = next((each for each in _endings(name) if each in by_ending), ())
+            if not ending:
+                causes[name] = f"there is no such file in {folder}"
+            elif len(by_ending[ending]) > 1 or claims[ending] > 1:
+                causes[name] = (
+                    f"several pictures in {folder} or in the table have this name; give paths that "
+                    "are relative to --images"
+                )
+            else:
+                paths[name] = by_ending[ending][0]
+                del causes[name]
+    return {name: path for name, path in paths.items() if name not in causes}, causes
+
+
+def _endings(name: str) -> list[tuple[str, ...]]:
+    """The path's last parts, the longest run first."""
+    parts = path_parts(name)
+    return [tuple(parts[start:]) for start in range(len(parts))]

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "epath.PathLike | pandas.DataFrame"
 
-_PARQUET_SUFFIXES = (".parquet", ".pq")
+PARQUET_SUFFIXES = (".parquet", ".pq")
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-_UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
-TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES, *_PARQUET_SUFFIXES, *_WORKBOOK_SUFFIXES)
+UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
+TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES, *PARQUET_SUFFIXES, *_WORKBOOK_SUFFIXES)
 
 
 def path_of(source: Source) -> epath.Path | None:
@@ -51,12 +51,12 @@ def _file_table(path: epath.Path, known_columns: Collection[str]) -> Table:
     require_file(path)
     suffix = path.suffix.lower()
     require(
-        suffix not in _UNSUPPORTED_SUFFIXES,
+        suffix not in UNSUPPORTED_SUFFIXES,
         f"{path} cannot be read; save it as .xlsx or CSV UTF-8.",
     )
     if suffix in JSON_SUFFIXES:
         return _json_table(path)
-    if suffix in _PARQUET_SUFFIXES:
+    if suffix in PARQUET_SUFFIXES:
         return _parquet_table(path)
     if suffix in _WORKBOOK_SUFFIXES:
         from mixmatch_jax.data.readers.workbook import workbook_table  # openpyxl is slow to import

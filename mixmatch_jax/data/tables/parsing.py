@@ -1,0 +1,125 @@
+"""Parsing a table's cells as sentences, pictures and labels. No picture is opened yet."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, TypeVar
+
+from mixmatch_jax.data.readers.annotations import sentence_text
+from mixmatch_jax.data.readers.cells import Row, normalized_text, unescaped
+from mixmatch_jax.data.readers.columns import (
+    find_columns,
+    likely_names,
+    only_known_inputs,
+    with_remembered_names,
+)
+from mixmatch_jax.data.readers.corpus import Columns, Options
+from mixmatch_jax.data.readers.label_cells import LabelCellReader
+from mixmatch_jax.data.readers.labels import ambiguous_labels
+from mixmatch_jax.data.readers.picture_cells import picture_cell
+from mixmatch_jax.data.readers.spreadsheet import Source, name_of, path_of, read_table
+from mixmatch_jax.data.tables.table import Entry, Table, labels_in
+from mixmatch_jax.errors import require
+from mixmatch_jax.runtime import folders
+from mixmatch_jax.tasks.task import scores_of
+
+MAX_FILES_PER_ROW = 64
+_SPLITS = {"train(ing)?|unlabell?ed": "train", "dev|val(id(ation)?)?": "dev", "testing": "test"}
+_INTEGER_AS_FLOAT = re.compile(r"^([0-9]+)\.0+$")  # as pandas writes a column with gaps
+
+Value = TypeVar("Value")
+
+
+def read_entries(
+    source: Source,
+    options: Options,
+    *,
+    labels: bool = True,
+    adds_labels: bool = False,
+    kind_is_settled: bool = False,
+    remembered: Mapping[str, Any] | None = None,
+    classes: Collection[str] = (),
+) -> Table:
+    """Reads and parses a table. A bad row raises nothing here, and gets a `problem` or a `gap`.
+
+    Args:
+        source: a file or a DataFrame.
+        options: the names of the columns, and what ambiguous labels mean.
+        labels: whether to read the label, group and split columns.
+        adds_labels: whether the table only adds labels to another. It then needs no inputs.
+        kind_is_settled: whether the options alone say if a row may have several labels.
+        remembered: the columns of an earlier table, as `Dataset.columns`.
+        classes: labels that are known to be classes, and so are never refused as ambiguous.
+    """
+    name, path, given = name_of(source), path_of(source), options.columns
+    cells = read_table(source, *likely_names(given, remembered))
+    if remembered:
+        given = with_remembered_names(given, remembered, cells)
+    if not labels:
+        given = dataclasses.replace(given, label="", group="", split="")
+    if adds_labels:
+        given = dataclasses.replace(only_known_inputs(given, cells), group="", split="")
+    columns = find_columns(cells, dataclasses.replace(options, columns=given), name)
+    require(
+        adds_labels or columns.sentence or columns.images,
+        f"{name} needs a column of sentences or of pictures; name one of them.",
+    )
+    reader = LabelCellReader(options, classes)
+    if not kind_is_settled:
+        reader.allow_choices(cells.rows, columns.label)
+    entries = [_entry(row, columns, str(at), reader) for at, row in enumerate(cells.rows, 1)]
+    # The id 1.0 becomes 1 only if all ids are like it, and not where it stands beside 1.1.
+    if all(_INTEGER_AS_FLOAT.match(entry.id) for entry in entries if entry.id):
+        entries = [entry._replace(id=entry.id.partition(".")[0]) for entry in entries]
+    ambiguous = {} if options.literal_labels else ambiguous_labels({*labels_in(entries), *classes})
+
+    def checked(entry: Entry) -> Entry:
+        unclear = (ambiguous.get(name) for name in scores_of(entry.label) if name not in classes)
+        return entry._replace(problem=entry.problem or next(filter(None, unclear), None))
+
+    folder = folders.as_path(options.images or (path.parent if path else "."))
+    return Table(name, folder, columns, list(map(checked, entries)), reader.kind, reader.separator)
+
+
+def _entry(row: Row, columns: Columns, number: str, labels: LabelCellReader) -> Entry:
+    """Parses each cell of a row. An input's error is the row's gap, and any other its problem."""
+    errors: dict[str, Any] = {}
+
+    def attempt(
+        read: Callable[[Row, str | None], Value], column: str | None, field: str = "problem"
+    ) -> Value | None:
+        try:
+            return read(row, column)
+        except ValueError as error:
+            errors.setdefault(field, str(error))
+            return None
+
+    def cell(column: str | None, parse: Callable[[str], str], field: str = "problem") -> str:
+        def read(row: Row, column: str | None) -> str:
+            return (text := row.text(column)) and parse(normalized_text(text))
+
+        return attempt(read, column, field) or ""
+
+    entry = Entry(
+        place=row.place,
+        id=cell(columns.id, unescaped) if columns.id else number,
+        sentence=cell(columns.sentence, sentence_text, "gap"),
+        images=tuple(attempt(picture_cell, name, "gap") or "" for name in columns.images),
+        label=attempt(labels.read, columns.label),
+        group=cell(columns.group, lambda text: _INTEGER_AS_FLOAT.sub(r"\1", text)) or None,
+        split=attempt(_split_name, columns.split) or "",
+    )
+    if len(entry.files) > MAX_FILES_PER_ROW:
+        errors.setdefault("gap", f"the row names more than {MAX_FILES_PER_ROW} files; keep fewer")
+    return entry._replace(**errors)
+
+
+def _split_name(row: Row, column: str | None) -> str:
+    """Normalises a split's name. An unknown one is refused, or a typo would hide training rows."""
+    cell = normalized_text(row.text(column)).casefold() or "train"
+    for pattern, name in _SPLITS.items():
+        if re.fullmatch(pattern, cell):
+            return name
+    if not cell.startswith("test"):
+        raise ValueError(f"the split {cell[:80]!r} is not train, dev, or a name that begins test")
+    return cell

@@ -1,0 +1,116 @@
+"""DataFrames as a classifier's input, and the tables that the commands write."""
+
+import shlex
+
+import pandas as pd
+import pytest
+
+import mixmatch_jax
+from mixmatch_jax.cli.main import run
+from mixmatch_jax.errors import UserError
+from tests import photos
+
+TRUTH = ["red", "green", "=blue"] * 20
+FORMATS = {
+    "csv": (lambda path: pd.read_csv(path, dtype=str), "to_csv", {}),
+    "tsv": (lambda path: pd.read_csv(path, dtype=str, sep="\t"), "to_csv", {"sep": "\t"}),
+    "xlsx": (lambda path: pd.read_excel(path, dtype=str), "to_excel", {}),
+    "parquet": (pd.read_parquet, "to_parquet", {}),
+    "jsonl": (
+        lambda path: pd.read_json(path, lines=True, dtype=False),
+        "to_json",
+        {"orient": "records", "lines": True},
+    ),
+}
+
+
+def read(path):
+    return FORMATS[path.suffix[1:]][0](path)
+
+
+def write(frame, path):
+    _, writer, settings = FORMATS[path.suffix[1:]]
+    getattr(frame, writer)(path, index=False, **settings)
+
+
+def test_a_dataframe_gets_one_answer_per_row(fitted, monkeypatch):
+    monkeypatch.chdir(fitted)
+    model, frame = mixmatch_jax.load("model"), pd.read_csv("table.csv")[:5]
+    assert model.predict(frame[["Title", "Photo"]]) == model.predict(frame) == TRUTH[:5]
+    assert model.predict(frame[["Title"]], frame[["Photo"]]) == TRUTH[:5]
+    assert model.predict(frame.iloc[1]) == ["green"]
+    assert model.predict(frame[:0]) == []
+    assert model.predict_proba(frame).shape == (5, 3) and len(model.embed(frame)) == 5
+    with pytest.raises(UserError, match="no column 'photo'"):
+        model.predict(frame[["Title"]])
+    with pytest.raises(UserError, match="dictionary"):
+        model.predict(frame.to_dict("list"))
+    with pytest.raises(UserError, match="classes is a table"):
+        mixmatch_jax.fit(frame, classes=frame[["Colour"]])
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_predictions_have_their_suffixs_format_and_a_correction_is_kept(fitted, tmp_path, suffix):
+    path = tmp_path / f"p.{suffix}"
+    sources = [f"--model={fitted}/model", f"--table={fitted}/table.csv", f"--output={path}"]
+    assert run(["predict", *sources]) == run(["predict", *sources]) == 0
+    found = read(path)
+    assert list(found.prediction.str.lstrip("'")) == TRUTH
+    assert (found["p(red)"].astype(float) > 0.5).tolist() == [each == "red" for each in TRUTH]
+    found.loc[58, "prediction"] = "red"
+    write(found, path)
+    before = path.read_bytes()
+    assert run(["predict", *sources]) == 1 and path.read_bytes() == before
+    path.unlink()
+    assert run(["evaluate", *sources]) == run(["evaluate", *sources]) == 0
+    assert read(path).iloc[-2, 1] == "green"
+
+
+def test_a_correction_among_several_labels_is_kept(siglip, text_tower, tmp_path):
+    table = pd.read_csv(photos.color_table(tmp_path, 24))
+    table.assign(label=table.label + " and dog").to_csv(tmp_path / "table.csv", index=False)
+    towers = {"extractor": siglip, "text_towers": [text_tower], "label_separator": " and "}
+    mixmatch_jax.fit(tmp_path / "table.csv", tmp_path / "model", **towers)
+    path = tmp_path / "p.csv"
+    command = ["predict", f"--model={tmp_path}/model", f"--table={tmp_path}/table.csv"]
+    assert run([*command, f"--output={path}"]) == run([*command, f"--output={path}"]) == 0
+    path.write_text(path.read_text().replace("dog and red", "dog", 1))
+    assert run([*command, f"--output={path}"]) == 1
+
+
+@pytest.mark.parametrize(("command", "name"), [("predict", "p.xls"), ("embed", "v.csv")])
+def test_a_suffix_that_cannot_be_honoured_is_refused(fitted, tmp_path, command, name):
+    sources = [f"--model={fitted}/model", f"--table={fitted}/table.csv"]
+    assert run([command, *sources, f"--output={tmp_path / name}"]) == 1
+    assert not (tmp_path / name).exists()
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_the_command_that_suggest_prints_runs(
+    fitted, siglip, text_tower, tmp_path, monkeypatch, capsys, suffix
+):
+    monkeypatch.chdir(tmp_path)
+    table = pd.read_csv(fitted / "table.csv").assign(
+        Colour=None, SKU=[f"{n:03}" for n in range(60)]
+    )
+    table.assign(Title="=red dog").to_csv("my table.csv", index=False)
+    tables, shared = ["--table=my table.csv"], ["--count=9", f"--images={fitted}"]
+    first = ["--id_column=SKU", "--sentence_column=Title", "--image_column=Photo"]
+    first += ["--label_column=Colour", f"--extractor={siglip}", f"--text_towers={text_tower}"]
+    for count, flags in ((9, first), (18, ["--model=model"])):
+        path = tmp_path / f"next{count}.{suffix}"
+        assert run(["suggest", *tables, *shared, *flags, f"--output={path}"]) == 0
+        program, *arguments = shlex.split(capsys.readouterr().out.splitlines()[-1])
+        rows = read(path)
+        assert list(rows) == ["sku", "title", "photo", "colour", "suggestion"]
+        labels = [TRUTH[int(id)].lstrip("=") for id in rows.sku]
+        write(
+            rows.assign(
+                title=rows.title.str.replace("=", "'=") if suffix == "xlsx" else rows.title,
+                colour=labels,
+            ),
+            path,
+        )
+        assert program == "mixmatch-jax" and run(arguments) == 0
+        assert f"from {count} labelled rows" in capsys.readouterr().out
+        tables.append(f"--table={path}")
