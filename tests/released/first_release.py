@@ -1,23 +1,19 @@
-"""Run under release 0.1.0's code: writes one of everything that its users can have stored."""
-
-import json
-import signal
-import sys
-from pathlib import Path
+"""One of everything that users can have stored with release 0.1.0."""
 
 from mixmatch_jax.config import DataConfig, OptimizerConfig, TrainConfig
 from mixmatch_jax.data.prepare import prepare
-from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.inference.prediction import predict_table
 from mixmatch_jax.latent.interpolation import interpolate
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.study.config import Arm, StudyConfig
 from mixmatch_jax.study.run import study
-from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.weights.from_pytorch import from_pytorch
-from mixmatch_jax.weights.saved_model import load_model, save_model
+from tests.released import interface, releases
 
+VERSION, COMMIT = "0.1.0", "6f993c9"
 PAIR = ("ab", "c")
 STEPS, INTERRUPTED_AT = 30, 12
+VIT_STORES = {"vit": "pictures_store", "converted_vit": "converted_vit_store"}
 
 
 def settings(folder):
@@ -45,13 +41,18 @@ def study_config(folder):
     )
 
 
+def table_probabilities(model, folder):
+    return [list(row.probabilities.values()) for row in predict_table(model, folder / "table.csv")]
+
+
 def write_everything(folder):
-    # Not at the top, as today's tests import this file too.
-    from mixmatch_jax.training.journal import Journal
+    """Runs under that release's code, and returns what it computed."""
     from mixmatch_jax.training.prediction import predict_examples
 
+    from mixmatch_jax.data.readers.corpus import Options
     from mixmatch_jax.data.store import open_store
-    from mixmatch_jax.inference.prediction import predict_table
+    from mixmatch_jax.training.finetuning import train
+    from mixmatch_jax.weights.saved_model import load_model, save_model
 
     for name, source, options in (
         ("converted_vit", "vit", {}),
@@ -60,34 +61,20 @@ def write_everything(folder):
         save_model(from_pytorch(folder / source, **options), folder / name)
     corpus = folder / "corpus"
     prepare("nlvr2", corpus, folder / "features_store", Options(features=corpus))
-    for name, vit in (("pictures_store", "vit"), ("converted_vit_store", "converted_vit")):
+    for vit, name in VIT_STORES.items():
         options = Options(extractor=str(folder / vit), grid=2)
         prepare("table", folder / "table.csv", folder / name, options)
-
-    found = {"result": train(run_config(folder), folder / "finished")}
-    found["study"] = study(study_config(folder), folder / "study")
-    write = Journal.write
-
-    def write_then_terminate(self, step, row):
-        write(self, step, row)
-        if step == INTERRUPTED_AT:
-            signal.raise_signal(signal.SIGTERM)
-
-    Journal.write = write_then_terminate
-    try:
+    with releases.interrupted("mixmatch_jax.training.journal.Journal", INTERRUPTED_AT):
         train(run_config(folder), folder / "interrupted")
-    except KeyboardInterrupt:
-        found["interrupted"] = True
 
-    dataset = open_store(folder / "features_store")
-    model = load_model(folder / "converted")
-    found["converted"] = predict_examples(model, dataset, dataset.split("dev")).tolist()
-    rows = predict_table(folder / "finished", folder / "table.csv")
-    found["table"] = [row.probabilities for row in rows]
-    found["interpolation"] = interpolate([PAIR], folder / "gpt2", latents=folder / "latents.json")
-    found["package"] = sys.modules["mixmatch_jax"].__file__
-    (folder / "found.json").write_text(json.dumps(found))
-
-
-if __name__ == "__main__":
-    write_everything(Path(sys.argv[1]))
+    dataset, model = open_store(folder / "features_store"), load_model(folder / "converted")
+    return {
+        "converted": predict_examples(model, dataset, dataset.split("dev")).tolist(),
+        "result": train(run_config(folder), folder / "finished"),
+        "table": table_probabilities(folder / "finished", folder),
+        "study": study(study_config(folder), folder / "study"),
+        "interpolation": interpolate([PAIR], folder / "gpt2", latents=folder / "latents.json"),
+        "names": {
+            name: interface.arguments(name) for name in interface.shown_names(folder / "code")
+        },
+    }
