@@ -3,10 +3,9 @@
 Times are in microseconds, on the file's own clock. A bad file raises ValueError with the cause.
 """
 
-import collections
 import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 import numpy as np
@@ -70,37 +69,60 @@ def frame_times(file: IO[bytes], count: int) -> list[int]:
         longest_run = np.diff([0, *np.flatnonzero(is_keyframe), len(is_keyframe)]).max()
         if longest_run * _pixels(stream) > MAX_PIXELS_FROM_A_KEY_FRAME:
             raise ValueError("the video's key frames are too far apart; encode it again")
-    starts.sort()
+    return at_middles(sorted(starts), end, count)
+
+
+def at_middles(starts: Sequence[int], end: int, count: int) -> list[int]:
+    """Of frames that begin at `starts`, those that show at the middle of `count` equal parts."""
     middles = starts[0] + (np.arange(count) + 0.5) / count * (end - starts[0])
     return [starts[index] for index in np.searchsorted(starts, middles, "right") - 1]
 
 
 def frame_at(file: IO[bytes], time: int) -> Image.Image:
     """Decodes the first frame at or after `time`, upright and with square pixels."""
+    # Decoding from a key frame skips some frames before it or, with intra-refresh, after it. No
+    # header says how many, so we start ever earlier until the frame is sure to be the right one.
+    lead = SECOND // 2
+    while (picture := _decoded_from(file, time - lead, time)) is None:
+        lead *= 4
+    return picture
+
+
+def _decoded_from(file: IO[bytes], start: int, time: int) -> Image.Image | None:
+    """The frame at `time`, or None if the key frame before `start` is too late to give it."""
     with _opened(file) as (container, stream):
-        # Seek half a second early: a key frame is stored ahead of some frames that show before it.
-        earlier = round((time / SECOND - 0.5) / stream.time_base)
-        if earlier > (stream.start_time or 0):
-            container.seek(earlier, stream=stream)
-        for stamp, frame in _frames_with_timestamps(container, stream):
-            if stamp is not None and _microseconds(stamp, stream) >= time:
+        codec, position = stream.codec_context, round(start / SECOND / stream.time_base)
+        if seeks := position > (stream.start_time or 0):
+            container.seek(position, stream=stream)
+            if codec.name == "h264":  # which would take references to skipped frames for damage
+                del codec.options["err_detect"]
+        # AVI gives H.264 and H.265 frames their timestamps in decoding order, so we reassign them.
+        restamp = container.format.name == "avi" and codec.name in ("h264", "hevc")
+        stamps, times, found = list[int](), list[int](), None
+        for packet in container.demux(stream):
+            stamps += [packet.pts] if packet.size else []
+            frames = packet.decode()
+            for frame in frames:
                 if frame.is_corrupt:
-                    break
-                return _as_shown(frame, float(stream.sample_aspect_ratio or 1))
-    raise ValueError(_DAMAGED)
-
-
-def _frames_with_timestamps(container: Any, stream: Any) -> Iterator[tuple[int | None, Any]]:
-    """Yields decoded frames in display order, each with its timestamp.
-
-    AVI gives H.264 and H.265 frames their timestamps in decoding order, so those are reassigned.
-    """
-    restamp = container.format.name == "avi" and stream.codec_context.name in ("h264", "hevc")
-    stamps = collections.deque[int | None]()
-    for packet in container.demux(stream):
-        stamps.append(packet.pts)
-        for frame in packet.decode():
-            yield stamps.popleft() if restamp and stamps else frame.pts, frame
+                    raise ValueError(_DAMAGED)
+                stamp = stamps[len(times)] if restamp and len(times) < len(stamps) else frame.pts
+                if stamp is None:
+                    continue
+                times.append(_microseconds(stamp, stream))
+                if found is None and times[-1] >= time:
+                    found = _as_shown(frame, float(stream.sample_aspect_ratio or 1))
+                    # It may rest on later frames, so those that the decoder holds are checked too.
+                    frames += codec.decode(None) if packet.size else []
+            if found is not None:
+                break
+        if not seeks and found is None:
+            raise ValueError(_DAMAGED)
+        if not seeks or found is None:
+            return found
+        # Damage in skipped frames goes unseen, until a whole cycle of intra-refresh replaces it.
+        skipped = 0 if stamps[0] is None else max(0, times[0] - _microseconds(stamps[0], stream))
+        is_miscounted = restamp and len(times) < len(stamps)
+        return None if is_miscounted or times[0] + 2 * skipped > time else found
 
 
 def _microseconds(stamp: int, stream: Any) -> int:

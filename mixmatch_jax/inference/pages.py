@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from etils import epath
 
-from mixmatch_jax.data.pictures import open_picture
+from mixmatch_jax.data.pictures import open_picture, split_location
 
 _THUMBNAIL = (480, 320)
 _BLANK = (320, 320)
@@ -96,8 +96,8 @@ labelled <b>{escape(label)}</b><br>
 
 
 def _name(file: epath.Path) -> str:
-    """The file's name. For a frame of a video, that is the video's name without the time."""
-    return file.name.partition("#t=")[0]
+    """The file's name, without a frame's time or any other fragment."""
+    return split_location(file)[0].name
 
 
 def _figure(figure: Figure) -> str:

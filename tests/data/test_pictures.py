@@ -1,17 +1,20 @@
 """Opening picture files in all their forms, and encoding them with a tower."""
 
+import io
 import json
 import shutil
 import struct
+import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 import transformers
 from etils import epath
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, ImageDraw, ImageOps
 
 from mixmatch_jax.data import pictures
 from mixmatch_jax.data.encoders import PictureEncoder
@@ -117,6 +120,100 @@ def test_a_picture_whose_owner_has_no_name_opens(tmp_path, monkeypatch):
 def test_what_is_transparent_is_white(tmp_path):
     Image.new("RGBA", (2, 2), (9, 9, 9, 0)).save(tmp_path / "clear.png")
     assert_array_equal(shown(tmp_path / "clear.png"), 255)
+
+
+def checked(*paths, known_good=lambda id: False):
+    """Each file's picture, as a new table that holds these files gets it."""
+    paths = list(map(epath.Path, paths))
+    found, causes, _ = pictures.checked_files(
+        paths, pictures.Decoding(), known_good, choose_bits=True
+    )
+    return [found[path][0] if path in found else causes[path] for path in paths]
+
+
+@pytest.mark.parametrize(
+    ("colors", "backdrop"),
+    [
+        (["black"], 255),
+        (["red"], 255),
+        (["white"], 128),
+        (["#f0f0e8"], 128),
+        (["white", "black"], 128),
+        (["white", "gray"], 0),
+    ],
+)
+@pytest.mark.parametrize("suffix", ["png", "gif"])
+def test_shapes_on_transparency_stay_visible(tmp_path, colors, backdrop, suffix):
+    icon = Image.new("RGBA", (64, 32))
+    for index, color in enumerate(colors):
+        ImageDraw.Draw(icon).ellipse((32 * index + 4, 4, 32 * index + 28, 28), color)
+    icon.save(path := tmp_path / f"icon.{suffix}")
+    wanted = Image.new("RGB", icon.size, (backdrop,) * 3)
+    wanted.paste(icon, mask=icon)
+    [picture] = checked(path, known_good=lambda id: True)  # as if its blank vector were cached
+    for form in (path, path.read_bytes(), icon, picture, picture.location):
+        assert_array_equal(pictures.open_picture(form), wanted)
+    digest = pictures.content_digest(path.read_bytes())
+    assert (picture.id == digest) == (backdrop == 255)
+    assert pictures.open_stored(digest, str(path)).getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_white_within_a_shape_or_as_its_fringe_keeps_the_white_backdrop():
+    cutout = Image.new("RGBA", (200, 200))
+    ImageDraw.Draw(cutout).ellipse((10, 10, 190, 190), "red", outline="white")
+    assert pictures.open_picture(cutout).getpixel((0, 0)) == (255, 255, 255)
+    ImageDraw.Draw(cutout).ellipse((10, 10, 190, 190), "white", outline="red", width=5)
+    assert pictures.open_picture(cutout).getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_the_scans_of_a_table_share_one_scale(tmp_path, caplog):
+    for level in (1000, 4000, 60_000):
+        Image.fromarray(np.full((4, 4), level, np.uint16)).save(tmp_path / f"{level}.png")
+    dim, bright = checked(tmp_path / "1000.png", tmp_path / "4000.png", known_good=lambda id: True)
+    assert [shown(each).max() for each in (dim, bright)] == [1000 // 16, 4000 // 16]
+    assert dim.id != checked(tmp_path / "1000.png")[0].id
+    assert not caplog.text
+    [brighter] = pictures.pictures_of(tmp_path / "60000.png", pictures.Decoding(bits=12))
+    assert shown(brighter).min() == 255
+    assert "up to 4,095, and anything brighter as white" in caplog.text
+    checked(tmp_path / "1000.png", tmp_path / "60000.png")
+    assert "nearly black: 1000.png" in caplog.text
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_picture_with_an_odd_tag_is_turned_like_any_other(orientation):
+    def jpeg(*tags):
+        entries = [struct.pack("<HHII", 0x0112, 3, 1, orientation), *tags]
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + b"".join(entries)
+        photos.picture().resize((24, 16)).save(file := io.BytesIO(), "JPEG", exif=exif + bytes(4))
+        return file.getvalue()
+
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    upright = pictures.open_picture(jpeg(resolution_as_text))
+    assert_array_equal(upright, ImageOps.exif_transpose(Image.open(io.BytesIO(jpeg()))))
+    assert_array_equal(pictures.open_picture(upright), upright)
+
+
+def test_the_shared_pictures_are_read(shared):
+    for name in ("exif_negative_rational.jpg", "exif_text_resolution.jpg"):
+        assert shown(shared / "faults" / name).shape == (64, 96, 3)
+    for name in ("white_ring.png", "white_triangle.png", "phone.heic"):
+        assert np.ptp(shown(shared / "faults" / name)) > 100
+
+
+def test_heic_is_read_upright_or_its_plug_in_is_named(tmp_path, monkeypatch):
+    pixels = np.zeros((32, 64, 3), np.uint8)
+    pixels[:16, :16] = 200
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    pillow_heif.from_pillow(Image.fromarray(pixels)).save(
+        path := tmp_path / "a.heic", quality=100, exif=exif.tobytes()
+    )
+    assert_allclose(shown(path).astype(int), np.rot90(pixels, -1), atol=10)
+    (tmp_path / "cut.heic").write_bytes(path.read_bytes()[:-100])
+    assert "damaged" in checked(tmp_path / "cut.heic")[0]
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert "HEIC picture, which needs pillow-heif" in checked(path)[0]
 
 
 def test_all_bad_rows_are_listed_at_once_and_nothing_is_written(vit, tmp_path):

@@ -1,21 +1,24 @@
 """Which frames a video gives, and which files are refused."""
 
+import io
 import sys
 from fractions import Fraction
 
+import av
 import numpy as np
 import pytest
 from etils import epath
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 from mixmatch_jax.data import pictures, videos
 from mixmatch_jax.errors import UserError
 from tests import photos
-from tests.clips import gray_frames, write_clip, write_sound
+from tests.clips import gray_frames, panning_frames, write_clip, write_sound
 
 
 def checked(path, count=4):
-    found, causes = pictures.checked_files([path := epath.Path(path)], count)
+    found, causes, _ = pictures.checked_files([path := epath.Path(path)], pictures.Decoding(count))
     return found.get(path) or causes[path]
 
 
@@ -39,8 +42,81 @@ def test_frames_are_the_middles_of_equal_parts(tmp_path, name, codec, options):
     path = write_clip(tmp_path / name, gray_frames(20), codec=codec, options=options)
     path = path.rename(tmp_path / "any name.jpg")
     assert numbers(checked(path)) == [2, 7, 12, 17]
-    assert numbers(pictures.frames_of(path.read_bytes(), 4)) == [2, 7, 12, 17]
+    assert numbers(pictures.pictures_of(path.read_bytes(), pictures.Decoding(4))) == [2, 7, 12, 17]
     assert numbers(checked(path, 20)) == list(range(20))
+
+
+OPEN_GOP = {"x264-params": "keyint=12:open-gop=1:scenecut=0:b-adapt=0:bframes=4"}
+INTRA_REFRESH = {"x264-params": "keyint=8:intra-refresh=1:scenecut=0"}
+
+
+def check_against_playing_it_through(path, step=1):
+    with av.open(str(path)) as container:
+        played = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+    with open(path, "rb") as file:
+        times = videos.frame_times(file, len(played))
+        for time, wanted in list(zip(times, played, strict=True))[::step]:
+            assert_array_equal(videos.frame_at(file, time), wanted, err_msg=str(time))
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "rate", "options"),
+    [
+        ("a.mp4", "libx265", 2, {"x265-params": "keyint=12:log-level=none:pools=none"}),
+        ("a.avi", "mpeg4", 2, {"bf": "2", "g": "8"}),
+        *((name, "libx264", 10, OPEN_GOP) for name in ("a.mp4", "a.mkv", "a.avi")),
+        *((name, "libx264", 10, INTRA_REFRESH) for name in ("a.mp4", "a.avi")),
+    ],
+)
+def test_seeking_gives_the_frame_that_playing_does(tmp_path, name, codec, rate, options):
+    path = write_clip(tmp_path / name, panning_frames(64), codec=codec, rate=rate, options=options)
+    check_against_playing_it_through(path)
+
+
+def test_the_shared_open_gop_video_is_read(shared):
+    check_against_playing_it_through(shared / "faults/open_gop.mp4", step=7)
+
+
+@pytest.mark.parametrize("options", [OPEN_GOP, INTRA_REFRESH])
+def test_damage_after_a_seek_is_still_refused(tmp_path, options):
+    path = write_clip(tmp_path / "a.mp4", panning_frames(64), options=options)
+    content = bytearray(path.read_bytes())
+    with av.open(str(path)) as container:
+        key = [p for p in container.demux() if p.is_keyframe and p.pts * p.time_base <= 3.2][-1]
+    content[key.pos + key.size // 2 : key.pos + key.size + 8] = bytes(key.size - key.size // 2 + 8)
+    path.write_bytes(content)
+    assert checked(path, 1) == "the video is damaged or cut short"
+
+
+def write_animation(path, levels=(0, 10, 20, 30), **settings):
+    first, *others = (Image.new("RGB", (16, 16), (level,) * 3) for level in levels)
+    first.save(path, save_all=True, append_images=others, lossless=True, **settings)
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["gif", "webp", "png"])
+def test_an_animation_is_a_video_and_needs_no_pyav(tmp_path, monkeypatch, suffix):
+    monkeypatch.setitem(sys.modules, "av", None)
+    path = write_animation(tmp_path / f"a.{suffix}", duration=[50, 400, 150, 200])
+    frames = checked(path)  # at 100, 300, 500 and 700 ms
+    assert numbers(frames) == numbers(frame.location for frame in frames) == [1, 1, 2, 3]
+    assert pictures.content_digest(path.read_bytes()) not in {frame.id for frame in frames}
+    image = Image.open(io.BytesIO(path.read_bytes()))
+    for item in (path, path.read_bytes(), image, image):
+        assert numbers(pictures.pictures_of(item, pictures.Decoding(4))) == [1, 1, 2, 3]
+        assert numbers(pictures.pictures_of(item, pictures.Decoding.recorded_in({}))) == [0]
+
+
+def test_animations_without_durations_with_a_still_or_cut_short(tmp_path):
+    assert numbers(checked(write_animation(tmp_path / "a.gif"))) == [0, 1, 2, 3]
+    assert numbers(checked(write_animation(tmp_path / "a.png", default_image=True), 3)) == [1, 2, 3]
+    with Image.open(write_animation(tmp_path / "still.gif", [30])) as still:
+        still.load()
+    assert numbers(pictures.pictures_of(still, pictures.Decoding())) == [3]
+    first, *others = map(Image.fromarray, noise(4))
+    first.save(path := tmp_path / "cut.gif", save_all=True, append_images=others)
+    path.write_bytes(path.read_bytes()[:-500])
+    assert "damaged" in checked(path)
 
 
 def test_frames_are_spaced_by_time_and_not_by_number(tmp_path):
@@ -118,13 +194,13 @@ def test_sound_and_playlists_are_no_videos(tmp_path):
     for name, text in playlists.items():
         (tmp_path / name).write_text(text)
         assert "not one of JPEG" in checked(tmp_path / name)
-        with pytest.raises(ValueError, match="not one of MP4"):
+        with pytest.raises(ValueError, match="not one of JPEG"):
             pictures.open_picture(f"{tmp_path / name}#t=0.000000")
 
 
 def test_an_avif_picture_is_no_video(tmp_path):
     photos.picture().save(tmp_path / "a.avif")
-    assert [each.is_frame for each in checked(tmp_path / "a.avif")] == [False]
+    assert [each.location for each in checked(tmp_path / "a.avif")] == [str(tmp_path / "a.avif")]
 
 
 @pytest.mark.parametrize(
@@ -142,7 +218,7 @@ def test_limits_need_no_decoding(tmp_path, monkeypatch, limit, value, message):
     monkeypatch.delattr(videos, "frame_at")
     assert message in checked(path)
     with pytest.raises(ValueError, match=message):
-        pictures.frames_of(path.read_bytes(), 4)
+        pictures.pictures_of(path.read_bytes(), pictures.Decoding(4))
 
 
 def test_without_pyav_the_extra_is_named(tmp_path, monkeypatch):
