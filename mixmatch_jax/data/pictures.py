@@ -406,7 +406,7 @@ def _open_header(content: bytes) -> Image.Image:
 
 
 def _upright(opened: Image.Image) -> Image.Image:
-    """Decodes the pixels. `ImageOps.exif_transpose` also rewrites the tags, so fails on odd ones."""
+    """Decodes the pixels. `ImageOps.exif_transpose` rewrites the tags, and fails on odd ones."""
     deep_color = opened.mode.startswith("RGB") and ";16" in str(getattr(opened, "tile", ""))
     opened.load()
     if deep_color and np.asarray(opened)[..., :3].max() < 16:  # Pillow keeps only the high bytes

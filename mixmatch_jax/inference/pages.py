@@ -108,12 +108,12 @@ def _figure(figure: Figure) -> str:
     try:
         picture = open_picture(file)
     except ValueError:
-        return element("small", f"{file.name} is no longer where it was read from.")
+        return element("small", f"{_name(file)} is no longer where it was read from.")
     picture.thumbnail(_THUMBNAIL)
     content = io.BytesIO()
     picture.save(content, "JPEG", quality=90)
     encoded = base64.b64encode(content.getvalue()).decode()
-    image = f'<img alt="{escape(file.name)}" src="data:image/jpeg;base64,{encoded}">'
+    image = f'<img alt="{escape(_name(file))}" src="data:image/jpeg;base64,{encoded}">'
     return f"<div>{image}{_drawing(outlines, *picture.size) if outlines else ''}</div>"
 
 

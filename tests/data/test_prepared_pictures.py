@@ -1,13 +1,21 @@
 """The views that `prepare` stores, and the settings and files that it refuses for pictures."""
 
+import base64
+import io
+import json
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
+import mixmatch_jax
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.data.augmentation import PictureViews, open_view
 from mixmatch_jax.data.encoders import PictureEncoder
+from mixmatch_jax.data.pictures import open_stored
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
@@ -77,3 +85,70 @@ def test_a_picture_that_is_overwritten_after_its_check_is_not_cached(tmp_path, s
         with pytest.raises(UserError, match=r"0\.png cannot be used: the file has changed"):
             encode()
     assert not list(cache.glob("*/*"))
+
+
+def scan(level):
+    """A 16-bit scan that fades from black to `level`."""
+    return Image.fromarray(np.linspace(0, level, 32 * 32).reshape(32, 32).astype(np.uint16))
+
+
+def scans_table(folder):
+    rows = [["image", "label"]]
+    for index in range(12):
+        scan((1000, 4000)[index % 2] + index).save(folder / f"{index}.png")
+        rows.append([f"{index}.png", ("dim", "bright")[index % 2]])
+    return photos.write_csv(folder / "table.csv", rows)
+
+
+def shifted(picture, bits):
+    return Image.fromarray((np.asarray(picture) >> bits).astype(np.uint8))
+
+
+def test_a_store_keeps_its_scans_scale_for_views_and_pixels(tmp_path, vit):
+    options = Options(extractor=str(vit[1]), grid=2, views=1)
+    prepare("table", scans_table(tmp_path), tmp_path / "store", options)
+    store = open_store(tmp_path / "store")
+    assert store.columns["bits"] == 12
+    example = next(e for e in store.split("train") if store.task.classes[e.label] == "dim")
+    [id] = example.images
+    eight_bits = shifted(scan(1000 + int(example.id) - 1), 4)
+    assert_array_equal(open_stored(id, store.pictures[id]), eight_bits.convert("RGB"))
+    items = {id: eight_bits} | store.views.of({id: eight_bits})
+    wanted = dict(PictureEncoder(str(vit[1]), 2).encoded(items))
+    stored = store.images.read(np.array([store.image_rows[id] for id in wanted])).features
+    assert_allclose(stored, list(wanted.values()), atol=1e-4)
+
+
+def test_a_model_reads_pictures_as_it_was_trained(tmp_path, siglip):
+    saved, cache, dim = tmp_path / "model", tmp_path / "cache", tmp_path / "0.png"
+    mixmatch_jax.fit(scans_table(tmp_path), saved, extractor=siglip, cache=cache)
+    alone = photos.write_csv(tmp_path / "alone.csv", [["image", "label"], [dim.name, "bright"]])
+    flags = [f"--model={saved}", f"--table={alone}", f"--cache={cache}"]
+    icon = Image.new("RGBA", (32, 32))
+    icon.paste("white", (8, 8, 24, 24))
+
+    def check(shift, backdrop):
+        model = mixmatch_jax.load(saved)
+        on_backdrop = Image.new("RGB", icon.size, (backdrop,) * 3)
+        on_backdrop.paste(icon, mask=icon)
+        wanted = model.embed(images=[shifted(scan(1000), shift)] * 3 + [on_backdrop])
+        found = model.embed(images=[dim, dim.read_bytes(), scan(1000), icon])
+        assert_allclose(found, wanted, atol=1e-4)
+        assert run(["embed", *flags, f"--output={tmp_path}/vectors.npz"]) == 0
+        assert_allclose(np.load(tmp_path / "vectors.npz")["vectors"], wanted[:1], atol=1e-4)
+        return model
+
+    assert check(shift=4, backdrop=128).predict(images=[dim, tmp_path / "1.png"]) == [
+        "dim",
+        "bright",
+    ]
+    assert run(["evaluate", *flags, f"--mistakes={tmp_path}/page.html"]) == 0
+    page = (tmp_path / "page.html").read_text()
+    shown = Image.open(io.BytesIO(base64.b64decode(re.search(r'base64,([^"]+)', page)[1])))
+    assert_allclose(np.max(shown), 1000 // 16, atol=3)
+    assert "#bits" not in page
+
+    manifest = json.loads((saved / "model.json").read_text())
+    del manifest["columns"]["bits"]  # as release 0.2.0 wrote it
+    (saved / "model.json").write_text(json.dumps(manifest))
+    check(shift=2, backdrop=255)
