@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 
 from mixmatch_jax.data.dataset import NO_IMAGE, Image
-from mixmatch_jax.data.pictures import Picture, frames_of
+from mixmatch_jax.data.pictures import Decoding, Picture, pictures_of
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.cells import Row, as_cell, column_name, normalized_text
 from mixmatch_jax.data.readers.picture_cells import names_in, picture_cell, resolve_path
@@ -146,14 +146,14 @@ def rows_from_arguments(sentences: Any, images: Any) -> Rows:
 
 
 def expand_videos(rows: Rows, columns: Mapping[str, Any] | None) -> Rows:
-    """Replaces each video in rows from `rows_from_arguments` by its frames.
+    """Makes rows from `rows_from_arguments` open as a model's own did, with videos as frames.
 
-    `columns` is the model's record of its training table, which holds the number of frames to take.
+    `columns` is the model's record of its training table, which holds its `Decoding`.
     """
     pictures, keys, causes = dict(rows.pictures), dict[str, list[str]](), {}
     for key, item in rows.used_pictures().items():
         try:
-            frames = frames_of(item, remembered_frames(columns))
+            frames = pictures_of(item, Decoding.recorded_in(columns))
         except ValueError as error:
             causes[key] = error
             continue
@@ -169,11 +169,6 @@ def expand_videos(rows: Rows, columns: Mapping[str, Any] | None) -> Rows:
         tuple(new for key in row_keys for new in keys.get(key) or [key]) for row_keys in rows.images
     ]
     return Rows(rows.sentences, images, pictures)
-
-
-def remembered_frames(columns: Mapping[str, Any] | None) -> int | None:
-    """How many frames of each video a model was trained on, or None if it saw no video."""
-    return (columns or {}).get("frames")
 
 
 def _pictures_in(cell: Any) -> list[Any]:

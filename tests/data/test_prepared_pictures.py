@@ -119,6 +119,18 @@ def test_a_store_keeps_its_scans_scale_for_views_and_pixels(tmp_path, vit):
     assert_allclose(stored, list(wanted.values()), atol=1e-4)
 
 
+def test_a_published_corpus_keeps_its_scans_scale_too(tmp_path, vit):
+    rows = [{"identifier": f"{index}-0", "sentence": "A scan."} for index in range(2)]
+    (tmp_path / "dev.json").write_text(json.dumps(rows))
+    for index, level in enumerate((1000, 4000)):
+        scan(level).save(tmp_path / f"dev-{index}-0-0.png")
+    options = Options(images=tmp_path, extractor=str(vit[1]), grid=2)
+    prepare("nlvr", tmp_path, tmp_path / "store", options)
+    store = open_store(tmp_path / "store")
+    assert store.columns["bits"] == 12
+    assert sorted(np.max(open_stored(*each)) for each in store.pictures.items()) == [62, 250]
+
+
 def test_a_model_reads_pictures_as_it_was_trained(tmp_path, siglip):
     saved, cache, dim = tmp_path / "model", tmp_path / "cache", tmp_path / "0.png"
     mixmatch_jax.fit(scans_table(tmp_path), saved, extractor=siglip, cache=cache)

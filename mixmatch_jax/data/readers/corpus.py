@@ -29,6 +29,7 @@ class Columns:
 
     Attributes:
         frames: set only once a table with videos has been read, to the frames taken from each.
+        bits: set only once a table with 16-bit pictures has been read, to their shared scale.
     """
 
     sentence: str | None = None
@@ -38,6 +39,7 @@ class Columns:
     group: str | None = None
     split: str | None = None
     frames: int | None = None
+    bits: int | None = None
 
 
 @dataclasses.dataclass(frozen=True)

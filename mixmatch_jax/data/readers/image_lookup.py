@@ -17,9 +17,9 @@ from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.detection import picture_encoder
 from mixmatch_jax.data.encoders import DEFAULT_VIT
-from mixmatch_jax.data.pictures import CheckedPicture, checked_files
+from mixmatch_jax.data.pictures import CheckedPicture, Decoding, checked_files
 from mixmatch_jax.data.readers import region_tsv
-from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits, image_ids
+from mixmatch_jax.data.readers.corpus import Columns, Corpus, Options, Splits, image_ids
 from mixmatch_jax.data.readers.picture_cells import has_picture_suffix
 from mixmatch_jax.data.readers.region_npz import read_npz
 from mixmatch_jax.data.readers.region_tsv import IdOf, plain_id
@@ -67,7 +67,8 @@ def corpus_with_named_images(
     folder = folders.as_path(options.images)
     require(folder.is_dir(), f"{folder} is not a folder; check --images.")
     paths, problems = _pictures_by_name(folder, rows_by_image, id_of), Problems()
-    checked, causes = checked_files(list(dict.fromkeys(paths.values())), 1)  # a name may be a video
+    files, one_frame = list(dict.fromkeys(paths.values())), Decoding(1)  # a name may be a video
+    checked, causes, decoding = checked_files(files, one_frame, choose_bits=True)
     for name, path in paths.items():
         if path in causes and not options.drop_missing:
             problems.add(f"{some_of(rows_by_image[name], 20)}: {path.name}", causes[path])
@@ -75,7 +76,12 @@ def corpus_with_named_images(
     require(checked, f"{folder}: none of the pictures can be read; check the paths and --images.")
     ids = {name: checked[path][0].id for name, path in paths.items() if path in checked}
     pictures = {each.id: each for [each] in checked.values()}
-    return encoded_corpus(task, renamed(ids), pictures, options, cache)
+    corpus = encoded_corpus(task, renamed(ids), pictures, options, cache)
+    if decoding.bits or any(each.location != str(path) for path, [each] in checked.items()):
+        # A model learns how its files were read from the columns, which get their usual names.
+        columns = Columns("sentence", ("image",), frames=decoding.frames, bits=decoding.bits)
+        return corpus._replace(columns=columns)
+    return corpus
 
 
 def encoded_corpus(

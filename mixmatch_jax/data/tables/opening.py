@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 from etils import epath
 
 from mixmatch_jax.data.dataset import NO_IMAGE
-from mixmatch_jax.data.pictures import checked_files
+from mixmatch_jax.data.pictures import Decoding, checked_files
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.image_lookup import precomputed_features
 from mixmatch_jax.data.readers.labels import class_name, require_classes, require_no_near_match
@@ -21,7 +21,6 @@ from mixmatch_jax.data.readers.text_files import read_text
 from mixmatch_jax.data.tables import joining
 from mixmatch_jax.data.tables.parsing import read_entries
 from mixmatch_jax.data.tables.table import Entry, Table, labels_in
-from mixmatch_jax.data.videos import DEFAULT_FRAMES
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import folders
@@ -255,15 +254,15 @@ def _with_images(table: Table, options: Options, model: Reader | None) -> Table:
             pictures = features.for_model(model.config)
             causes = {name: "it has no features" for name in ids if ids[name][0] not in pictures}
     else:
-        frames = options.frames or (model and (model.config.columns or {}).get("frames")) or None
+        decoding = Decoding.recorded_in(model.config.columns) if model else Decoding()
+        decoding = dataclasses.replace(decoding, frames=options.frames or decoding.frames)
         paths, causes = located(places, table.folder, search=bool(options.images))
-        decoded = options.prediction_cache().knows
-        found, bad = checked_files(list(dict.fromkeys(paths.values())), frames, decoded)
+        files, decoded = list(dict.fromkeys(paths.values())), options.prediction_cache().knows
+        found, bad, decoding = checked_files(files, decoding, decoded, choose_bits=not model)
         causes |= {name: bad[path] for name, path in paths.items() if path in bad}
         ids = {name: [p.id for p in found[path]] for name, path in paths.items() if path in found}
         pictures = {each.id: each for of_file in found.values() for each in of_file}
-        if any(each.is_frame for each in pictures.values()):
-            columns = dataclasses.replace(columns, frames=frames or DEFAULT_FRAMES)
+        columns = dataclasses.replace(columns, frames=decoding.frames, bits=decoding.bits)
 
     def opened(entry: Entry) -> Entry:
         if entry.gap or entry.problem:
