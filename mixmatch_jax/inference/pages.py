@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from etils import epath
 
-from mixmatch_jax.data.pictures import open_picture
+from mixmatch_jax.data.pictures import open_picture, split_location
 
 _THUMBNAIL = (480, 320)
 _BLANK = (320, 320)
@@ -96,8 +96,8 @@ labelled <b>{escape(label)}</b><br>
 
 
 def _name(file: epath.Path) -> str:
-    """The file's name. For a frame of a video, that is the video's name without the time."""
-    return file.name.partition("#t=")[0]
+    """The file's name, without a frame's time or any other fragment."""
+    return split_location(file)[0].name
 
 
 def _figure(figure: Figure) -> str:
@@ -108,12 +108,12 @@ def _figure(figure: Figure) -> str:
     try:
         picture = open_picture(file)
     except ValueError:
-        return element("small", f"{file.name} is no longer where it was read from.")
+        return element("small", f"{_name(file)} is no longer where it was read from.")
     picture.thumbnail(_THUMBNAIL)
     content = io.BytesIO()
     picture.save(content, "JPEG", quality=90)
     encoded = base64.b64encode(content.getvalue()).decode()
-    image = f'<img alt="{escape(file.name)}" src="data:image/jpeg;base64,{encoded}">'
+    image = f'<img alt="{escape(_name(file))}" src="data:image/jpeg;base64,{encoded}">'
     return f"<div>{image}{_drawing(outlines, *picture.size) if outlines else ''}</div>"
 
 
