@@ -99,7 +99,7 @@ def saved(folder, model, *preprocessors):
     return model
 
 
-def small_xlm_roberta(folder):
+def small_xlm_roberta(folder, letters=""):
     pieces = [
         "<s>",
         "<pad>",
@@ -108,6 +108,7 @@ def small_xlm_roberta(folder):
         "▁",
         "▁dog",
         *"abcdefghijklmnopqrstuvwxyzé狗",
+        *dict.fromkeys(letters),
         "<mask>",
     ]
     tokenizer = transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
@@ -160,3 +161,22 @@ def small_dinov2(folder):
         size={"shortest_edge": 21}, crop_size=16, rescale_factor=1 / 200
     )
     return saved(folder, transformers.Dinov2Model(config), processor)
+
+
+def small_siglip2(folder):
+    """As on the Hub, config.json leaves the padding id at 1, and the tokenizer pads with 0."""
+    letters = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", *"▁abcdefghijklmnopqrstuvwxyzRD"]
+    tokenizer = transformers.GemmaTokenizer(
+        vocab={letter: i for i, letter in enumerate(letters)},
+        merges=[],
+        add_bos_token=False,
+        add_eos_token=True,
+        padding_side="right",
+    )
+    text = {"vocab_size": 40, "max_position_embeddings": 32, "bos_token_id": 2, "eos_token_id": 1}
+    torch.manual_seed(0)
+    config = transformers.SiglipConfig(
+        text_config=SMALL | text, vision_config=SMALL | {"image_size": 16, "patch_size": 4}
+    )
+    processor = transformers.SiglipImageProcessorPil(size={"height": 16, "width": 16})
+    return saved(folder, transformers.SiglipModel(config), tokenizer, processor)

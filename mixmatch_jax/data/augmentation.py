@@ -109,6 +109,28 @@ _COLORS = "color colour black white grey gray red green blue yellow orange purpl
 _QUESTIONS = "what which where who how why when"
 _KEPT = frozenset(f"{_NUMBERS} {_QUANTITIES} {_SIDES} {_COLORS} {_NEGATIONS} {_QUESTIONS}".split())
 _ENGLISH = frozenset(("the", "and", "with", "what", "which", "how", "there", "this", "does"))
+_GRAMMAR = """is are was were be been has have had do did can could would should of to for from by
+at as it its that these those they their you your we he she his her i my"""
+_COMMON = _KEPT | _ENGLISH | frozenset(_GRAMMAR.split())
+# Negations and other frequent words of languages in Latin letters, which are not English words.
+_FOREIGN = """nicht nichts kein keine keinen keiner nie niemals ohne und ist sind das der ein eine
+ne pas sans jamais aucun aucune rien est sont les une avec nunca nada sin ninguno ninguna una los
+que esta nao sem uma mai senza nessun niente che sono niet geen nooit zonder een het ikke inte ingen
+ej och og ei nem nincs nu nije bez jest degil yok tidak bukan tanpa yang hindi hakuna"""
+_NOT_ENGLISH = frozenset(_FOREIGN.split())
+
+
+def looks_english(sentence: str) -> bool:
+    """Whether a third of the words are common English ones, and none shows another language."""
+    words = set(_plain_words(sentence))
+    accented = any(each.isalpha() and not each.isascii() for each in sentence)
+    if accented or words & _NOT_ENGLISH or not words & _ENGLISH:
+        return False
+    return 3 * len(words & _COMMON) >= len(words)
+
+
+def _plain_words(sentence: str) -> list[str]:
+    return [word.casefold().strip('.,;:!?"()') for word in sentence.split()]
 
 
 def with_words_dropped(sentence: str, rate: float, random: np.random.Generator) -> str:
@@ -117,10 +139,9 @@ def with_words_dropped(sentence: str, rate: float, random: np.random.Generator) 
     Numbers, quantities, sides, colours, negations and question words are always kept. Those are
     listed in English only, so a sentence that does not look English is returned unchanged.
     """
-    words = sentence.split()
-    plain = [word.casefold().strip('.,;:!?"()') for word in words]
-    if _ENGLISH.isdisjoint(plain):
+    if not looks_english(sentence):
         return sentence
+    words, plain = sentence.split(), _plain_words(sentence)
     # Anything but plain letters may contain a word to keep: "3rd", "isn't", "left-hand".
     droppable = [bool(re.fullmatch("[a-z]+", word)) and word not in _KEPT for word in plain]
     dropped = (random.random(len(words)) < rate) & droppable

@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
-import zlib
 from collections.abc import Iterator, Mapping
 
 import jax
@@ -19,7 +17,6 @@ from mixmatch_jax.data.pictures import Picture
 from mixmatch_jax.data.prefetch import prefetch
 from mixmatch_jax.data.recorded_extractor import (
     extractor_dtype,
-    name_and_revision,
     require_unchanged,
 )
 from mixmatch_jax.data.vector_cache import VectorCache
@@ -30,7 +27,8 @@ from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.detr import is_detr, load_detr
 from mixmatch_jax.weights.hub import Repository
-from mixmatch_jax.weights.saved_model import SavedModel, is_model_folder
+from mixmatch_jax.weights.recorded import read_as_recorded
+from mixmatch_jax.weights.saved_model import is_model_folder
 
 DEFAULT_OBJECTS = 36
 
@@ -86,9 +84,7 @@ class Detector:
         self, source: str | Extractor, objects: int | None = None, precision: str = "float32"
     ) -> None:
         recorded = source if isinstance(source, Extractor) else None
-        repository = Repository.named(*name_and_revision(source))
-        require(is_detr(repository), f"{repository.name} is no detector; name a DETR.")
-        self.config, weights = load_detr(repository)
+        self.config, weights, repository, checksums = read_as_recorded(source, load_detr)
         num_queries = self.config.num_queries
         objects = recorded.objects if recorded else objects
         objects = min(DEFAULT_OBJECTS, num_queries) if objects is None else objects
@@ -99,8 +95,8 @@ class Detector:
         self.extractor = Extractor(
             name=repository.name,
             grid=POOLED,
-            fingerprint=SavedModel(self.config, weights, None).fingerprint(),  # type: ignore[type-var]
-            preprocessing=zlib.crc32(json.dumps(dataclasses.asdict(self.config)).encode()),
+            fingerprint=checksums[0],
+            preprocessing=checksums[1],
             revision=repository.revision,
             precision=extractor_dtype(precision, self.config.stage_widths[-1], recorded),
             whole_picture=True,

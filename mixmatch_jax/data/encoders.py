@@ -14,7 +14,6 @@ from mixmatch_jax.data.augmentation import Augmented, open_view
 from mixmatch_jax.data.caching import cached, mean_vectors
 from mixmatch_jax.data.dataset import MAX_REGIONS, Image
 from mixmatch_jax.data.pictures import Picture, content_digest
-from mixmatch_jax.data.recorded_extractor import name_and_revision
 from mixmatch_jax.data.tower_runner import TowerRunner
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError, require
@@ -49,8 +48,7 @@ class PictureEncoder(TowerRunner[Picture | Augmented]):
         self, source: str | Extractor, grid: int | None = None, precision: str = "float32"
     ) -> None:
         recorded = source if isinstance(source, Extractor) else None
-        from_first_release = bool(recorded and recorded.preprocessing is None)
-        saved = load_picture_tower(*name_and_revision(source), as_first_released=from_first_release)
+        saved = load_picture_tower(source)
         self.config, family = saved.config, PICTURE_TOWERS[saved.config.model_type]
         grid = recorded.grid if recorded else grid
         grid = family.default_grid if grid is None else grid
@@ -99,7 +97,7 @@ class TextEncoder(TowerRunner[str]):
     _progress_label = "sentences"
 
     def __init__(self, source: str | Extractor, precision: str = "float32") -> None:
-        saved = load_text_tower(*name_and_revision(source))
+        saved = load_text_tower(source)
         self.config, self.tokenizer = saved.config, saved.model.required_tokenizer()
         recorded = source if isinstance(source, Extractor) else None
         super().__init__(saved, TEXT_TOWERS[saved.config.model_type], POOLED, precision, recorded)

@@ -5,11 +5,6 @@ from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime.precision import compute_dtype
 
 
-def name_and_revision(source: str | Extractor) -> tuple[str, str | None]:
-    """The Hub id or folder to load from, and the Hub commit if one was recorded."""
-    return (source.name, source.revision) if isinstance(source, Extractor) else (source, None)
-
-
 def extractor_dtype(precision: str, width: int, recorded: Extractor | None) -> str:
     """The number type to compute in. "auto" is never less exact than the recorded features."""
     if precision == "auto" and recorded and recorded.precision == "float32":

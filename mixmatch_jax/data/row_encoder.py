@@ -19,13 +19,12 @@ from mixmatch_jax.data.encoders import (
     TextEncoder,
 )
 from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.tokenization import unknown_word_fraction
+from mixmatch_jax.data.tokenization import is_in_another_script, sample_of, unknown_word_fraction
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import POOLED
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-_SAMPLED_SENTENCES = 2000
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +46,13 @@ class RowEncoder:
     ) -> Self:
         """Loads only the towers that these rows need, and checks that they can read the sentences.
 
-        `extractor` names the picture tower. Where it or `text_towers` is unset, the defaults apply.
+        `extractor` names the picture tower. Where it or `text_towers` is unset, the defaults apply,
+        and the default text towers depend on the sentences' script.
         """
         if isinstance(text_towers, str | os.PathLike):
             text_towers = [text_towers]
-        names = DEFAULT_TEXT_TOWERS if text_towers is None else text_towers
         sentences = list(filter(None, rows.sentences))
+        names = default_text_towers(sentences) if text_towers is None else text_towers
         texts = [TextEncoder(os.fspath(name), precision) for name in names if sentences]
         tokenizers = {encoder.extractor.name: encoder.tokenizer for encoder in texts}
         require_known_language(sentences, tokenizers, f"--text_towers={MULTILINGUAL}")
@@ -86,6 +86,40 @@ class RowEncoder:
         return blocks + [encoder.vectors(rows.sentences, cache) for encoder in self.texts]
 
 
+def default_text_towers(sentences: Sequence[str]) -> Sequence[str]:
+    """The English towers, the multilingual one, or all of them for a mixture of scripts.
+
+    The script decides, since the English towers have single letters of many that they cannot read.
+    """
+    sample = sample_of(sentences)
+    share = sum(map(is_in_another_script, sample)) / max(1, len(sample))
+    if share < 0.1:
+        return DEFAULT_TEXT_TOWERS
+    mixed = share <= 0.9
+    logger.info(
+        f"{share:.0%} of the sentences are not in Latin letters, so the multilingual text tower "
+        f"{MULTILINGUAL} is used {'beside' if mixed else 'in place of'} the English ones."
+    )
+    return (*DEFAULT_TEXT_TOWERS, MULTILINGUAL) if mixed else (MULTILINGUAL,)
+
+
+def warn_of_unreadable(sentences: Sequence[str], tokenizers: Mapping[str, Tokenizer]) -> None:
+    """Warns of the sentences that none of a model's tokenizers, given by name, can read."""
+
+    def reads(name: str, sentence: str) -> bool:
+        if name in DEFAULT_TEXT_TOWERS and is_in_another_script(sentence):
+            return False
+        return unknown_word_fraction(tokenizers[name], [sentence]) <= 0.5
+
+    unreadable = [each for each in sentences if not any(reads(name, each) for name in tokenizers)]
+    if tokenizers and unreadable:
+        logger.warning(
+            f"Most words are unknown to the model in {len(unreadable):,} of {len(sentences):,} "
+            f"sentences, such as {unreadable[0][:50]!r}, so do not trust its answers for those; "
+            f"a multilingual text tower, such as {MULTILINGUAL}, reads more languages."
+        )
+
+
 def require_known_language(
     sentences: Sequence[str], tokenizers: Mapping[str, Tokenizer], remedy: str
 ) -> None:
@@ -112,7 +146,7 @@ def require_known_language(
 
 
 def _warn_of_truncation(sentences: Sequence[str], encoders: Sequence[TextEncoder]) -> None:
-    sample = sentences[:: 1 + len(sentences) // _SAMPLED_SENTENCES]
+    sample = sample_of(sentences)
     for encoder in encoders:
         name, limit = encoder.extractor.name, encoder.config.max_tokens
         cut = np.mean([len(encoder.token_ids(each)) == limit for each in sample])

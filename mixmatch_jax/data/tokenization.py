@@ -1,9 +1,11 @@
 """Tokenizing sentences, measuring unknown words, and building a vocabulary from scratch."""
 
 import collections
+import functools
 import itertools
 import json
-import operator
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _SAMPLED_SENTENCES = 5000
+_CHINESE = "\u3400-\u9fff"
+_WORD = re.compile(rf"[{_CHINESE}]|[^\s{_CHINESE}]+")
 
 
 class Tokens(NamedTuple):
@@ -61,23 +65,60 @@ def tokenize(
     return Tokens(joined, np.cumsum(lengths) - lengths, lengths, cut)
 
 
-def unknown_word_fraction(tokenizer: Tokenizer, sentences: Sequence[str]) -> float:
-    """The fraction of words that hold the unknown token, in a sample of a few thousand sentences.
+def sample_of(sentences: Sequence[str]) -> Sequence[str]:
+    """A few thousand of the sentences, evenly spaced."""
+    return sentences[:: 1 + len(sentences) // _SAMPLED_SENTENCES]
 
-    Punctuation that the tokenizer knows does not count as a word. Without words the result is 0.
+
+def unknown_word_fraction(tokenizer: Tokenizer, sentences: Sequence[str]) -> float:
+    """The fraction of words that the tokenizer does not know, in a sample of the sentences.
+
+    A word is unknown if it holds the unknown token, or a character that is spelled as bytes. A
+    Chinese character counts as a word, and so do emoji, while punctuation does not.
     """
-    model = json.loads(tokenizer.to_str())["model"]
-    unknown_id = model.get("unk_id", tokenizer.token_to_id(model.get("unk_token") or ""))
     words = unknown = 0
-    for sentence in sentences[:: 1 + len(sentences) // _SAMPLED_SENTENCES]:
-        encoding = tokenizer.encode(sentence, add_special_tokens=False)
-        tokens = zip(encoding.word_ids, encoding.ids, encoding.tokens, strict=True)
-        for word, pieces in itertools.groupby(tokens, operator.itemgetter(0)):
-            _, ids, spellings = zip(*pieces, strict=True)
-            if word is not None:  # else it is padding
-                unknown += unknown_id in ids
-                words += unknown_id in ids or any(map(str.isalnum, "".join(spellings)))
+    for sentence in sample_of(sentences):
+        unread = _unread_places(tokenizer, sentence)
+        for word in _WORD.finditer(sentence):
+            if any(map(_has_meaning, word[0])):
+                words += 1
+                unknown += not unread.isdisjoint(range(*word.span()))
     return unknown / max(1, words)
+
+
+def _unread_places(tokenizer: Tokenizer, sentence: str) -> set[int]:
+    """Where the sentence has letters, digits or emoji that the vocabulary lacks."""
+    encoding, places = tokenizer.encode(sentence, add_special_tokens=False), set[int]()
+    for token, spelling, span in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
+        text = sentence[slice(*span)]
+        # A capital proves nothing, as a tower may lower-case the text before its tokenizer does.
+        in_bytes = (
+            not text.isascii()
+            and text == text.lower()
+            and (spelling.startswith("<0x") or "\ufffd" in tokenizer.decode([token]))
+        )
+        if in_bytes or token == _unknown_id(tokenizer):
+            places.update(place for place in range(*span) if _has_meaning(sentence[place]))
+    return places
+
+
+@functools.lru_cache(maxsize=4)
+def _unknown_id(tokenizer: Tokenizer) -> int | None:
+    model = json.loads(tokenizer.to_str())["model"]
+    return model.get("unk_id", tokenizer.token_to_id(model.get("unk_token") or ""))
+
+
+def _has_meaning(character: str) -> bool:
+    return character.isalnum() or unicodedata.category(character) == "So"  # which holds emoji
+
+
+def is_in_another_script(sentence: str) -> bool:
+    """Whether most of the sentence's letters and emoji are not Latin letters."""
+    if sentence.isascii():
+        return False
+    plain = unicodedata.normalize("NFKC", sentence)
+    letters = [each for each in plain if _has_meaning(each) and not each.isdigit()]
+    return 2 * sum("LATIN" in unicodedata.name(each, "") for each in letters) < len(letters)
 
 
 def word_tokenizer(sentences: Iterable[str], min_count: int = 2) -> Tokenizer:

@@ -48,9 +48,8 @@ class TowerRunner(abc.ABC, Generic[Item]):
     ) -> None:
         config = saved.config
         dtype = extractor_dtype(precision, config.sizes.width, recorded)
-        fingerprints = saved.model.fingerprint(), saved.preprocessing()
         self.extractor = Extractor(
-            saved.name, grid, *fingerprints, saved.revision, dtype, whole_picture
+            saved.name, grid, *saved.checksums, saved.revision, dtype, whole_picture
         )
         require_unchanged(self.extractor, recorded)
         pooled_width = config.projection_width or config.sizes.width

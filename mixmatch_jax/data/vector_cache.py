@@ -10,6 +10,7 @@ import platformdirs
 from etils import epath
 from jaxtyping import Float
 
+from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders
 
@@ -59,9 +60,17 @@ class VectorCache:
         if self._read_only:
             return
         path, body = self._path(extractor, key), values.astype("<f4").tobytes()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with folders.replacing(path) as draft:
-            draft.write_bytes(_checksum(path, body) + body)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with folders.replacing(path) as draft:
+                draft.write_bytes(_checksum(path, body) + body)
+        except OSError as error:
+            setting = "XDG_CACHE_HOME or --cache" if self._is_user_cache else "--cache"
+            raise UserError(
+                f"The cache of vectors in {self.folder} cannot be written "
+                f"({error.strerror or error}); make room there, or name another folder with "
+                f"{setting}."
+            ) from error
         self._written = True
 
     def trim(self) -> None:

@@ -12,6 +12,7 @@ from mixmatch_jax.data.dataset import NO_IMAGE, Image, Regions
 from mixmatch_jax.data.detection import Detector
 from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder, decode_picture
 from mixmatch_jax.data.readers.region_npz import read_npz
+from mixmatch_jax.data.row_encoder import warn_of_unreadable
 from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.tokenization import tokenize
 from mixmatch_jax.data.tower_inputs import TowerSentences, pixel_regions
@@ -52,6 +53,10 @@ class ModelInputs:
         self.has_two_towers = self.config.architecture.backbone == TWO_TOWERS
         self.reads_text = bool(self.config.text_towers) or not self.has_two_towers
         self.pictures, self._texts = pictures, texts
+        self._tokenizers = {encoder.extractor.name: encoder.tokenizer for encoder in texts}
+        if saved.tokenizer:
+            name = self.config.text_towers[-1].name if self.config.tuned_text else "its own"
+            self._tokenizers[name] = saved.tokenizer
 
     @property
     def rows_per_chunk(self) -> int:
@@ -83,6 +88,7 @@ class ModelInputs:
         self, rows: Rows, cache: VectorCache | None
     ) -> Callable[[Int[np.ndarray, " batch"]], Any]:
         """Encodes the rows, and returns a function from some of their indices to a batch."""
+        warn_of_unreadable(rows.sentences, self._tokenizers)
         regions_of = self._pictures_of(rows.used_pictures(), cache)
         if self.has_two_towers:
             sentences = TowerSentences(self.saved, self._texts, rows.sentences, cache)

@@ -24,6 +24,7 @@ from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.tasks.task import SINGLE
 from mixmatch_jax.training.best_weights import Scores
 from mixmatch_jax.training.diagnostics import GuessScorer, withheld_labels
+from mixmatch_jax.training.inspection import report_word_dropout
 from mixmatch_jax.training.loop import Job
 from mixmatch_jax.training.starting_point import completed_weights, compute_of
 from mixmatch_jax.training.step import Learner
@@ -151,6 +152,8 @@ def _batches(
         f"{config.method} has strong_views on, and the run has no views; prepare the data with "
         "--views, or set views.word_dropout.",
     )
+    if augmentation.word_dropout and any("_strong" in view for view in method.view_names):
+        report_word_dropout(dataset)
 
     def loader(examples: Sequence[Example], kind: str, name: str) -> AnyLoader:
         needed = augmentation

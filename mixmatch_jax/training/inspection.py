@@ -8,6 +8,7 @@ from etils import epath
 from tokenizers import Tokenizer
 
 from mixmatch_jax.config import DataConfig
+from mixmatch_jax.data.augmentation import looks_english
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit, wanted_labels
 from mixmatch_jax.data.row_encoder import MULTILINGUAL, require_known_language
@@ -81,6 +82,17 @@ def require_known_words(tokenizers: Mapping[str, Tokenizer], dataset: Dataset) -
     """Refuses train sentences that are mostly made of words which no tokenizer knows."""
     sentences = [example.sentence for example in dataset.split("train") if example.sentence]
     require_known_language(sentences, tokenizers if sentences else {}, _MULTILINGUAL_FLAGS)
+
+
+def report_word_dropout(dataset: Dataset) -> None:
+    """Says how many train sentences word dropout has to leave whole."""
+    sentences = [example.sentence for example in dataset.split("train") if example.sentence]
+    if whole := sum(not looks_english(sentence) for sentence in sentences):
+        logger.log(
+            logging.WARNING if 2 * whole > len(sentences) else logging.INFO,
+            f"Word dropout leaves {whole:,} of {len(sentences):,} sentences whole, as they do not "
+            "look English, and only in English does it know which words must stay.",
+        )
 
 
 def warnings_of(

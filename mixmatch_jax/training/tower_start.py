@@ -1,19 +1,23 @@
 """The starting model for the backbone `two_towers`: its towers, and the weights of `init_from`."""
 
+import contextlib
 import dataclasses
+
+from etils import epath
 
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.encoders import DEFAULT_TEXT_TOWERS, TextEncoder
+from mixmatch_jax.data.encoders import TextEncoder
 from mixmatch_jax.data.loaded_towers import LoadedTowers
-from mixmatch_jax.errors import require
+from mixmatch_jax.data.row_encoder import default_text_towers
+from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.config import Architecture, ModelConfig, require_same_features
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.fusion import FUSION
 from mixmatch_jax.models.tuned_towers import TUNED
 from mixmatch_jax.models.two_towers import TWO_TOWERS, block_widths
-from mixmatch_jax.weights.saved_model import SavedModel
+from mixmatch_jax.weights.saved_model import SavedModel, is_model_folder, load_config
 from mixmatch_jax.weights.towers import SavedTower, load_picture_tower, load_text_tower
 
 StartingModel = SavedModel[ModelConfig]
@@ -29,9 +33,16 @@ def adds_layers(wanted: Architecture, saved: Architecture) -> bool:
 
 
 def starting_towers(
-    config: TrainConfig, saved: StartingModel | None, dataset: Dataset, towers: LoadedTowers
+    config: TrainConfig,
+    saved: StartingModel | None,
+    dataset: Dataset,
+    towers: LoadedTowers,
+    run: epath.Path | None = None,
 ) -> StartingModel:
-    """A model with the weights of the towers to fine-tune, and those of `saved` that apply."""
+    """A model with the weights of the towers to fine-tune, and those of `saved` that apply.
+
+    If the run in the folder `run` has begun, it keeps the text towers that it began with.
+    """
     sizes = config.model
     if saved and not adds_layers(config.model, saved.config.architecture):
         sizes = saved.config.architecture
@@ -39,7 +50,7 @@ def starting_towers(
         config.precision != "bfloat16" or not sizes.reads_only_vectors,
         "A head on frozen vectors trains in float32; leave precision unset.",
     )
-    texts = _text_towers(config, saved, dataset, towers)
+    texts = _text_towers_begun_with(run, towers) or _text_towers(config, saved, dataset, towers)
     described = ModelConfig(
         architecture=sizes,
         vocab_size=0,
@@ -62,16 +73,23 @@ def starting_towers(
     return start
 
 
+def _text_towers_begun_with(run: epath.Path | None, towers: LoadedTowers) -> list[TextEncoder]:
+    if run and is_model_folder(run):
+        with contextlib.suppress(UserError):  # the check of the run's identity says what changed
+            return [towers[each] for each in load_config(run, ModelConfig)[0].text_towers]
+    return []
+
+
 def _text_towers(
     config: TrainConfig, saved: StartingModel | None, dataset: Dataset, towers: LoadedTowers
 ) -> list[TextEncoder]:
-    has_text = any(example.sentence for example in dataset.split("train"))
+    sentences = [example.sentence for example in dataset.split("train") if example.sentence]
     if config.text_towers is None:
         if saved:
             return [towers[source] for source in saved.config.text_towers]
-        return [towers[name] for name in DEFAULT_TEXT_TOWERS] if has_text else []
+        return [towers[name] for name in default_text_towers(sentences)] if sentences else []
     encoders = [towers[name.strip()] for name in config.text_towers.split(",") if name.strip()]
-    require(has_text or not encoders, f"{dataset.name} has no text; leave text_towers unset.")
+    require(sentences or not encoders, f"{dataset.name} has no text; leave text_towers unset.")
     return encoders
 
 
@@ -82,7 +100,7 @@ def _with_tuned_towers(start: StartingModel, dataset: Dataset) -> StartingModel:
     def add_tower(modality: str, tower: SavedTower, recorded: Extractor, layers: int) -> dict:
         """Returns the tower's config, for the model's own."""
         require(
-            tower.model.fingerprint() == recorded.fingerprint,
+            tower.checksums[0] == recorded.fingerprint,
             f"The data was prepared with {recorded}, whose weights have changed; prepare it again.",
         )
         require(
@@ -102,13 +120,13 @@ def _with_tuned_towers(start: StartingModel, dataset: Dataset) -> StartingModel:
             "is none to fine-tune; leave model.tuned_picture_layers at 0.",
         )
         assert extractor
-        picture = load_picture_tower(extractor.name, extractor.revision)
+        picture = load_picture_tower(extractor)
         tuned = add_tower("picture", picture, extractor, layers)
         config = dataclasses.replace(config, tuned_picture=tuned)
     if layers := sizes.tuned_text_layers:
         require(config.text_towers, "There is no text tower; leave model.tuned_text_layers at 0.")
         last = config.text_towers[-1]
-        text = load_text_tower(last.name, last.revision)
+        text = load_text_tower(last)
         config = dataclasses.replace(config, tuned_text=add_tower("text", text, last, layers))
         tokenizer = text.model.tokenizer
     return dataclasses.replace(start, config=config, tokenizer=tokenizer)

@@ -1,8 +1,12 @@
 """Reading DETR from a Hugging Face checkpoint, without PyTorch or timm."""
 
+import dataclasses
 import functools
+import json
 import re
+import zlib
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +15,10 @@ from mixmatch_jax.models.blueprint import Blueprint, Tensors, Weights
 from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.detr import Detr, DetrConfig
 from mixmatch_jax.models.towers.base import Settings, require_settings
-from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.hub import Repository
 from mixmatch_jax.weights.mapping import mapped_weights, name_in
 from mixmatch_jax.weights.pytorch_files import read_tensors
+from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.towers import image_processor
 
 _TIMM_DEPTHS = {"resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3)}
@@ -72,17 +76,26 @@ _KEY_MAP = {
 }
 
 
+class SavedDetector(NamedTuple):
+    """A loaded detector. `checksums` are those of its weights and of its config."""
+
+    config: DetrConfig
+    weights: Weights
+    repository: Repository
+    checksums: tuple[int, int]
+
+
 def is_detr(repository: Repository) -> bool:
-    path = repository.folder / "config.json"
-    settings = folders.read_json(path) if path.exists() else None
+    settings = repository.read_json("config.json")
     return isinstance(settings, dict) and settings.get("model_type") == "detr"
 
 
-def load_detr(repository: Repository) -> tuple[DetrConfig, Weights]:
+def load_detr(repository: Repository) -> SavedDetector:
     """Reads a `DetrForObjectDetection`, whose ResNet may have timm's names or transformers'."""
-    settings = folders.read_json(repository.folder / "config.json")
+    require(is_detr(repository), f"{repository.name} is no detector; name a DETR.")
+    settings = repository.read_json("config.json")
     try:
-        config = _config(settings, image_processor(repository.folder, repository.name))
+        config = _config(settings, image_processor(repository))
         tensors = read_tensors(repository.weight_files())
         tensors |= _backbone_tensors(tensors, config)
         tensors["model.input_projection.weight"] = _flat(tensors["model.input_projection.weight"])
@@ -91,7 +104,10 @@ def load_detr(repository: Repository) -> tuple[DetrConfig, Weights]:
             f"{repository.name} lacks {error}; use a complete DETR checkpoint for object detection."
         ) from error
     shapes, name_of = Blueprint(Detr(config)).shapes, functools.partial(name_in, _KEY_MAP)
-    return config, mapped_weights(tensors, shapes, name_of, repository.name, quiet=True)
+    weights = mapped_weights(tensors, shapes, name_of, repository.name, quiet=True)
+    fingerprint = SavedModel(config, weights, None).fingerprint()  # type: ignore[type-var]
+    preprocessing = zlib.crc32(json.dumps(dataclasses.asdict(config)).encode())
+    return SavedDetector(config, weights, repository, (fingerprint, preprocessing))
 
 
 def _config(settings: Settings, processor: Settings) -> DetrConfig:

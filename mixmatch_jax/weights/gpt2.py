@@ -5,7 +5,6 @@ import re
 
 import numpy as np
 from etils import epath
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Tensors
@@ -13,15 +12,11 @@ from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.gpt2 import EPSILON, Gpt2, Gpt2Config
 from mixmatch_jax.models.towers.base import require_settings
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.weights.hf_tokenizers import read_tokenizer
 from mixmatch_jax.weights.mapping import mapped_weights, name_in
 from mixmatch_jax.weights.model_types import require_model_type
 from mixmatch_jax.weights.pytorch_files import Checkpoint, read_checkpoint
-from mixmatch_jax.weights.saved_model import (
-    SavedModel,
-    is_model_folder,
-    load_model,
-    read_tokenizer_file,
-)
+from mixmatch_jax.weights.saved_model import SavedModel, is_model_folder, load_model
 
 DEFAULT_GPT2 = "openai-community/gpt2"
 
@@ -77,7 +72,12 @@ def gpt2_from(checkpoint: Checkpoint) -> SavedModel[Gpt2Config]:
     shapes = Gpt2.blueprint(config).shapes
     name_of = functools.partial(name_in, _MODULES)
     weights = mapped_weights(_as_linear_layers(checkpoint.tensors), shapes, name_of, folder)
-    tokenizer = _tokenizer(folder)
+    require(
+        (folder / "tokenizer.json").exists()
+        or all((folder / name).exists() for name in ("vocab.json", "merges.txt")),
+        f"{folder} has no tokenizer.json, nor vocab.json and merges.txt; save its tokenizer there.",
+    )
+    tokenizer = read_tokenizer(folder)
     require(
         tokenizer.get_vocab_size() <= config.vocab_size,
         f"The tokenizer in {folder} has more tokens than the model; save the one it was made with.",
@@ -100,21 +100,3 @@ def _as_linear_layers(tensors: Tensors) -> Tensors:
         elif not _NOT_WEIGHTS.search(name):
             plain[name] = array
     return plain
-
-
-def _tokenizer(folder: epath.Path) -> Tokenizer:
-    """Reads the tokenizer without transformers, which takes longer to import than GPT-2 to load."""
-    if (folder / "tokenizer.json").exists():
-        tokenizer = read_tokenizer_file(folder / "tokenizer.json")
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        return tokenizer
-    files = [folder / "vocab.json", folder / "merges.txt"]
-    require(
-        all(file.exists() for file in files),
-        f"{folder} has no tokenizer.json, nor vocab.json and merges.txt; save its tokenizer there.",
-    )
-    tokenizer = Tokenizer(models.BPE.from_file(*map(str, files)))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer

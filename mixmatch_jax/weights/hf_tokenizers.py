@@ -1,9 +1,10 @@
 """Reads and writes tokenizers in Hugging Face's folder layout."""
 
 import tempfile
+from typing import Any
 
 from etils import epath
-from tokenizers import Tokenizer, models, normalizers
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.runtime import folders
@@ -12,6 +13,12 @@ from mixmatch_jax.weights.saved_model import read_tokenizer_file
 
 BERT_UNCASED = "google-bert/bert-base-uncased"
 BERT_VOCAB_SIZE = 30_522
+_GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+_BERT_NORMALIZER = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 
 
 def has_tokenizer(folder: epath.Path) -> bool:
@@ -20,12 +27,31 @@ def has_tokenizer(folder: epath.Path) -> bool:
 
 def read_tokenizer(source: epath.PathLike) -> Tokenizer:
     """Reads a tokenizer from a folder or a Hub id, with padding and truncation turned off."""
-    folder = Repository.named(source).folder
-    file = folder / "tokenizer.json"
-    tokenizer = read_tokenizer_file(file) if file.exists() else _from_vocabulary(folder, source)
+    return tokenizer_of(Repository.named(source))
+
+
+def tokenizer_of(repository: Repository) -> Tokenizer:
+    """A checkpoint's tokenizer, with padding and truncation turned off."""
+    if (file := repository.folder / "tokenizer.json").exists():
+        tokenizer = read_tokenizer_file(file)
+        _apply_settings(tokenizer, repository.read_json("tokenizer_config.json") or {})
+    else:
+        tokenizer = _from_vocabulary(repository.folder, repository.name)
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
+
+
+def _apply_settings(tokenizer: Tokenizer, settings: dict[str, Any]) -> None:
+    """Where the two disagree, transformers lets tokenizer_config.json overrule tokenizer.json."""
+    if settings.get("tokenizer_class") in _GENERIC_CLASSES:
+        return
+    if isinstance(tokenizer.normalizer, normalizers.BertNormalizer):
+        for setting in settings.keys() & _BERT_NORMALIZER:
+            setattr(tokenizer.normalizer, _BERT_NORMALIZER[setting], settings[setting])
+    prefix_space = settings.get("add_prefix_space")
+    if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.ByteLevel) and prefix_space is not None:
+        tokenizer.pre_tokenizer.add_prefix_space = prefix_space
 
 
 def _from_vocabulary(folder: epath.Path, source: epath.PathLike) -> Tokenizer:

@@ -16,8 +16,7 @@ def require_model_type(source: epath.PathLike, usable: Collection[str]) -> None:
     """
     if folders.is_remote(source) or folders.as_path(source).exists():
         return
-    config = Repository.named(source).folder / "config.json"
-    found = folders.read_json(config).get("model_type") if config.exists() else None
+    found = (Repository.named(source).read_json("config.json") or {}).get("model_type")
     require(
         found is None or found in usable,
         f"{source} is a {found!r} model; name a model of one of these types: {', '.join(usable)}.",

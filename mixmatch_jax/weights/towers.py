@@ -3,33 +3,39 @@
 import dataclasses
 import functools
 import json
+import logging
 import re
 import zlib
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
-from etils import epath
 from google.protobuf.message import DecodeError
 from tokenizers import Tokenizer
 
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Tensors
+from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
 from mixmatch_jax.models.towers.base import Settings, Tower
-from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower
-from mixmatch_jax.models.towers.text import TextConfig, TextTower
+from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower, with_class_defaults
+from mixmatch_jax.models.towers.text import TextConfig, TextTower, special_token
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights import hf_tokenizers
 from mixmatch_jax.weights.hub import Repository
 from mixmatch_jax.weights.mapping import mapped_weights, name_in
 from mixmatch_jax.weights.pytorch_files import Checkpoint, read_tensors
+from mixmatch_jax.weights.recorded import read_as_recorded
 from mixmatch_jax.weights.saved_model import (
     SavedModel,
     is_model_folder,
     load_config,
     load_model,
-    read_tokenizer_file,
 )
+
+logger = logging.getLogger(__name__)
+
+# These count towards the checksum only where they are set, so that other towers keep theirs.
+_LATER_SETTINGS = ("prompt", "unpooled_tokens", "cuts_start")
 
 Config = TypeVar("Config", PictureConfig, TextConfig)
 Family = TypeVar("Family", bound=type[Tower])
@@ -47,72 +53,82 @@ class SavedTower(Generic[Config]):
     name: str
     revision: str | None = None
 
-    def preprocessing(self) -> int:
-        """A checksum of everything but the weights that decides the tower's outputs."""
+    @functools.cached_property
+    def checksums(self) -> tuple[int, int]:
+        """A checksum of the weights, and one of everything else that decides the outputs."""
         tokenizer = json.loads(self.model.tokenizer.to_str()) if self.model.tokenizer else {}
         steps = [tokenizer.get(step) for step in ("normalizer", "pre_tokenizer", "post_processor")]
-        settings = [dataclasses.asdict(self.config), steps]
-        return zlib.crc32(json.dumps(settings, sort_keys=True).encode())
+        fields = dataclasses.asdict(self.config).items()
+        config = {name: value for name, value in fields if value or name not in _LATER_SETTINGS}
+        preprocessing = json.dumps([config, steps], sort_keys=True)
+        return self.model.fingerprint(), zlib.crc32(preprocessing.encode())
 
 
-def load_picture_tower(
-    source: str, revision: str | None = None, *, as_first_released: bool = False
-) -> SavedTower[PictureConfig]:
-    """Loads a picture tower from a Hub id, a Hugging Face folder or a converted model's folder.
-
-    `as_first_released` ignores the image processor's size and rescale factor. Release 0.1.0 did so,
-    and its models need the same features that they were trained on.
-    """
-    if is_model_folder(folder := folders.as_path(source)):
+def load_picture_tower(source: str | Extractor) -> SavedTower[PictureConfig]:
+    """Loads a picture tower from a Hub id, a Hugging Face or converted folder, or its record."""
+    recorded = source if isinstance(source, Extractor) else None
+    if is_model_folder(folder := folders.as_path(recorded.name if recorded else str(source))):
         model = load_model(folder, PictureConfig)
         return SavedTower(model, model.config, str(folder))
-    repository = Repository.named(source, revision)
-    config = _picture_config(repository.folder, repository.name, as_first_released)
-    family = PICTURE_TOWERS[config.model_type]
-    weights = _weights(family, config, _own_tensors(family, repository), repository.name)
-    model = SavedModel(config, weights, tokenizer=None)
-    return SavedTower(model, config, repository.name, repository.revision)
+
+    def read(repository: Repository) -> SavedTower[PictureConfig]:
+        config = _picture_config(repository, bool(recorded and recorded.preprocessing is None))
+        family = PICTURE_TOWERS[config.model_type]
+        weights = _weights(family, config, _own_tensors(family, repository), repository.name)
+        model = SavedModel(config, weights, tokenizer=None)
+        return SavedTower(model, config, repository.name, repository.revision)
+
+    return read_as_recorded(source, read)
 
 
 def picture_family(source: str, revision: str | None = None) -> type[PictureTower]:
     """The class of the tower that `load_picture_tower` would load, without reading its weights."""
     if is_model_folder(folder := folders.as_path(source)):
         return PICTURE_TOWERS[load_config(folder, PictureConfig)[0].model_type]
-    repository = Repository.named(source, revision)
-    return _family(PICTURE_TOWERS, "picture", repository.folder, repository.name)[0]
+    repository = Repository.cached(source, revision) or Repository.named(source, revision)
+    return _family(PICTURE_TOWERS, "picture", repository)[0]
 
 
-def load_text_tower(source: str, revision: str | None = None) -> SavedTower[TextConfig]:
-    """Loads a text tower from a Hub id or a Hugging Face folder."""
-    repository = Repository.named(source, revision)
-    read_json = functools.partial(_json_or_none, repository.folder)
-    family, settings = _family(TEXT_TOWERS, "text", repository.folder, repository.name)
-    config = family.read_config(settings, read_json)
-    tokenizer = _tokenizer(family, repository.folder)
-    require(
-        tokenizer.get_vocab_size() <= config.vocab_size,
-        f"The tokenizer of {source} has more tokens than the model; save the one it was made with.",
-    )
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(config.max_tokens)
-    weights = _weights(family, config, _own_tensors(family, repository), repository.name)
-    model = SavedModel(config, weights, tokenizer)  # type: ignore[type-var]
-    return SavedTower(model, config, repository.name, repository.revision)
+def load_text_tower(source: str | Extractor) -> SavedTower[TextConfig]:
+    """Loads a text tower from a Hub id, a Hugging Face folder, or its record."""
+
+    def read(repository: Repository) -> SavedTower[TextConfig]:
+        family, settings = _family(TEXT_TOWERS, "text", repository)
+        tokenizer = _tokenizer(family, repository)
+        config = family.read_config(settings, repository.read_json, tokenizer)
+        require(
+            tokenizer.get_vocab_size() <= config.vocab_size,
+            f"The tokenizer of {repository.name} has more tokens than the model; save the one it "
+            "was made with.",
+        )
+        pooling_unknown = config.pooling and not repository.read_json("modules.json")
+        if isinstance(source, str) and pooling_unknown and repository.may_be_partial:
+            logger.warning(
+                f"The Hugging Face Hub cannot be reached to ask whether {source} has a "
+                "modules.json, so it is pooled by the mean; run this once with a connection."
+            )
+        side = "left" if config.cuts_start else "right"
+        tokenizer.enable_truncation(config.max_tokens, direction=side)
+        weights = _weights(family, config, _own_tensors(family, repository), repository.name)
+        model = SavedModel(config, weights, tokenizer)  # type: ignore[type-var]
+        return SavedTower(model, config, repository.name, repository.revision)
+
+    return read_as_recorded(source, read)
 
 
 def tower_from(checkpoint: Checkpoint) -> SavedModel[PictureConfig]:
     """Converts a picture tower's checkpoint that is already in memory."""
     _, folder = checkpoint.config_and_folder()
-    config = _picture_config(folder, folder)
+    config = _picture_config(Repository(str(folder), folder))
     weights = _weights(PICTURE_TOWERS[config.model_type], config, checkpoint.tensors, folder)
     return SavedModel(config, weights, tokenizer=None)
 
 
 def _family(
-    families: Mapping[str, Family], modality: str, folder: epath.Path, name: object
+    families: Mapping[str, Family], modality: str, repository: Repository
 ) -> tuple[Family, Settings]:
-    """The tower class for the checkpoint in `folder`, and the content of its config.json."""
-    settings = _json_or_none(folder, "config.json")
+    """The checkpoint's tower class, and the content of its config.json."""
+    name, settings = repository.name, repository.read_json("config.json")
     require(isinstance(settings, dict), f"{name} has no config.json; name a Hugging Face model.")
     kind = settings.get("model_type")
     usable = ", ".join(each for each in families if not each.endswith("_model"))
@@ -124,39 +140,38 @@ def _family(
     return families[kind], settings
 
 
-def _picture_config(
-    folder: epath.Path, name: object, as_first_released: bool = False
-) -> PictureConfig:
-    family, settings = _family(PICTURE_TOWERS, "picture", folder, name)
-    processor = image_processor(folder, name)
+def _picture_config(repository: Repository, as_first_released: bool = False) -> PictureConfig:
+    """`as_first_released` ignores the processor's size and rescale factor, as release 0.1.0 did."""
+    family, settings = _family(PICTURE_TOWERS, "picture", repository)
+    processor = image_processor(repository)
     if as_first_released:
         processor |= {"size": settings.get("image_size"), "rescale_factor": None}
+    else:
+        processor = with_class_defaults(processor)
     return family.read_config(settings, processor)
 
 
-def image_processor(folder: epath.Path, name: object) -> Settings:
+def image_processor(repository: Repository) -> Settings:
     """The settings of the checkpoint's image processor."""
     # transformers saves a combined text and image processor with the latter's settings nested.
-    processor = (_json_or_none(folder, "processor_config.json") or {}).get("image_processor")
-    processor = processor or _json_or_none(folder, "preprocessor_config.json")
-    require(processor, f"{name} has no preprocessor_config.json; save its image processor there.")
+    processor = (repository.read_json("processor_config.json") or {}).get("image_processor")
+    processor = processor or repository.read_json("preprocessor_config.json")
+    require(
+        processor is not None,
+        f"{repository.name} has no preprocessor_config.json; save its image processor there.",
+    )
     return processor
 
 
-def _json_or_none(folder: epath.Path, name: str) -> Any:
-    return folders.read_json(folder / name) if (folder / name).exists() else None
-
-
-def _tokenizer(family: type[TextTower], folder: epath.Path) -> Tokenizer:
-    if (pieces := folder / "spiece.model").exists():
+def _tokenizer(family: type[TextTower], repository: Repository) -> Tokenizer:
+    if (pieces := repository.folder / "spiece.model").exists():
+        end = special_token(repository.read_json, "eos_token")
         try:
-            if tokenizer := family.sentencepiece_tokenizer(pieces.read_bytes()):
+            if tokenizer := family.sentencepiece_tokenizer(pieces.read_bytes(), end):
                 return tokenizer
         except DecodeError as error:
             raise UserError(f"{pieces} is damaged; download it again.") from error
-    if (folder / "tokenizer.json").exists():
-        return read_tokenizer_file(folder / "tokenizer.json")
-    return hf_tokenizers.read_tokenizer(folder)
+    return hf_tokenizers.tokenizer_of(repository)
 
 
 def _own_tensors(family: type[Tower], repository: Repository) -> Tensors:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array
+from tokenizers import Tokenizer
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.layers import (
@@ -19,7 +20,14 @@ from mixmatch_jax.models.layers import (
     mask_bias,
 )
 from mixmatch_jax.models.towers.base import Encoded, Settings, layer_key_map, require_settings
-from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig, TextTower
+from mixmatch_jax.models.towers.text import (
+    SENTENCE_SETTINGS,
+    Ids,
+    Mask,
+    ReadJson,
+    TextConfig,
+    TextTower,
+)
 from mixmatch_jax.ops import Dropout
 
 _POOLINGS = {"mean_tokens": "mean", "max_tokens": "max", "cls_token": "cls"}
@@ -41,11 +49,12 @@ class BertTower(TextTower):
         ),
     }
     embedding_parts = ("words", "positions", "segments", "norm")
-    defaults: ClassVar[Settings] = {"max_position_embeddings": 512, "pad_token_id": 0}
+    defaults: ClassVar[Settings] = {"max_position_embeddings": 512}
 
     def __init__(self, config: TextConfig, dtype: str) -> None:
         width = config.sizes.width
         self.dtype, self.pooling, self.normalize = dtype, config.pooling, config.normalize
+        self.unpooled_tokens, self.pooled_width = config.unpooled_tokens, config.projection_width
         self.first_position = _first_position(config)
         self.words = Embedding(config.vocab_size, width, padded=False)
         self.positions = Embedding(config.max_positions, width, padded=False)
@@ -65,22 +74,27 @@ class BertTower(TextTower):
         return layer(states, bias, Dropout(0, None))
 
     def finish(self, states: States, ids: Ids, mask: Mask) -> Encoded:
-        tokens, real = states.astype(jnp.float32), mask[..., None]
+        tokens = states.astype(jnp.float32)
+        first = jnp.minimum(self.unpooled_tokens, mask.sum(1) - 1)  # at least one token is pooled
+        real = (mask & (jnp.arange(mask.shape[1]) >= first[:, None]))[..., None]
         if self.pooling == "cls":
-            pooled = tokens[:, 0]
+            pooled = tokens[jnp.arange(len(tokens)), first]
         elif self.pooling == "max":
             pooled = tokens.max(1, where=real, initial=-jnp.inf)
         else:
             pooled = tokens.mean(1, where=real)
         if self.normalize:
             pooled /= jnp.maximum(jnp.linalg.norm(pooled, axis=-1, keepdims=True), 1e-12)
-        return Encoded(pooled, tokens)
+        return Encoded(pooled[:, : self.pooled_width], tokens)
 
     @classmethod
-    def read_config(cls, settings: Settings, read_json: ReadJson) -> TextConfig:
+    def read_config(
+        cls, settings: Settings, read_json: ReadJson, tokenizer: Tokenizer
+    ) -> TextConfig:
         supported = {"hidden_act": ("gelu",), "position_embedding_type": ("absolute",)}
         require_settings(settings, supported | {"is_decoder": (False,)})
-        config = super().read_config(settings, read_json)
+        padding = {"pad_token_id": 0 if settings["model_type"] == "bert" else 1}
+        config = super().read_config(padding | settings, read_json, tokenizer)
         modules = {
             module["type"].rpartition(".")[2]: module["path"]
             for module in read_json("modules.json") or ()
@@ -92,20 +106,23 @@ class BertTower(TextTower):
             "transformer, pooling and normalisation can be used here; choose another model.",
         )
         pooling = read_json(f"{modules['Pooling']}/config.json") if "Pooling" in modules else None
-        sentences = read_json("sentence_bert_config.json") or {}
-        limits = [
-            config.max_positions - _first_position(config),
-            sentences.get("max_seq_length")
-            or (read_json("tokenizer_config.json") or {}).get("model_max_length"),
-        ]
-        return dataclasses.replace(
+        files = (f"sentence_{kind}_config.json" for kind in cls.model_types)
+        sentences: Settings = next(filter(None, map(read_json, files)), {})
+        longest = config.max_positions - _first_position(config)
+        kept_width = (read_json(SENTENCE_SETTINGS) or {}).get("truncate_dim")
+        config = dataclasses.replace(
             config,
-            max_tokens=int(min(filter(None, limits))),
+            max_tokens=int(min(longest, sentences.get("max_seq_length") or config.max_tokens)),
             num_segments=settings.get("type_vocab_size", 2),
             pooling=_pooling(pooling) if "Pooling" in modules else "mean",
             normalize="Normalize" in modules,
             lowercase=sentences.get("do_lower_case", False),
+            projection_width=kept_width and min(kept_width, config.sizes.width),
         )
+        if not config.prompt or (pooling or {}).get("include_prompt", True):
+            return config
+        # The prompt's own ids end with the closing token, which is pooled with the sentence.
+        return dataclasses.replace(config, unpooled_tokens=len(config.token_ids(tokenizer, "")) - 1)
 
 
 def _first_position(config: TextConfig) -> int:

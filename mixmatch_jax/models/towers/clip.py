@@ -6,6 +6,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
+from tokenizers import Tokenizer
 
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.layers import Dense, Embedding, LayerNorm, States, mask_bias
@@ -15,7 +16,7 @@ from mixmatch_jax.models.towers.base import (
     layer_key_map,
     pre_norm_layers,
 )
-from mixmatch_jax.models.towers.picture import PictureConfig, Pixels
+from mixmatch_jax.models.towers.picture import PROCESSORS, PictureConfig, Pixels
 from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig, TextTower
 from mixmatch_jax.models.towers.vit import ClassTokenTower
 
@@ -51,14 +52,7 @@ class ClipPictureTower(ClassTokenTower):
         "projection": "visual_projection",
     }
     defaults: ClassVar[Settings] = _DEFAULTS | {"patch_size": 32}
-    processor_defaults: ClassVar[Settings] = {
-        "size": 224,
-        "do_center_crop": True,
-        "crop_size": 224,
-        "resample": 3,
-        "image_mean": [0.48145466, 0.4578275, 0.40821073],
-        "image_std": [0.26862954, 0.26130258, 0.27577711],
-    }
+    processor_defaults = PROCESSORS["CLIP"]
     shares_space = True
 
     def __init__(self, config: PictureConfig, dtype: str) -> None:
@@ -131,10 +125,12 @@ class ClipTextTower(ProjectedTextTower):
         return Encoded(self.projection(tokens[jnp.arange(len(ids)), ends]), tokens)
 
     @classmethod
-    def read_config(cls, settings: Settings, read_json: ReadJson) -> TextConfig:
+    def read_config(
+        cls, settings: Settings, read_json: ReadJson, tokenizer: Tokenizer
+    ) -> TextConfig:
         end_id = cls.text_settings(settings)["eos_token_id"]
         return dataclasses.replace(
-            super().read_config(settings, read_json),
+            super().read_config(settings, read_json, tokenizer),
             end_id=None if end_id == _UNSET_END_ID else end_id,
             projection_width=settings.get("projection_dim", 512),
         )

@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import functools
 import math
+import re
 from typing import Any, ClassVar, Self
 
 import jax
@@ -30,6 +31,22 @@ from mixmatch_jax.models.towers.base import (
 Pixels = UInt8[AnyArray, "*batch size size 3"]
 
 _MAX_ASPECT_RATIO = 50
+
+_SQUARE: Settings = {"size": 224, "do_center_crop": False, "image_mean": 0.5, "image_std": 0.5}
+_CROPPED: Settings = {"do_center_crop": True, "crop_size": 224, "resample": 3}
+_CLIP: Settings = {
+    "size": 224,
+    "image_mean": [0.48145466, 0.4578275, 0.40821073],
+    "image_std": [0.26862954, 0.26130258, 0.27577711],
+}
+PROCESSORS: dict[str, Settings] = {
+    "ViT": _SQUARE | {"resample": 2},
+    "Siglip": _SQUARE | {"resample": 3},
+    "DeiT": _SQUARE | _CROPPED | {"size": 256},
+    "CLIP": _CLIP | _CROPPED,
+    "Bit": _CLIP | _CROPPED,
+}
+"""transformers' defaults for each class of image processor."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +110,7 @@ class PictureTower(Tower):
     """A vision transformer. A family defines `embed`, `finish` and its key map."""
 
     processor_defaults: ClassVar[Settings]
-    """transformers' defaults for the family's image processor."""
+    """The defaults for an image processor that does not name one of `PROCESSORS`."""
     embedding_parts = ("patches", "positions", "first", "first_norm")
     default_grid: ClassVar[int] = 0
     """The grid that `prepare` uses if none is given. 0 keeps only the pooled vector."""
@@ -166,6 +183,18 @@ class PictureTower(Tower):
             resize=None if resize == image_size else resize,
             keeps_shape=keeps_shape,
         )
+
+
+def with_class_defaults(processor: Settings) -> Settings:
+    """An image processor's settings, completed as its own class does, whatever the model is."""
+    named = processor.get("image_processor_type") or processor.get("feature_extractor_type") or ""
+    kind = re.sub("(ImageProcessor|FeatureExtractor).*", "", named)
+    if kind not in PROCESSORS:
+        return processor
+    processor = PROCESSORS[kind] | {k: v for k, v in processor.items() if v is not None}
+    if isinstance(size := processor["size"], int):
+        processor["size"] = {"shortest_edge" if kind in ("CLIP", "Bit") else "height": size}
+    return processor
 
 
 def _side(size: int | dict[str, int | None]) -> int:

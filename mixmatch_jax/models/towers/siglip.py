@@ -11,6 +11,7 @@ from jaxtyping import Array
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
+from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.layers import Attention, Embedding, FeedForward, States
 from mixmatch_jax.models.towers.base import (
@@ -20,13 +21,12 @@ from mixmatch_jax.models.towers.base import (
     require_settings,
 )
 from mixmatch_jax.models.towers.clip import LAYERS, TEXT_KEY_MAP, ProjectedTextTower
-from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower, Pixels
-from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig
+from mixmatch_jax.models.towers.picture import PROCESSORS, PictureConfig, PictureTower, Pixels
+from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig, special_token
 from mixmatch_jax.ops import Dropout
 
 _DEFAULTS: Settings = {"layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
 _QKV = ("query", "key", "value")
-_END = "</s>"
 
 
 class SiglipPictureTower(PictureTower):
@@ -46,12 +46,7 @@ class SiglipPictureTower(PictureTower):
         "feed_forward/output": "head.mlp.fc2",
     }
     defaults: ClassVar[Settings] = _DEFAULTS | {"patch_size": 16}
-    processor_defaults: ClassVar[Settings] = {
-        "size": 224,
-        "resample": 3,
-        "image_mean": 0.5,
-        "image_std": 0.5,
-    }
+    processor_defaults = PROCESSORS["Siglip"]
     shares_space = True
 
     def __init__(self, config: PictureConfig, dtype: str) -> None:
@@ -103,23 +98,36 @@ class SiglipTextTower(ProjectedTextTower):
     }
 
     def embed(self, ids: Ids, mask: Mask) -> tuple[States, Array]:
-        return self.words(jnp.asarray(ids)) + self.positions.table[...], jnp.zeros((1, 1))
+        positions = self.positions.table[: ids.shape[1]]
+        return self.words(jnp.asarray(ids)) + positions, jnp.zeros((1, 1))
 
     def finish(self, states: States, ids: Ids, mask: Mask) -> Encoded:
         tokens = self.norm(states)
         return Encoded(self.projection(tokens[:, -1]), tokens)
 
     @classmethod
-    def read_config(cls, settings: Settings, read_json: ReadJson) -> TextConfig:
+    def read_config(
+        cls, settings: Settings, read_json: ReadJson, tokenizer: Tokenizer
+    ) -> TextConfig:
+        config = super().read_config(settings, read_json, tokenizer)
+        tokenizing = read_json("tokenizer_config.json") or {}
+        require_settings(tokenizing, {"padding_side": ("right",)})
+        # Nothing masks the padding, so its id matters, and config.json rarely gives the right one.
+        padding = special_token(read_json, "pad_token")
+        padding = padding or ((read_json("tokenizer.json") or {}).get("padding") or {}).get(
+            "pad_token"
+        )
+        is_siglips_own = tokenizing.get("tokenizer_class", "Siglip").startswith("Siglip")
         return dataclasses.replace(
-            super().read_config(settings, read_json),
+            config,
+            pad_id=_id_of(padding, tokenizer) if padding else config.pad_id,
             fixed_length=True,
-            lowercase=(read_json("tokenizer_config.json") or {}).get("do_lower_case", True),
+            lowercase=tokenizing.get("do_lower_case", is_siglips_own),
             projection_width=cls.text_settings(settings).get("projection_size"),
         )
 
     @classmethod
-    def sentencepiece_tokenizer(cls, sentencepiece_model: bytes) -> Tokenizer:
+    def sentencepiece_tokenizer(cls, sentencepiece_model: bytes, end: str | None) -> Tokenizer:
         """Builds SigLIP's tokenizer, which removes all punctuation.
 
         The Hub's tokenizer.json is not used, since it keeps "/", "<" and ">".
@@ -138,7 +146,18 @@ class SiglipTextTower(ProjectedTextTower):
             ]
         )
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+        end = end or "</s>"
         tokenizer.post_processor = processors.TemplateProcessing(
-            f"$A {_END}", special_tokens=[(_END, tokenizer.token_to_id(_END))]
+            f"$A {end}", special_tokens=[(end, _id_of(end, tokenizer))]
         )
         return tokenizer
+
+
+def _id_of(token: str, tokenizer: Tokenizer) -> int:
+    found = tokenizer.token_to_id(token)
+    require(
+        found is not None,
+        f"The checkpoint names the special token {token!r}, which its vocabulary lacks; save the "
+        "tokenizer that it was made with.",
+    )
+    return found

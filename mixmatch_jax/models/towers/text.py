@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Int
 from tokenizers import Tokenizer
 
 from mixmatch_jax.batch import AnyArray
+from mixmatch_jax.errors import require
 from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.layers import States
 from mixmatch_jax.models.towers.base import (
@@ -27,6 +28,7 @@ Mask = Bool[AnyArray, "batch tokens"]
 ReadJson = Callable[[str], Any]
 """Gives the content of a file in the checkpoint's folder, or None if it has no such file."""
 
+SENTENCE_SETTINGS = "config_sentence_transformers.json"
 _SHORTEST_BUCKET = 16
 
 
@@ -42,6 +44,9 @@ class TextConfig:
         normalize: whether the pooled vector is scaled to length 1.
         lowercase: whether sentences are lower-cased before the tokenizer sees them.
         projection_width: the pooled vector's length, if it differs from the layers' width.
+        prompt: the text that goes before every sentence.
+        unpooled_tokens: how many leading tokens the pooling leaves out, as they are the prompt's.
+        cuts_start: whether a sentence that is too long loses its start, in place of its end.
     """
 
     family: ClassVar[str] = "a text tower"
@@ -62,6 +67,9 @@ class TextConfig:
     normalize: bool = False
     lowercase: bool = False
     projection_width: int | None = None
+    prompt: str = ""
+    unpooled_tokens: int = 0
+    cuts_start: bool = False
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -70,7 +78,8 @@ class TextConfig:
 
     def token_ids(self, tokenizer: Tokenizer, sentence: str) -> list[int]:
         """A sentence's ids. The tower's tokenizer is set up to truncate at `max_tokens`."""
-        return tokenizer.encode(sentence.lower() if self.lowercase else sentence).ids
+        text = self.prompt + sentence
+        return tokenizer.encode(text.lower() if self.lowercase else text).ids
 
     def bucket(self, length: int) -> int:
         """The length to pad to. There are few, since each one costs a compilation."""
@@ -112,18 +121,45 @@ class TextTower(Tower):
         return BASE_SIZES | cls.defaults | settings.get("text_config", settings)
 
     @classmethod
-    def read_config(cls, settings: Settings, read_json: ReadJson) -> TextConfig:
+    def read_config(
+        cls, settings: Settings, read_json: ReadJson, tokenizer: Tokenizer
+    ) -> TextConfig:
         """Builds the config from config.json, and any other files that the family reads."""
         own = cls.text_settings(settings) | {"model_type": settings["model_type"]}
+        tokenizing = read_json("tokenizer_config.json") or {}
+        limits = own["max_position_embeddings"], tokenizing.get("model_max_length")
         return TextConfig(
             **transformer_fields(own),
             vocab_size=own["vocab_size"],
             max_positions=own["max_position_embeddings"],
-            max_tokens=own["max_position_embeddings"],
+            max_tokens=int(min(filter(None, limits))),
             pad_id=own["pad_token_id"] or 0,
+            prompt=_default_prompt(read_json(SENTENCE_SETTINGS) or {}),
+            cuts_start=tokenizing.get("truncation_side") == "left",
         )
 
     @classmethod
-    def sentencepiece_tokenizer(cls, sentencepiece_model: bytes) -> Tokenizer | None:
+    def sentencepiece_tokenizer(
+        cls, sentencepiece_model: bytes, end: str | None
+    ) -> Tokenizer | None:
         """The tokenizer built from spiece.model, or None if the family uses tokenizer.json."""
         return None
+
+
+def special_token(read_json: ReadJson, role: str) -> str | None:
+    """The token that the tokenizer's files give a role such as "pad_token", if they name one."""
+    for file in ("tokenizer_config.json", "special_tokens_map.json"):
+        if token := (read_json(file) or {}).get(role):
+            return token["content"] if isinstance(token, dict) else token
+    return None
+
+
+def _default_prompt(settings: Settings) -> str:
+    """The prompt that sentence-transformers puts before a sentence unless it is given another."""
+    name, prompts = settings.get("default_prompt_name"), settings.get("prompts") or {}
+    require(
+        not name or name in prompts,
+        f"The checkpoint's default_prompt_name is {name!r}, which is not among its prompts; "
+        f"correct its {SENTENCE_SETTINGS}.",
+    )
+    return prompts.get(name) or ""

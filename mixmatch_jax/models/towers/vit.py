@@ -6,7 +6,7 @@ import jax.numpy as jnp
 
 from mixmatch_jax.models.layers import Embedding, LayerNorm, States
 from mixmatch_jax.models.towers.base import Encoded, Settings, layer_key_map
-from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower, Pixels
+from mixmatch_jax.models.towers.picture import PROCESSORS, PictureConfig, PictureTower, Pixels
 
 ATTENTION = (
     *(f"attention.attention.{part}" for part in ("query", "key", "value")),
@@ -50,11 +50,6 @@ class VitTower(ClassTokenTower):
         ),
     }
     defaults: ClassVar[Settings] = {"patch_size": 16}
-    processor_defaults: ClassVar[Settings] = {
-        "size": 224,
-        "resample": 2,
-        "image_mean": 0.5,
-        "image_std": 0.5,
-    }
+    processor_defaults = PROCESSORS["ViT"]
     default_grid = 7
     grid_has_whole_picture = False  # as in the stores and models of release 0.1.0
