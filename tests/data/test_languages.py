@@ -96,7 +96,8 @@ def test_the_real_towers_on_other_scripts(tmp_path, messages):
     ],
 )
 def test_a_few_english_words_do_not_let_others_be_dropped(sentence):
-    assert with_words_dropped(sentence, 1.0, np.random.default_rng(0)) == sentence
+    random = np.random.default_rng(0)
+    assert {with_words_dropped(sentence, 0.5, random) for _ in range(9)} == {sentence}
 
 
 def test_a_run_says_that_word_dropout_leaves_german_whole(tmp_path, messages, pytorch_models):

@@ -202,7 +202,7 @@ def test_a_picture_tower_of_release_0_2_keeps_its_stray_weights(vit, tmp_path):
 @pytest.mark.slow
 def test_the_default_towers_keep_the_checksums_of_release_0_2():
     wanted = {
-        "google/siglip-base-patch16-224": 0,
-        "sentence-transformers/all-MiniLM-L6-v2": 0,
+        "google/siglip-base-patch16-224": 0x65569F11,
+        "sentence-transformers/all-MiniLM-L6-v2": 0x41FCAB50,
     }
     assert {name: TextEncoder(name).extractor.preprocessing for name in wanted} == wanted
