@@ -11,7 +11,7 @@ from jaxtyping import Array
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from mixmatch_jax.errors import require
+from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.layers import Attention, Embedding, FeedForward, States
 from mixmatch_jax.models.towers.base import (
@@ -155,9 +155,9 @@ class SiglipTextTower(ProjectedTextTower):
 
 def _id_of(token: str, tokenizer: Tokenizer) -> int:
     found = tokenizer.token_to_id(token)
-    require(
-        found is not None,
-        f"The checkpoint names the special token {token!r}, which its vocabulary lacks; save the "
-        "tokenizer that it was made with.",
-    )
+    if found is None:
+        raise UserError(
+            f"The checkpoint names the special token {token!r}, which its vocabulary lacks; save "
+            "the tokenizer that it was made with."
+        )
     return found
