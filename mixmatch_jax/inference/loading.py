@@ -14,12 +14,8 @@ from mixmatch_jax.inference.classifier import Classifier
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.two_towers import TWO_TOWERS
-from mixmatch_jax.runtime import folders
-from mixmatch_jax.weights.saved_model import SavedModel, load_model
-
-# Files in a model's folder: what `fit` found, and hashes of the rows whose labels trained it.
-FIT_RECORD = "fit.json"
-LABELED_ROWS = "labeled_rows.json"
+from mixmatch_jax.weights.saved_model import FIT_RECORD, SavedModel, load_model
+from mixmatch_jax.weights.saved_model import LABELED_ROWS as LABELED_ROWS
 
 
 def load(
@@ -50,8 +46,7 @@ def load(
         TextEncoder(_located(tower, place, "text_towers"), precision)
         for tower, place in zip(config.frozen_text_towers, places, strict=True)
     ]
-    record = folders.as_path(folder) / FIT_RECORD
-    summary = folders.read_json(record).get("summary") if record.exists() else None
+    summary = saved.records.get(FIT_RECORD, {}).get("summary")
     return Classifier(saved, pictures, texts, precision, summary)
 
 

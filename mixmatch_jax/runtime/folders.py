@@ -1,6 +1,7 @@
 """Paths, folder locks and atomic writes of small files, on a disk or in a cloud bucket."""
 
 import contextlib
+import errno
 import json
 import os
 import uuid
@@ -15,6 +16,8 @@ from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.runtime import lease
 
 LOCK = ".lock"
+# How file systems without locks answer, such as Lustre and NFS when they are mounted so.
+_NO_FILE_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 # gcsfs would cache a folder's listing for ever, and so miss what other hosts write there.
 fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
@@ -42,6 +45,16 @@ def size(path: epath.Path) -> int:
     return path.stat().length if is_remote(path) else os.path.getsize(path)
 
 
+def stamp(path: epath.Path) -> object:
+    """A value that changes whenever the file is written or replaced. None if there is no file."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if is_remote(path):
+            return fsspec.url_to_fs(os.fspath(path))[0].ukey(os.fspath(path))
+        status = os.stat(path)
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None
+
+
 def resolved(path: epath.PathLike) -> epath.Path:
     """The absolute path, with symbolic links followed."""
     return as_path(path if is_remote(path) else os.path.realpath(as_path(path)))
@@ -63,8 +76,8 @@ def replacing(path: epath.Path) -> Iterator[epath.Path]:
 
     In a bucket it yields `path` itself, since an object is always replaced atomically.
     """
+    lease.require_held(path)
     if is_remote(path):
-        lease.require_held(path)
         yield path
         return
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
@@ -135,16 +148,31 @@ def remove(path: epath.Path) -> None:
 def exclusive(folder: epath.Path) -> Iterator[None]:
     """Locks a folder against other writers, or raises `FolderBusy`.
 
-    If the holder is killed, a disk's lock is freed at once, and a bucket's lease expires.
+    If the holder is killed, a file lock is freed at once, and a lease expires.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / LOCK
-    lock = lease.lease(path) if is_remote(path) else FileLock(path, blocking=False)
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(lock)
+            stack.enter_context(_lock(folder / LOCK))
         except (lease.LeaseHeld, Timeout) as error:
             raise FolderBusy(
                 f"Another process is writing to {folder}; wait for it, or choose another folder."
             ) from error
+        yield
+
+
+@contextlib.contextmanager
+def _lock(path: epath.Path) -> Iterator[None]:
+    """Holds a file lock or, in a bucket and on a disk that has none, a lease."""
+    with contextlib.ExitStack() as stack:
+        try:
+            # Left to itself, filelock would fall back to a file that outlives a dead node.
+            lock = (
+                None if is_remote(path) else FileLock(path, blocking=False, fallback_to_soft=False)
+            )
+            stack.enter_context(lock or lease.lease(path))
+        except OSError as error:
+            if error.errno not in _NO_FILE_LOCKS:
+                raise
+            stack.enter_context(lease.lease(path))
         yield

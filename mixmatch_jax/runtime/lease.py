@@ -1,10 +1,10 @@
-"""A lock for a folder in a cloud bucket, where there are no file locks.
+"""A lock for a folder where there are no file locks: in a cloud bucket, or on some network disks.
 
 The holder of a lease keeps rewriting a file in the folder. If that file stops changing, another
 process concludes that the holder has died, and takes the folder over. Watching for a change,
 instead of reading a timestamp, needs no agreement between the machines' clocks.
 
-The holder may only have been paused or cut off from the bucket, and may come back. Code that
+The holder may only have been paused or cut off from the folder, and may come back. Code that
 changes a leased folder therefore calls `require_held` first.
 """
 
@@ -57,7 +57,7 @@ def lease(path: epath.Path) -> Iterator[None]:
 
     def renew() -> None:
         while not released.wait(RENEWAL_SECONDS):
-            with contextlib.suppress(Exception):  # if the bucket is unreachable, try again later
+            with contextlib.suppress(Exception):  # if the folder is unreachable, try again later
                 if file.is_ours():
                     file.write()
 
@@ -81,7 +81,7 @@ def require_held(path: epath.Path) -> None:
         if path.is_relative_to(folder) and not file.is_ours():
             raise LeaseLost(
                 f"Another process took over {folder} while this one was paused or could not reach "
-                "the bucket, so this one has stopped. Let the other finish or, if it has ended "
+                "it, so this one has stopped. Let the other finish or, if it has ended "
                 "too, run the same command again."
             )
 

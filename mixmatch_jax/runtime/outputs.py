@@ -27,7 +27,7 @@ _MANIFESTS = ("model.json", "config.json", "study.json", "store.json", staging.U
 # The names that such a folder holds, or may hold later. Any other name in it is free for the user.
 _RESERVED = re.compile(
     r"(model|tokenizer|config|start|text|label_split|guesses|result|study|store|examples|digests"
-    r"|data|optimizer|fit|labeled_rows|predictions_\w+)\.json|report\.html"
+    r"|data|optimizer|fit|labeled_rows|predictions_\w+|(method|backbone)_code)\.json|report\.html"
     r"|results\.(json|md|png)|metrics\.jsonl|\..*"
     r"|weights|checkpoints|tensorboard|first_round|region_features"
 )

@@ -7,6 +7,7 @@ readers refuse the folder meanwhile, and lets the next attempt clean up after an
 import contextlib
 import os
 import re
+import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator
 
@@ -22,6 +23,8 @@ _DRAFTS = ".unfinished-files"
 # The marker's text tells the next attempt at which stage this one was interrupted.
 _WRITING = f"Writing into {_DRAFTS}."
 _MOVING = "Replacing these files:"
+# A reader waits this long for files to be moved into place, before it calls the move interrupted.
+_MOVE_SECONDS, _SECONDS_BETWEEN_LOOKS = 20, 0.05
 # Release 0.1.0 wrote these files straight into the folder, and left its marker empty.
 _LEFT_BY_FIRST_RELEASE = re.compile(
     r"region_features(/(incomplete\.\w+_)?1\.0\.0"
@@ -65,8 +68,8 @@ def new_folder(path: epath.PathLike, earlier: Collection[str] = ()) -> Iterator[
         except BaseException:
             remove_drafts_and_marker()
             raise
-        old = _leaves((each for each in folders.contents(folder) if each.name in earlier), folder)
-        new = _leaves(folders.all_contents(draft), draft)
+        old = leaves((each for each in folders.contents(folder) if each.name in earlier), folder)
+        new = leaves(folders.all_contents(draft), draft)
         folders.write_text(marker, "\n".join([_MOVING, *old, *new]))
         _remove_leaves(old, folder)
         for name in new:
@@ -86,7 +89,7 @@ def require_free(path: epath.PathLike, earlier: Collection[str] = ()) -> list[st
             not present or earlier, f"{folder} is not empty; delete it or choose another --output."
         )
         return []
-    found, stage = _leaves(present, folder), marker.read_text()
+    found, stage = leaves(present, folder), marker.read_text()
     if stage.startswith(_MOVING):
         moved = stage.splitlines()
         return [name for name in found if any(f"{each}/".startswith(f"{name}/") for each in moved)]
@@ -103,12 +106,18 @@ def require_free(path: epath.PathLike, earlier: Collection[str] = ()) -> list[st
     return found
 
 
-def require_finished(folder: epath.Path, command: str) -> None:
-    """Refuses to read a folder that `command` has begun to write and has not completed."""
-    require(
-        not (folder / UNFINISHED).exists(),
-        f"{folder} is unfinished: `{command}` is still running or was interrupted; run it again.",
-    )
+def require_finished(folder: epath.Path, writer: str = "the command that writes it") -> None:
+    """Refuses to read a folder that is not complete. Waits if its files are moving into place."""
+    deadline = time.monotonic() + _MOVE_SECONDS
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        while True:
+            require(
+                (folder / UNFINISHED).read_text().startswith(_MOVING)
+                and time.monotonic() < deadline,
+                f"{folder} is unfinished: {writer} is still running or was interrupted; let it "
+                "finish, or run it again.",
+            )
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 def is_finished(folder: epath.Path) -> bool:
@@ -138,12 +147,12 @@ def _move(source: epath.Path, target: epath.Path) -> None:
         source.rename(target)
 
 
-def _leaves(paths: Iterable[epath.Path], root: epath.Path) -> list[str]:
+def leaves(paths: Iterable[epath.Path], root: epath.Path) -> list[str]:
     """The files, links and empty folders at or under these paths, as paths relative to `root`."""
     names = []
     for path in sorted(paths):
         inner = folders.all_contents(path) if folders.is_real_folder(path) else []
-        names += _leaves(inner, root) or ["/".join(path.parts[len(root.parts) :])]
+        names += leaves(inner, root) or ["/".join(path.parts[len(root.parts) :])]
     return names
 
 

@@ -64,6 +64,7 @@ class _File:
             draft.write_bytes(content)
 
     def append(self, content: bytes) -> None:
+        lease.require_held(self._path)
         with self._path.open("ab") as file:
             file.write(content)
 

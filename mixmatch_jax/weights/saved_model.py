@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import zlib
+from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, overload
 
 import numpy as np
@@ -19,6 +20,9 @@ FORMAT_VERSION = 2
 WEIGHTS_FOLDER = "weights"
 _MANIFEST = "model.json"
 _TOKENIZER = "tokenizer.json"
+# What `fit` found, and hashes of the rows whose labels trained the model.
+FIT_RECORD = "fit.json"
+LABELED_ROWS = "labeled_rows.json"
 
 
 class FamilyConfig(Protocol):
@@ -32,6 +36,7 @@ class FamilyConfig(Protocol):
 
 
 Config = TypeVar("Config", bound=FamilyConfig)
+Content = TypeVar("Content")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +44,15 @@ class SavedModel(Generic[Config]):
     """The content of a model folder.
 
     `max_tokens` is the length at which training truncated sentences, so that evaluation can too.
+    `records` has the content of `FIT_RECORD` and `LABELED_ROWS` by file name, if they were loaded
+    with the model. `write_model` does not write them.
     """
 
     config: Config
     weights: Weights
     tokenizer: Tokenizer | None
     max_tokens: int | None = None
+    records: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def fingerprint(self) -> int:
         """A checksum of the weights and the vocabulary, to notice that a model has changed."""
@@ -113,10 +121,45 @@ def load_model(path: epath.PathLike, kind: type[Config]) -> SavedModel[Config]: 
 def load_model(path: epath.PathLike, kind: type[FamilyConfig] = ModelConfig) -> SavedModel:
     """Loads a model folder whose config is of this `kind`. A run gives its best weights on dev."""
     folder = folders.as_path(path)
-    staging.require_finished(folder, "convert")
+    return from_one_version(folder, lambda: _read_model(folder, kind))
+
+
+def from_one_version(folder: epath.Path, read: Callable[[], Content]) -> Content:
+    """Calls `read` on a model folder, and again if another process changed the folder meanwhile.
+
+    `fit` replaces every file, the manifest included. A run only adds better weights and deletes the
+    old ones, which can make a read fail but cannot mix it. No lock is taken, so a reader needs no
+    permission to write, and never holds a writer up.
+    """
+
+    def version() -> object:
+        staging.require_finished(folder)
+        return folders.stamp(folder / _MANIFEST)
+
+    def weights_files() -> object:
+        try:
+            return staging.leaves([folder / WEIGHTS_FOLDER], folder)
+        except FileNotFoundError:  # they are being deleted, so this equals no other listing
+            return object()
+
+    while True:
+        # A move that overlaps the read then lies wholly between this stamp and the last.
+        before, files = folders.stamp(folder / _MANIFEST), weights_files()
+        staging.require_finished(folder)
+        try:
+            content = read()
+        except Exception:
+            if version() == before and weights_files() == files:
+                raise
+        else:
+            if version() == before:
+                return content
+
+
+def _read_model(folder: epath.Path, kind: type[Config]) -> SavedModel[Config]:
     require(
         is_model_folder(folder),
-        f"{folder} is not a model; name a run's folder, or one that `convert` wrote.",
+        f"{folder} is not a model; name a folder that `fit`, `train` or `convert` has written.",
     )
     config, max_tokens = load_config(folder, kind)
     with Checkpoints(folder / WEIGHTS_FOLDER) as checkpoints:
@@ -126,4 +169,6 @@ def load_model(path: epath.PathLike, kind: type[FamilyConfig] = ModelConfig) -> 
         )
         weights = checkpoints.load(checkpoints.steps[-1])
     tokenizer = read_tokenizer_file(folder / _TOKENIZER) if (folder / _TOKENIZER).exists() else None
-    return SavedModel(config, weights, tokenizer, max_tokens)
+    paths = [folder / name for name in (FIT_RECORD, LABELED_ROWS)]
+    records = {path.name: folders.read_json(path) for path in paths if path.exists()}
+    return SavedModel(config, weights, tokenizer, max_tokens, records)

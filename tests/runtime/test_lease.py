@@ -1,5 +1,7 @@
 """A process whose folder in a bucket is taken over must stop writing. A disk acts as the bucket."""
 
+import errno
+import fcntl
 import threading
 from pathlib import Path
 from types import SimpleNamespace
@@ -82,3 +84,23 @@ def test_it_leaves_its_successors_unfinished_folder_alone(folder, fails):
         if fails:
             raise KeyboardInterrupt
     assert files(folder) == before
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_disk_without_file_locks_gets_a_lease(tmp_path, monkeypatch, code):
+    def unsupported(*_):
+        raise OSError(code, "no locks here")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(lease, "RENEWAL_SECONDS", threading.TIMEOUT_MAX)
+    monkeypatch.setattr(lease, "time", clock := SimpleNamespace(sleep=lambda seconds: None))
+    folder, lock = epath.Path(tmp_path), tmp_path / folders.LOCK
+    lock.write_text("4242\na-dead-node\n")
+    with folders.exclusive(folder):
+        folders.write_text(folder / "result.json", "ours")
+        lock.write_text(SUCCESSOR)
+        with pytest.raises(lease.LeaseLost):
+            folders.write_text(folder / "result.json", "too late")
+    clock.sleep = lambda seconds: lock.write_text(lock.read_text() + ", renewed")
+    with pytest.raises(folders.FolderBusy), folders.exclusive(folder):
+        pass
