@@ -10,13 +10,12 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader, ArrayRecordWriter
 from etils import epath
-from etils.epath import backend, stat_utils
+from etils.epath import gpath, stat_utils
 from jaxtyping import Int
 from tensorflow_datasets.proto import tf_example_pb2
 
@@ -47,6 +46,16 @@ class _UncompressedWriter(tfds.core.writer.ExampleWriter):
                 writer.write(record)
             writer.close()
             local.copy(path)
+
+
+class _ShardPath(gpath.PosixGPath):
+    """A path whose `stat`, which TFDS calls for a shard's size, does not look up the file's owner.
+
+    That look-up fails for a user id without a name, which is the usual user in a container.
+    """
+
+    def stat(self) -> stat_utils.StatResult:  # type: ignore[override]
+        return stat_utils.StatResult(False, folders.size(epath.Path(os.fspath(self))), mtime=0)
 
 
 class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -88,23 +97,12 @@ class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):  # ty
             }
             yield row, record
 
+    def _get_filename_template(self, split_name: str) -> tfds.core.ShardedFileTemplate:
+        template = super()._get_filename_template(split_name)
+        return template.replace(data_dir=_ShardPath(template.data_dir))
+
     def _example_writer(self) -> tfds.core.writer.ExampleWriter:
         return _UncompressedWriter(self.info.file_format)
-
-
-@contextlib.contextmanager
-def _stat_without_owners() -> Iterator[None]:
-    """Replaces epath's `stat`, which TFDS calls, with one that does not look up a file's owner.
-
-    That look-up fails for a user id without a name, which is the usual user in a container.
-    """
-
-    def stat(path: epath.PathLike) -> stat_utils.StatResult:
-        status = os.stat(path)
-        return stat_utils.StatResult(os.path.isdir(path), status.st_size, int(status.st_mtime))
-
-    with mock.patch.object(backend.os_backend, "stat", stat):
-        yield
 
 
 def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> list[str]:
@@ -115,11 +113,7 @@ def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> l
     """
     builder = RegionFeatures(folder, images, at_most)
     # TFDS prints that it is downloading, which it is not.
-    with (
-        tempfile.TemporaryDirectory() as downloads,
-        contextlib.redirect_stdout(io.StringIO()),
-        _stat_without_owners(),
-    ):
+    with tempfile.TemporaryDirectory() as downloads, contextlib.redirect_stdout(io.StringIO()):
         builder.download_and_prepare(
             download_dir=downloads,
             download_config=tfds.download.DownloadConfig(try_download_gcs=False),

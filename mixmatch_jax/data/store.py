@@ -28,6 +28,7 @@ from mixmatch_jax.data.dataset import (
 )
 from mixmatch_jax.data.image_records import ImageRecords, write_images
 from mixmatch_jax.data.readers.corpus import Corpus, Splits, image_ids
+from mixmatch_jax.data.readers.coverage import without_tests
 from mixmatch_jax.errors import UserError, require, some_of
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders, staging
@@ -99,6 +100,7 @@ def write_store(
     """Writes a corpus into an empty folder, and returns the examples that were stored.
 
     Examples whose images have no features are an error, unless `drop_missing` leaves them out.
+    A test split that has none at all is skipped.
     `dtype` is the number type to store the features in.
     """
     require(dtype in DTYPES, f"--store_dtype is {dtype!r}; choose from {', '.join(DTYPES)}.")
@@ -141,6 +143,10 @@ def _checksum(manifest: Mapping[str, Any], folder: epath.Path) -> int:
 
 
 def _without_missing_images(splits: Splits, stored: set[str], drop_missing: bool) -> Splits:
+    needed = {name: image_ids({name: split}) for name, split in splits.items()}
+    splits = without_tests(
+        splits, {name for name, ids in needed.items() if ids and not ids & stored}
+    )
     kept = {
         name: complete
         for name, split in splits.items()
@@ -161,7 +167,7 @@ def _without_missing_images(splits: Splits, stored: set[str], drop_missing: bool
 def open_store(path: epath.PathLike) -> Dataset:
     """Opens a folder that `prepare` wrote. Refuses one that is unfinished, damaged or edited."""
     folder = folders.as_path(path)
-    staging.require_finished(folder, "prepare")
+    staging.require_finished(folder, "`prepare`")
     require(
         (folder / _MANIFEST).exists(), f"{folder} is not prepared data; make it with `prepare`."
     )

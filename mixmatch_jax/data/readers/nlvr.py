@@ -13,6 +13,7 @@ from etils import epath
 from mixmatch_jax.data.dataset import Example, Image
 from mixmatch_jax.data.readers import annotations
 from mixmatch_jax.data.readers.corpus import Corpus, Options
+from mixmatch_jax.data.readers.coverage import covered
 from mixmatch_jax.data.readers.image_lookup import corpus_with_named_images
 from mixmatch_jax.data.readers.nlvr_scenes import (
     COLORS,
@@ -76,7 +77,8 @@ def _from_pictures(source: epath.Path, options: Options, cache: epath.Path) -> C
         name: annotations.read_examples(path, functools.partial(example, name))
         for name, path in annotations.split_files(source, _SPLITS).items()
     }
-    return corpus_with_named_images(Task(TRUTH_VALUES, 1, ordered=True), splits, options, cache)
+    task = Task(TRUTH_VALUES, 1, ordered=True)
+    return corpus_with_named_images(task, covered(splits, options), options, cache)
 
 
 def _images(ids: dict[Box, str]) -> Iterator[Image]:

@@ -5,6 +5,7 @@ from etils import epath
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers import annotations
 from mixmatch_jax.data.readers.corpus import Corpus, Options
+from mixmatch_jax.data.readers.coverage import covered
 from mixmatch_jax.data.readers.image_lookup import corpus_with_named_images
 from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 
@@ -14,7 +15,8 @@ _LXMERT_SPLITS = {"valid": "dev", "test": "test1"}
 
 def read_nlvr2(source: epath.Path, options: Options, cache: epath.Path) -> Corpus:
     task = Task(TRUTH_VALUES, num_images=2, ordered=True)
-    return corpus_with_named_images(task, read_nlvr2_splits(source), options, cache)
+    splits = covered(read_nlvr2_splits(source), options)
+    return corpus_with_named_images(task, splits, options, cache)
 
 
 def read_nlvr2_splits(source: epath.Path) -> dict[str, list[Example]]:

@@ -2,11 +2,13 @@
 
 import binascii
 import codecs
+import itertools
+import os
 import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from pathlib import PurePosixPath
 from typing import IO
 
@@ -17,6 +19,7 @@ from jaxtyping import Int, Shaped
 from mixmatch_jax.data.dataset import NO_CLASS, Image
 from mixmatch_jax.data.readers.regions import checked_image
 from mixmatch_jax.errors import Problems, UserError, require, some_of
+from mixmatch_jax.runtime.folders import is_remote
 
 MAX_ROW_BYTES = 16 * 2**20
 MAX_OBJECT_CLASSES = 100_000
@@ -57,12 +60,10 @@ def read_images(
     """
     seen: dict[str, tuple[int, str]] = {}
     for place, line in _lines(files):
-        name, _, rest = line.partition(b"\t")
-        image_id = id_of(name.strip(b'" ').decode(errors="replace"))
-        if image_id not in wanted:
+        if (image_id := _id_in(line, id_of)) not in wanted:
             continue
         with problems.noting(f"{place} ({image_id}, for {some_of(wanted[image_id])})"):
-            image = _image(image_id, rest.split(b"\t"))
+            image = _image(image_id, line.split(b"\t")[1:])
             checksum = zlib.crc32(image.features.data, zlib.crc32(image.boxes.data))
             if image_id not in seen:
                 seen[image_id] = checksum, place
@@ -70,6 +71,28 @@ def read_images(
             first_checksum, first_place = seen[image_id]
             if checksum != first_checksum:
                 raise ValueError(f"{first_place} gives different features for it; remove one")
+
+
+def unlisted(path: epath.Path, groups: Mapping[str, Set[str]], id_of: IdOf) -> list[str]:
+    """The groups of image ids of which the TSV files at `path` have not one. It decodes nothing.
+
+    Each split usually has files of its own, so their first lines are tried before the rest. It
+    knows nothing of .npz files, nor of a pipe, which can be read only once.
+    """
+    if path.is_dir() and any(file.suffix == ".npz" for file in path.iterdir()):
+        return []
+    files, absent = feature_files(path), list(groups)
+    if not absent or not all(is_remote(file) or os.path.isfile(file) for file in files):
+        return []
+    for _, line in itertools.chain(_lines(files, at_most=1), _lines(files)):
+        image_id = _id_in(line, id_of)
+        if not (absent := [name for name in absent if image_id not in groups[name]]):
+            break
+    return absent
+
+
+def _id_in(line: bytes, id_of: IdOf) -> str:
+    return id_of(line[: line.index(b"\t")].strip(b'" ').decode(errors="replace"))
 
 
 def _image(image_id: str, other_cells: list[bytes]) -> Image:
@@ -118,18 +141,19 @@ def _array(cell: bytes, name: str, dtype: str = "float32") -> Shaped[np.ndarray,
         ) from None
 
 
-def _lines(files: Sequence[epath.Path]) -> Iterator[tuple[str, bytes]]:
-    """Yields each non-blank line of the files with its place, and reads zips without unpacking."""
+def _lines(files: Sequence[epath.Path], at_most: int | None = None) -> Iterator[tuple[str, bytes]]:
+    """Yields each file's non-blank lines with their places, and reads zips without unpacking."""
     for path in files:
         with path.open("rb") as file:
             if not _is_zip(path.name):
-                yield from _numbered_lines(str(path), file)
+                yield from itertools.islice(_numbered_lines(str(path), file), at_most)
                 continue
             try:
                 with zipfile.ZipFile(file) as archive:
                     for member in filter(_is_tsv, archive.namelist()):
                         with archive.open(member) as stream:
-                            yield from _numbered_lines(f"{path}/{member}", stream)
+                            lines = _numbered_lines(f"{path}/{member}", stream)
+                            yield from itertools.islice(lines, at_most)
             # zipfile raises RuntimeError for a password, and for a compression that it lacks.
             except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
                 raise UserError(
