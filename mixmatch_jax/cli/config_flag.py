@@ -18,6 +18,7 @@ from mixmatch_jax.settings import Settings, flat_settings
 from mixmatch_jax.training.overrides import overridden, require_known
 
 _OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")
+_DRIVE = re.compile(r"[A-Za-z]:[\\/]")  # as in C:\configs, whose colon starts no argument
 _ONLY_IN_FILES = ("arms", "optimizer.transformation")
 _SHIPPED = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("configs/*.py"))}
 
@@ -89,7 +90,9 @@ def _as_user_error(code: str) -> Iterator[None]:
 
 def load_config(name: str, kind: type) -> Any:
     """Calls a file's `get_config`, with whatever follows a colon in `name` as its argument."""
-    path, colon, argument = name.partition(":")
+    drive = name[:2] if _DRIVE.match(name) else ""
+    path, colon, argument = name.removeprefix(drive).partition(":")
+    path = drive + path
     if path not in _SHIPPED and not os.path.isfile(path):
         shipped = ", ".join(_shipped_names(kind))
         choices = f"a file, or one of {shipped}" if shipped else "a file"

@@ -31,14 +31,17 @@ COMMANDS = {
     "finetune_gpt2": "Fine-tune GPT-2 on sentences, and report its perplexity.",
     "interpolate": "Decode the points between two sentences in GPT-2's latent space.",
 }
+_BROKEN_PIPE_STATUS = 141  # 128 + SIGPIPE, a signal that Windows lacks
+_FOR_STORES = ("array_record", "tensorflow_datasets")
 _HELP_FLAGS = {"-h", "--help", "-help", "--helpshort", "--helpfull"}
 _MISSING_FLAG = re.compile(r"Flag (--\w+) must have a value other than None")  # absl's wording
 
 
 def main() -> None:
     # Huge pages and UTF-8 mode take effect only when a process starts, so the program restarts
-    # itself. In UTF-8 mode the locale has no effect on file names or text.
-    if request_huge_pages() or os.getenv("PYTHONUTF8") != "1":
+    # itself. In UTF-8 mode the locale has no effect on file names or text. Windows cannot replace a
+    # process, and its file names do not depend on the locale.
+    if sys.platform != "win32" and (request_huge_pages() or os.getenv("PYTHONUTF8") != "1"):
         os.environ["PYTHONUTF8"] = "1"
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -60,7 +63,7 @@ def run(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except BrokenPipeError:  # the reader of the output, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE_STATUS
     except Exception as error:
         if not (message := _explanation(error)):
             raise
@@ -78,6 +81,11 @@ def _explanation(error: Exception) -> str | None:
         return f"This command needs {' and '.join(missing)}; see its --help."
     if isinstance(error, UserError | flags.Error | OSError):
         return str(error)
+    if isinstance(error, ModuleNotFoundError) and str(error.name).startswith(_FOR_STORES):
+        return (
+            "Stores need array-record and tensorflow-datasets; install them or, on Windows, where "
+            "the first is not available, run this command under WSL."
+        )
     if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
         return (
             "Out of memory. In training, lower batch_size, raise optimizer.microbatches or set "

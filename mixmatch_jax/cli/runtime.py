@@ -55,13 +55,14 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def start(values: flags.FlagValues) -> None:
     """Acts on the flags of `define_flags`. Call it before anything else uses JAX."""
-    reuse_cuda_graphs()
     release_memory_after_compiling()
     cluster = values.coordinator, values.num_processes, values.process_id
     if values.distributed or cluster != (None, None, None):
         hosts.join_cluster(*cluster)
         if not hosts.is_primary():
             logging.getLogger("mixmatch_jax").setLevel(logging.ERROR)
+    else:
+        reuse_cuda_graphs()
     cache_compilations()
     run_code(values)
 

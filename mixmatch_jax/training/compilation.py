@@ -10,6 +10,7 @@ from mixmatch_jax.runtime.allocator import release_free_memory
 from mixmatch_jax.runtime.precision import on_gpu
 
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
+_MEMORY_FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 
 
 def cache_compilations() -> None:
@@ -38,14 +39,28 @@ def reuse_cuda_graphs() -> None:
     """Fixes the address of each program's scratch memory on a GPU. Call it before JAX runs.
 
     XLA launches a step as one CUDA graph, and rewrites the graph whenever that memory moves, which
-    can take longer than the step. This needs XLA's virtual-memory allocator, so nothing is set if
-    the user has chosen an allocator.
+    can take longer than the step. This needs XLA's virtual-memory allocator, which is experimental
+    and can deadlock GPUs that work together. So it is chosen only for one process with one GPU, and
+    only if the user has not chosen one.
     """
     flag, flags = "--xla_gpu_command_buffer_update_mode", os.getenv("XLA_FLAGS", "")
     chosen = flag in flags or "XLA_PYTHON_CLIENT_ALLOCATOR" in os.environ
-    if _NVIDIA_DRIVER.exists() and jax.__version_info__ >= (0, 11, 2) and not chosen:
+    alone = _has_one_gpu() and not jax.distributed.is_initialized()
+    if alone and jax.__version_info__ >= (0, 11, 2) and not chosen:
         os.environ["XLA_FLAGS"] = f"{flags} {flag}=SKIP_TEMP".strip()
         os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "vmm"
+        if not any(map(os.getenv, _MEMORY_FRACTIONS)):
+            # It would stop at 75%, past which the usual allocator grows. CUDA needs the rest.
+            os.environ[_MEMORY_FRACTIONS[0]] = "0.95"
+
+
+def _has_one_gpu() -> bool:
+    """Found without asking JAX, which would then start with the allocator that it has."""
+    if not _NVIDIA_DRIVER.exists():
+        return False
+    if (visible := os.getenv("CUDA_VISIBLE_DEVICES")) is not None:
+        return visible not in ("", "-1") and "," not in visible
+    return len(list(_NVIDIA_DRIVER.parent.glob("nvidia[0-9]*"))) == 1
 
 
 def release_memory_after_compiling() -> None:

@@ -37,7 +37,7 @@ def test_several_gpu_processes_get_no_default_compilation_cache(
     values(["train", "--distributed"])
     runtime.start(values)
     assert (settings["jax_compilation_cache_dir"] is not None) == cached
-    reuse.assert_called_once()
+    reuse.assert_not_called()
 
 
 def test_xla_knows_the_flags_that_the_docs_give_for_repeatable_runs():
@@ -67,6 +67,7 @@ def environment_for_cuda_graphs(monkeypatch, driver, given):
 
 def test_jax_starts_with_the_settings_for_cuda_graphs_and_the_users_flags(monkeypatch, tmp_path):
     given = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3"}
+    given["CUDA_VISIBLE_DEVICES"] = "0"
     found = environment_for_cuda_graphs(monkeypatch, tmp_path, given)
     if jax.__version_info__ < (0, 11, 2):
         assert found == given
@@ -86,7 +87,35 @@ def test_jax_starts_with_the_settings_for_cuda_graphs_and_the_users_flags(monkey
 )
 def test_they_are_left_out_without_a_gpu_or_after_a_choice(monkeypatch, tmp_path, driver, given):
     monkeypatch.setattr(jax, "__version_info__", (0, 12, 1))
+    given = given | {"CUDA_VISIBLE_DEVICES": "0"}
     assert environment_for_cuda_graphs(monkeypatch, tmp_path / driver, given) == given
+
+
+@pytest.mark.parametrize(
+    ("gpus", "given", "in_cluster", "fraction"),
+    [
+        (1, {}, False, "0.95"),
+        (1, {}, True, None),
+        (2, {}, False, None),
+        (2, {"CUDA_VISIBLE_DEVICES": "1"}, False, "0.95"),
+        (2, {"CUDA_VISIBLE_DEVICES": "0,1"}, False, None),
+        (1, {"CUDA_VISIBLE_DEVICES": ""}, False, None),
+        (1, {"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.4"}, False, "0.4"),
+    ],
+)
+def test_the_allocator_is_chosen_only_for_one_process_with_one_gpu(
+    monkeypatch, tmp_path, gpus, given, in_cluster, fraction
+):
+    monkeypatch.setattr(jax, "__version_info__", (0, 12, 1))
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: in_cluster)
+    for name in ("ctl", "-uvm", *range(gpus)):
+        (tmp_path / f"nvidia{name}").touch()
+    found = environment_for_cuda_graphs(monkeypatch, tmp_path / "nvidiactl", given)
+    if fraction is None:
+        assert found == given
+    else:
+        assert found["XLA_PYTHON_CLIENT_ALLOCATOR"] == "vmm"
+        assert [value for name, value in found.items() if "MEM_FRACTION" in name] == [fraction]
 
 
 @pytest.mark.exhaustive
