@@ -5,7 +5,7 @@ from absl import flags
 from mixmatch_jax.cli import runtime
 from mixmatch_jax.cli.config_flag import given_config
 from mixmatch_jax.study.config import StudyConfig
-from mixmatch_jax.study.report import as_table
+from mixmatch_jax.study.report import as_page
 from mixmatch_jax.study.run import study
 
 
@@ -17,4 +17,4 @@ def run(values: flags.FlagValues) -> None:
     runtime.start(values)
     results = study(given_config(values), values.workdir)
     if results and runtime.on_primary(results):
-        print(as_table(results["rows"]))
+        print(as_page(results))

@@ -124,6 +124,8 @@ class RunConfig:
         eval_every: steps between evaluations on dev. Unset, a tenth of the run, and at least 100.
         checkpoint_every: steps between checkpoints.
         overridden: the names of the settings that flags or a study's arm have set.
+        begun: whether the run's folder has accepted its settings already, perhaps under a release
+            that checked less.
     """
 
     may_be_unused: ClassVar[tuple[str, ...]] = ()
@@ -142,6 +144,7 @@ class RunConfig:
     eval_every: int | None = None
     checkpoint_every: int = 1000
     overridden: frozenset[str] = field(default=frozenset(), kw_only=True, repr=False, compare=False)
+    begun: bool = field(default=False, kw_only=True, repr=False, compare=False)
 
     @property
     def average_decay(self) -> float:

@@ -43,6 +43,9 @@ def check_paired(config: PairedConfig) -> None:
     check_run(config)
     require_backbone(config.model.backbone)
     config.model.validate()
+    # Masked pre-training reads the regions' output, and `init_from` decides the layers itself.
+    if not (config.begun or config.init_from or getattr(config, "objective", None) == "masked"):
+        config.model.require_co_attention_has_effect()
     _check_data(config.data)
 
 

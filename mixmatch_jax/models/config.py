@@ -44,9 +44,9 @@ class Architecture(LayerSizes):
         backbone: "lxmert" keeps a stream for each modality, and the two attend to each other.
             "single_stream" joins them into one sequence. "two_towers" reads the outputs of
             pre-trained picture and text towers. Any other name is a registered backbone's.
-        co_attention: gives each direction of LXMERT's cross-attention its own weights. It changes a
-            classifier only with two or more cross layers, since the head reads the first word,
-            which the regions' output of the last layer cannot reach.
+        co_attention: gives each direction of LXMERT's cross-attention its own weights. A classifier
+            needs two or more cross layers for it, since the head reads the first word, which the
+            regions' output of the last layer cannot reach.
         box_embeddings: whether a single stream embeds its regions' boxes. VisualBERT does not.
         region_encoder: the type of the object layers: transformer, mean, gcn, gat or local.
         neighbors: how many of the nearest regions each region reads in mean, gcn and gat. In local,
@@ -78,6 +78,14 @@ class Architecture(LayerSizes):
         """Whether the model is two frozen towers without fusion, and so reads no tokens."""
         reads_more = self.fusion or self.tuned_picture_layers or self.tuned_text_layers
         return self.backbone == "two_towers" and not reads_more
+
+    def require_co_attention_has_effect(self) -> None:
+        """For a new classifier. It is no part of `validate`, which stored models must pass too."""
+        require(
+            not self.co_attention or self.cross_layers > 1,
+            "co_attention has no effect, as the model has one cross layer; leave it unset, or use "
+            "2 or more cross layers.",
+        )
 
     def validate(self) -> None:
         require(

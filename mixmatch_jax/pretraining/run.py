@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
     """Runs or resumes pre-training in `workdir`. The dev scores are the objective's metrics."""
-    config = run_record.with_original_defaults(config, workdir)
+    config = run_record.with_original_defaults(run_record.marked_if_begun(config, workdir), workdir)
     config.validate()
     with run_folder.claimed(workdir, config) as folder:
         dataset = load_dataset(None if "data.path" in config.unused() else config.data.path)

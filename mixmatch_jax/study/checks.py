@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from etils import epath
+
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, hosts
@@ -14,6 +16,7 @@ from mixmatch_jax.study.grid import MANIFEST, Grid, Run
 from mixmatch_jax.training import identity, inspection, run_folder, run_record, seen_labels
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
+from mixmatch_jax.weights.saved_model import load_model
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +40,22 @@ def require_same_inputs(grid: Grid) -> None:
         run_folder.require_unchanged(folder, found)
 
 
+def require_same_start(grid: Grid) -> None:
+    """Each run loads `init_from` for itself, so all had one model only if that is still there."""
+    path = grid.config.init_from
+    if path and grid.start and load_model(path).fingerprint() != grid.start.fingerprint():
+        run_folder.require_unchanged(grid.folder, ["the model in init_from has changed"])
+
+
+def predates_named_split(folder: epath.Path) -> bool:
+    """Whether release 0.2.0 or 0.1.0 began the study, which then goes on under their rules.
+
+    They cut a test split from train even if the data had `test1`, and allowed an idle co_attention.
+    """
+    path = folder / MANIFEST
+    return path.exists() and "test_split" not in run_record.read_versioned(path)
+
+
 def record_inputs(grid: Grid) -> None:
     """Writes the fingerprints that `require_same_inputs` compares with, if the study is new."""
     grid.folder.mkdir(parents=True, exist_ok=True)
@@ -48,6 +67,7 @@ def record_inputs(grid: Grid) -> None:
 def _manifest(grid: Grid) -> dict[str, Any]:
     return {
         "format_version": run_record.FORMAT_VERSION,
+        "test_split": grid.config.test_split,
         "start": grid.start and grid.start.fingerprint(),
         "data": zlib.crc32(repr(sorted(grid.dataset.splits.items())).encode()),
     }

@@ -47,7 +47,8 @@ class StudyConfig(TrainConfig):
         ceiling: an arm that is trained with all labels, to measure the gap that unlabelled data
             could close. Set it to None if the arms already have all the labels.
         test_split: the split that each chosen run is scored on, after all choices are made. If it
-            is "test" and the data has no such split, a fifth of the train groups become one.
+            is "test" and the data has no such split, it is the data's labelled `test1` or the like.
+            Without one, a fifth of the train groups become the test split.
     """
 
     arms: tuple[Arm, ...] = ()

@@ -2,6 +2,7 @@
 
 import io
 import re
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -9,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mixmatch_jax.errors import some_of
 from mixmatch_jax.study.summary import Row
 
 HEADER = (
@@ -17,6 +19,16 @@ HEADER = (
 )
 PLOT_PIXELS = (1210, 506)
 _DPI = 110
+
+
+def title_of(results: dict[str, Any]) -> str:
+    split = results["split"] + " (held out from train)" * results["split_from_train"]
+    title = f"{split}: {results['examples']:,} examples, {len(results['seeds'])} seeds"
+    return title + ", generated data" * results["generated_data"]
+
+
+def as_page(results: dict[str, Any]) -> str:
+    return f"{title_of(results)}\n\n{as_table(results['rows'])}"
 
 
 def as_table(rows: list[Row]) -> str:
@@ -70,6 +82,8 @@ def as_plot(rows: list[Row], title: str) -> bytes:
     palette = [*colormaps["tab10"](range(10)), *colormaps["tab20b"](range(0, 20, 2))]
     colors = {name: palette[index % len(palette)] for index, name in enumerate(names)}
     figure = Figure(figsize=(PLOT_PIXELS[0] / _DPI, PLOT_PIXELS[1] / _DPI), layout="constrained")
+    if collapsed := dict.fromkeys(row["name"] for row in rows if row.get("single_class")):
+        title += f"\nSome runs predict a single class: {some_of(collapsed)}"
     figure.suptitle(title)
     left, right = figure.subplots(1, 2)
     _draw_accuracies(left, trained, levels, colors)

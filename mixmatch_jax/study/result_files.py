@@ -8,7 +8,7 @@ from etils import epath
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.study.report import HEADER, PLOT_PIXELS, as_plot, as_table
+from mixmatch_jax.study.report import HEADER, PLOT_PIXELS, as_page, as_plot, title_of
 
 FORMAT_VERSION = 1
 
@@ -36,9 +36,6 @@ def write(results: dict[str, Any], folder: epath.Path) -> None:
     """Writes the plot last, so that the numbers are saved even if drawing it fails."""
     require_replaceable(folder)
     folders.write_json(folder / "results.json", results)
-    title = f"{results['split']}: {results['examples']:,} examples, {len(results['seeds'])} seeds"
-    if results["generated_data"]:
-        title += ", generated data"
-    folders.write_text(folder / "results.md", f"{title}\n\n{as_table(results['rows'])}")
+    folders.write_text(folder / "results.md", as_page(results))
     with folders.replacing(folder / "results.png") as draft:
-        draft.write_bytes(as_plot(results["rows"], title))
+        draft.write_bytes(as_plot(results["rows"], title_of(results)))

@@ -8,6 +8,7 @@ from etils import epath
 
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.readers.holdout import hash_to_fraction
+from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.study import checks, result_files
@@ -28,10 +29,14 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
     Several processes may be started on one folder. Each skips the cells that another is training.
     The last to finish writes the results and returns them, and the others return None.
     """
+    folder = folders.as_path(workdir)
+    config = dataclasses.replace(config, begun=checks.predates_named_split(folder))
     config.validate()
     stored = load_dataset(config.data.path)
+    if config.test_split == "test" and not config.begun:
+        config.test_split = _default_test_split(stored)
     needs_test = config.test_split == "test" and "test" not in stored.splits
-    grid = Grid(config, folders.as_path(workdir), with_test(stored) if needs_test else stored)
+    grid = Grid(config, folder, with_test(stored) if needs_test else stored)
     checks.require_same_inputs(grid)
     checks.require_runnable(grid, stored)
     checks.record_inputs(grid)
@@ -48,10 +53,12 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
     ceiling = cells.pop() if config.ceiling else None
     if start := score_starting_model(grid):
         cells.insert(0, start)
+    checks.require_same_start(grid)
     groups = [example.group for example in grid.test]
     results = {
         "format_version": result_files.FORMAT_VERSION,
         "split": config.test_split,
+        "split_from_train": needs_test,
         "examples": len(groups),
         "seeds": grid.seeds,
         "generated_data": grid.dataset.generated,
@@ -60,6 +67,24 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
     if hosts.is_primary():
         result_files.write(results, grid.folder)
     return results
+
+
+def _default_test_split(dataset: Dataset) -> str:
+    """The split "test", or else a labelled one with a name like it, such as NLVR2's test1."""
+    names = [
+        name
+        for name, split in dataset.splits.items()
+        if name.startswith("test") and any(example.label is not None for example in split)
+    ]
+    if "test" in dataset.splits or not names:
+        return "test"
+    name = "test1" if "test1" in names else names[0]
+    require(
+        name == "test1" or len(names) == 1,
+        f"{dataset.name} has the splits {some_of(names)}; choose one with test_split.",
+    )
+    logger.info(f"The runs will be scored on {name}.")
+    return name
 
 
 def with_test(dataset: Dataset) -> Dataset:

@@ -12,6 +12,7 @@ from mixmatch_jax.runtime import folders
 from mixmatch_jax.study.config import Arm
 from mixmatch_jax.study.grid import Grid, Run
 from mixmatch_jax.study.summary import Cell
+from mixmatch_jax.tasks.task import Label
 from mixmatch_jax.training import inspection, run_folder, run_record
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.metrics_log import read_rows
@@ -24,16 +25,24 @@ def score_cell(grid: Grid, arm: Arm, fraction: float) -> Cell:
     guess_accuracies = [each for each in map(_guess_accuracy, paths) if each is not None]
     num_labeled = float(np.mean([result["labeled"] for result in results]))
     file = f"predictions_{grid.config.test_split}.json"
+    predictions = [_predicted(grid, path, grid.test, path / file) for path in paths]
+    collapses = [_single_class(grid, each) for each in predictions]
+    warnings = [
+        f"Seed {run.seed}. {each}"
+        for run, collapse in zip(runs, collapses, strict=True)
+        for each in (*_warnings(grid, run), *collapse)
+    ]
     return Cell(
         name=arm.name,
         fraction=fraction,
         uses_unlabeled=grid.config.uses_unlabeled(arm),
         dev=[result["dev"]["accuracy"] for result in results],
-        test=np.array([_correct(grid, path, grid.test, path / file) for path in paths]),
+        test=np.array([_correct(grid, grid.test, each) for each in predictions]),
         chosen=run_record.as_json(arm.candidates[runs[0].candidate]),
         guess_accuracy=float(np.mean(guess_accuracies)) if guess_accuracies else None,
         real_fraction=num_labeled / inspection.num_labels(grid.dataset),
-        warnings=[f"Seed {run.seed}. {each}" for run in runs for each in _warnings(grid, run)],
+        warnings=warnings,
+        single_class=any(collapses),
     )
 
 
@@ -45,20 +54,46 @@ def score_starting_model(grid: Grid) -> Cell | None:
     if config.new_projection or not same_features(model.config, grid.dataset):
         return None
     dev, test = (
-        _correct(grid, str(config.init_from), examples, grid.folder / f"untouched_{name}.json")
+        _predicted(grid, str(config.init_from), examples, grid.folder / f"untouched_{name}.json")
         for name, examples in (("dev", grid.dev), (config.test_split, grid.test))
     )
-    by_seed = np.tile(test, (len(grid.seeds), 1))
-    return Cell("pre-trained only", 0, False, [float(dev.mean())], by_seed)
+    accuracy, warnings = float(_correct(grid, grid.dev, dev).mean()), _single_class(grid, test)
+    by_seed = np.tile(_correct(grid, grid.test, test), (len(grid.seeds), 1))
+    return Cell(
+        "pre-trained only",
+        0,
+        False,
+        [accuracy],
+        by_seed,
+        warnings=warnings,
+        single_class=bool(warnings),
+    )
+
+
+def _predicted(
+    grid: Grid, model: epath.PathLike, examples: Sequence[Example], saved_in: epath.Path
+) -> list[Label]:
+    precision = grid.config.precision
+    return predicted_once(saved_in, model, grid.dataset, examples, precision, grid.towers)
 
 
 def _correct(
-    grid: Grid, model: epath.PathLike, examples: Sequence[Example], saved_in: epath.Path
+    grid: Grid, examples: Sequence[Example], predicted: Sequence[Label]
 ) -> Float[np.ndarray, " examples"]:
     """Each example's accuracy, from 0 to 1."""
-    dataset, precision = grid.dataset, grid.config.precision
-    predicted = predicted_once(saved_in, model, dataset, examples, precision, grid.towers)
-    return dataset.task.credit([example.label for example in examples], predicted)
+    return grid.dataset.task.credit([example.label for example in examples], predicted)
+
+
+def _single_class(grid: Grid, predicted: Sequence[Label]) -> list[str]:
+    """A warning if a model gives one answer to all test rows, though their labels differ."""
+    if len(set(predicted)) > 1 or len({example.label for example in grid.test}) == 1:
+        return []
+    answer = grid.dataset.task.text(predicted[0])
+    predicts = f"a single class, {answer!r}," if answer else "no class"
+    return [
+        f"The model predicts {predicts} for every row of {grid.config.test_split}, so its score "
+        "shows only how common that answer is."
+    ]
 
 
 def _warnings(grid: Grid, run: Run) -> list[str]:

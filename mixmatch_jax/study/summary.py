@@ -24,6 +24,7 @@ class Cell:
         real_fraction: the mean fraction that its runs used. It differs from `fraction` because
             groups of examples are drawn whole.
         warnings: its runs' warnings, which a reader of the scores needs.
+        single_class: whether any of its runs gives one answer to every test row.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Cell:
     guess_accuracy: float | None = None
     real_fraction: float = 0.0
     warnings: Sequence[str] = ()
+    single_class: bool = False
 
 
 def summarize(cells: Sequence[Cell], ceiling: Cell | None, groups: Sequence[str]) -> list[Row]:
@@ -72,5 +74,6 @@ def _scores(cell: Cell) -> Row:
         "test": float(cell.test.mean()),
         "test_by_seed": cell.test.mean(1).tolist(),
         "guess_accuracy": cell.guess_accuracy,
+        "single_class": cell.single_class,
         "warnings": list(cell.warnings),
     }

@@ -26,7 +26,7 @@ from mixmatch_jax.training.run_folder import Result
 from mixmatch_jax.training.starting_point import StartingModel, starting_classifier, tokenizers_of
 from mixmatch_jax.training.stored_predictions import predicted_once
 from mixmatch_jax.weights.checkpoints import Checkpoints, DamagedCheckpoint
-from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, load_model
+from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, from_one_version, load_model
 
 _GENERATED_LABELED_FRACTION = 0.1
 _FIRST_ROUND = "first_round"
@@ -45,6 +45,7 @@ def train(
     `dataset` replaces `config.data.path`, for data that is already in memory. Runs that are given
     the same `towers` load each text tower only once.
     """
+    config = run_record.marked_if_begun(config, workdir)
     config.validate()
     config = run_record.with_original_defaults(config, workdir)
     with run_folder.claimed(workdir, config) as folder:
@@ -117,12 +118,19 @@ class _Run:
         that they are still the recorded ones.
         """
         config, folder, dataset = self.config, self.folder, self.dataset
-        model = starting_classifier(config, dataset, self.towers)
-        if not run_folder.has_started(folder):
+        is_new = not run_folder.has_started(folder)
+
+        def read_start() -> tuple[StartingModel, set[str]]:
+            model = starting_classifier(config, dataset, self.towers)
+            return model, seen_labels.seen_by(config.init_from, dataset) if is_new else set()
+
+        source = config.init_from and folders.as_path(config.init_from)
+        model, seen = from_one_version(source, read_start) if source else read_start()
+        if is_new:
             data = _with_fraction(config.data, dataset)
             inspection.require_usable_labels(data, dataset, self.split)
             inspection.require_known_words(tokenizers_of(model, config, self.towers), dataset)
-            self._check_and_record_seen_labels()
+            self._check_and_record_seen_labels(seen)
         change = "the data has changed: the rows or labels of train changed"
         record = seen_labels.split_record(self.split)
         run_folder.pin(folder / seen_labels.LABEL_SPLIT, record, change)
@@ -133,9 +141,8 @@ class _Run:
         identity.record_data(folder, dataset)
         return model
 
-    def _check_and_record_seen_labels(self) -> None:
+    def _check_and_record_seen_labels(self, seen: set[str]) -> None:
         init_from, dataset = self.config.init_from, self.dataset
-        seen = seen_labels.seen_by(init_from, dataset)
         # A run whose first round has begun is being resumed, and accepted its start back then.
         if init_from and not run_folder.has_started(self.folder / _FIRST_ROUND):
             seen_labels.require_no_leak(init_from, seen, dataset, self.split)

@@ -1,10 +1,11 @@
-"""Checking that a resumed or finished run still has its original data, model and optimizer.
+"""Checking that a resumed or finished run still has its original data, model and code.
 
 A run records a fingerprint of each when it begins, and later calls compare with those records.
 """
 
 import contextlib
 import dataclasses
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,15 +13,17 @@ import jax
 import optax
 from etils import epath
 
-from mixmatch_jax.config import RunConfig
+from mixmatch_jax.config import RunConfig, TrainConfig
 from mixmatch_jax.data.dataset import Dataset, changes
 from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.models.own_backbones import REGISTERED
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.tasks.task import Task
 from mixmatch_jax.training import run_folder
 from mixmatch_jax.training.optimizer import transformation_digest
+from mixmatch_jax.training.own_code import code_digest
 from mixmatch_jax.training.run_record import as_json
 from mixmatch_jax.weights.saved_model import SavedModel, write_description
 
@@ -50,7 +53,7 @@ def record_data(folder: epath.Path, dataset: Dataset) -> None:
 def record_or_check_start(
     folder: epath.Path, config: RunConfig, model: SavedModel, blueprint: Blueprint
 ) -> None:
-    """Records the starting model and any custom optimizer, or refuses them if they have changed.
+    """Records the starting model and the user's own code, or refuses them if they have changed.
 
     It also writes the model's description, which makes the run's folder a model folder.
     """
@@ -62,7 +65,11 @@ def record_or_check_start(
     fingerprint = {"fingerprint": model.fingerprint()}
     run_folder.pin(folder / run_folder.START, fingerprint, f"{start} has changed")
     if config.optimizer.transformation is not None:
-        _pin_transformation(folder, transformation_digest(config.optimizer, blueprint))
+        digest = transformation_digest(config.optimizer, blueprint)
+        versions = [jax.__version__, optax.__version__]
+        _pin_digest(folder / "optimizer.json", digest, versions, "optimizer.transformation")
+    if isinstance(config, TrainConfig):
+        _pin_own_code(folder, config, model.config.architecture.backbone)
     finished = run_folder.is_finished(folder)
     with hosts.together():
         if hosts.is_primary() and not finished:
@@ -97,10 +104,25 @@ def _model_changes(folder: epath.Path, model: SavedModel, start: str) -> Iterato
         yield from _in_data([f"the features' extractor changed from {before} to {now}"])
 
 
-def _pin_transformation(folder: epath.Path, digest: str) -> None:
-    """Another version of JAX or Optax may trace it differently, so the digest is then replaced."""
-    path, versions = folder / "optimizer.json", [jax.__version__, optax.__version__]
-    content = {"versions": versions, "digest": digest}
-    if hosts.on_any_host(path.exists() and folders.read_json(path)["versions"] != versions):
-        run_folder.write_json(path, content)
-    run_folder.pin(path, content, "optimizer.transformation has changed")
+def _pin_own_code(folder: epath.Path, config: TrainConfig, backbone: str) -> None:
+    parts = {
+        "method": (config.method, config.chosen_method),
+        "backbone": (backbone, REGISTERED.get(backbone)),
+    }
+    for kind, (name, part) in parts.items():
+        if part is not None and (digest := code_digest(part)):
+            path, python = folder / f"{kind}_code.json", [sys.implementation.cache_tag]
+            _pin_digest(path, digest, python, f"the code of the {kind} {name}")
+
+
+def _pin_digest(path: epath.Path, digest: str, versions: list[str], subject: str) -> None:
+    """Refuses a changed digest. It is recorded anew if the `versions` that it depends on differ."""
+    with hosts.together():
+        if not hosts.is_primary():
+            return
+        recorded = folders.read_json(path) if path.exists() else {}
+        if recorded.get("versions") != versions:
+            with contextlib.suppress(OSError):  # a finished run may be read-only
+                folders.write_json(path, {"versions": versions, "digest": digest})
+        elif recorded["digest"] != digest:
+            run_folder.require_unchanged(path.parent, [f"{subject} has changed"])

@@ -18,6 +18,7 @@ START = "start.json"
 # The files that a run writes before its first step. This module deletes nothing else.
 _WRITTEN_BEFORE_TRAINING = re.compile(
     r"(label_split|seen_labels|text|data|start|optimizer|model|tokenizer)\.json|metrics\.jsonl"
+    r"|(method|backbone)_code\.json"
     r"|tensorboard/events\.out\.tfevents\.\d+|(checkpoints|weights)/\d+\.orbax-checkpoint-tmp[^/]*"
 )
 _SUBFOLDERS = ("checkpoints", "weights", "tensorboard", "first_round")

@@ -1,6 +1,7 @@
 """A run's `config.json`, which records its settings so that it resumes only with the same ones."""
 
 import copy
+import dataclasses
 import json
 from typing import Any, TypeVar
 
@@ -53,6 +54,12 @@ def read_versioned(path: epath.Path) -> dict[str, Any]:
 def is_version_1(path: epath.Path) -> bool:
     manifest = folders.read_json(path) if path.exists() else None
     return isinstance(manifest, dict) and manifest.get("format_version") == 1
+
+
+def marked_if_begun(config: Config, workdir: epath.PathLike) -> Config:
+    """A run that has begun goes on, even with a setting that new runs may no longer have."""
+    begun = (folders.as_path(workdir) / CONFIG).exists()
+    return dataclasses.replace(config, begun=True) if begun else config
 
 
 def with_original_defaults(

@@ -159,6 +159,8 @@ def _require_settings_suit(config: PairedConfig, saved: StartingModel) -> None:
     others = {name: why for name, why in unused.items() if not name.startswith("model.")}
     unused_settings.require_unset(config, others)
     if extended:
+        if not config.begun:
+            config.model.require_co_attention_has_effect()
         return
     if actual.backbone == config.model.backbone == TWO_TOWERS:
         _require_sizes(config, saved, unused_settings.used_fields(actual), defaults=[actual])

@@ -95,3 +95,39 @@ def test_a_study_of_version_1_goes_on_with_its_own_draw(finished):
     records = [json.loads(path.read_text()) for path in finished.glob("runs/*/*/*/config.json")]
     assert [record["data"]["every_class"] for record in records] == [False] * 4
     assert json.loads((finished / "data.json").read_text()) == data
+
+
+ONE_ARM = dataclasses.replace(CONFIG, arms=(Arm("plain"),), ceiling=None, fractions=(0.5,))
+WITH_TEST1 = tiny.clusters(rows={"train": 60, "dev": 12, "test1": 9, "test2": 6})
+
+
+def test_runs_that_predict_one_class_are_named_in_the_results(finished, tmp_path):
+    assert "single class" not in (finished / "results.md").read_text()
+    blank = DATA.images._replace(features=0 * DATA.images.features + 1)
+    study(tmp_path / "blank", dataclasses.replace(DATA, images=blank), ONE_ARM)
+    [row] = json.loads((tmp_path / "blank/results.json").read_text())["rows"]
+    assert row["single_class"] and row["test"] == pytest.approx(1 / 3)
+    assert (tmp_path / "blank/results.md").read_text().count("predicts a single class, 'cl") == 2
+
+
+def test_the_datas_own_test1_is_used_and_named(tmp_path):
+    results = study(tmp_path, WITH_TEST1, ONE_ARM)
+    assert (results["split"], results["examples"]) == ("test1", 9)
+    assert (tmp_path / "results.md").read_text().startswith("test1: 9 examples")
+    assert study(tmp_path, WITH_TEST1, ONE_ARM) == results
+
+
+def test_a_study_asks_which_of_two_test_splits_to_use(tmp_path):
+    data = tiny.clusters(rows={"train": 60, "dev": 12, "test_a": 9, "test_b": 6})
+    with pytest.raises(UserError, match="test_a, test_b; choose one with test_split"):
+        study(tmp_path, data, ONE_ARM)
+
+
+def test_an_earlier_study_keeps_the_test_split_that_it_cut_from_train(tmp_path):
+    with mock.patch.object(run, "_default_test_split", return_value="test"):
+        results = study(tmp_path, WITH_TEST1, ONE_ARM)
+    manifest = json.loads((tmp_path / "study.json").read_text())
+    del manifest["test_split"]
+    (tmp_path / "study.json").write_text(json.dumps(manifest))
+    assert study(tmp_path, WITH_TEST1, ONE_ARM) == results
+    assert (tmp_path / "results.md").read_text().startswith("test (held out from train): ")
