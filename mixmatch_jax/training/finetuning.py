@@ -11,6 +11,7 @@ from mixmatch_jax.config import DataConfig, TrainConfig, ViewsConfig
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.label_split import LabelSplit, split_labels
 from mixmatch_jax.data.loaded_towers import LoadedTowers
+from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.inference.scoring import predicts_single_class, score
@@ -120,9 +121,9 @@ class _Run:
         config, folder, dataset = self.config, self.folder, self.dataset
         is_new = not run_folder.has_started(folder)
 
-        def read_start() -> tuple[StartingModel, set[str]]:
+        def read_start() -> tuple[StartingModel, SeenLabels]:
             model = starting_classifier(config, dataset, self.towers)
-            return model, seen_labels.seen_by(config.init_from, dataset) if is_new else set()
+            return model, seen_labels.seen_by(config.init_from if is_new else None, dataset)
 
         source = config.init_from and folders.as_path(config.init_from)
         model, seen = from_one_version(source, read_start) if source else read_start()
@@ -141,7 +142,7 @@ class _Run:
         identity.record_data(folder, dataset)
         return model
 
-    def _check_and_record_seen_labels(self, seen: set[str]) -> None:
+    def _check_and_record_seen_labels(self, seen: SeenLabels) -> None:
         init_from, dataset = self.config.init_from, self.dataset
         # A run whose first round has begun is being resumed, and accepted its start back then.
         if init_from and not run_folder.has_started(self.folder / _FIRST_ROUND):

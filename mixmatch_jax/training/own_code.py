@@ -66,8 +66,11 @@ class _Describer:
         if value is None or type(value) in (bool, int, float, complex, str, bytes, range, slice):
             return value
         if isinstance(value, np.ndarray | np.generic | jax.Array):
-            is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-            array = np.asarray(jax.random.key_data(value) if is_key else value)
+            if isinstance(value, jax.Array) and jax.dtypes.issubdtype(
+                value.dtype, jax.dtypes.prng_key
+            ):
+                value = jax.random.key_data(value)
+            array = np.asarray(value)
             return array.shape, self.value(
                 array.tolist()
             ) if array.dtype == object else array.tobytes()

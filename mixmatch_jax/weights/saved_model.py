@@ -20,9 +20,10 @@ FORMAT_VERSION = 2
 WEIGHTS_FOLDER = "weights"
 _MANIFEST = "model.json"
 _TOKENIZER = "tokenizer.json"
-# What `fit` found, and hashes of the rows whose labels trained the model.
+# What `fit` found, and hashes of the rows whose labels trained a model from `fit` or from a run.
 FIT_RECORD = "fit.json"
 LABELED_ROWS = "labeled_rows.json"
+SEEN_LABELS = "seen_labels.json"
 
 
 class FamilyConfig(Protocol):
@@ -44,8 +45,8 @@ class SavedModel(Generic[Config]):
     """The content of a model folder.
 
     `max_tokens` is the length at which training truncated sentences, so that evaluation can too.
-    `records` has the content of `FIT_RECORD` and `LABELED_ROWS` by file name, if they were loaded
-    with the model. `write_model` does not write them.
+    `records` has the content of `FIT_RECORD`, `LABELED_ROWS` and `SEEN_LABELS` by file name, if
+    they were loaded with the model. `write_model` does not write them.
     """
 
     config: Config
@@ -169,6 +170,6 @@ def _read_model(folder: epath.Path, kind: type[Config]) -> SavedModel[Config]:
         )
         weights = checkpoints.load(checkpoints.steps[-1])
     tokenizer = read_tokenizer_file(folder / _TOKENIZER) if (folder / _TOKENIZER).exists() else None
-    paths = [folder / name for name in (FIT_RECORD, LABELED_ROWS)]
+    paths = [folder / name for name in (FIT_RECORD, LABELED_ROWS, SEEN_LABELS)]
     records = {path.name: folders.read_json(path) for path in paths if path.exists()}
     return SavedModel(config, weights, tokenizer, max_tokens, records)
