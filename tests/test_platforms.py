@@ -42,7 +42,9 @@ def test_the_package_imports_only_what_it_declares_and_no_mocks():
                 modules.add(node.module.partition(".")[0])
     assert not modules & {"unittest", "fcntl", "pwd", "grp", "resource"}
     extras = [
-        each for extra in ("torch", "video") for each in PROJECT["optional-dependencies"][extra]
+        each
+        for extra in ("torch", "video", "heic")
+        for each in PROJECT["optional-dependencies"][extra]
     ]
     declared = {canonicalize_name(Requirement(e).name) for e in PROJECT["dependencies"] + extras}
     providers = importlib.metadata.packages_distributions()
