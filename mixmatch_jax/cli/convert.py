@@ -125,6 +125,8 @@ def run(values: flags.FlagValues) -> None:
             extractor=values.extractor,
             around_bert=None if around_bert == LayersAroundBert() else around_bert,
         )
+        if values.co_attention:
+            model.config.architecture.require_co_attention_has_effect()
         save_model(model, values.output)
     logger.info(f"Wrote {values.output}.")
 

@@ -20,4 +20,6 @@ class LoadedTowers:
         if source not in self._texts:
             encoder = TextEncoder(source)
             self._texts |= {source: encoder, encoder.extractor: encoder}
+            # A study's later runs then read the tower as its earlier ones did.
+            self._texts.setdefault(encoder.extractor.name, encoder)
         return self._texts[source]

@@ -122,7 +122,7 @@ class _Run:
         is_new = not run_folder.has_started(folder)
 
         def read_start() -> tuple[StartingModel, SeenLabels]:
-            model = starting_classifier(config, dataset, self.towers)
+            model = starting_classifier(config, dataset, self.towers, folder)
             return model, seen_labels.seen_by(config.init_from if is_new else None, dataset)
 
         source = config.init_from and folders.as_path(config.init_from)

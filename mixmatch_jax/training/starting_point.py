@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Callable, Iterable
 
+from etils import epath
 from tokenizers import Tokenizer
 
 from mixmatch_jax.config import (
@@ -41,12 +42,12 @@ _FEATURE_WEIGHTS = ("encoder/region_embedder/feature", "region_head/")
 
 
 def starting_classifier(
-    config: TrainConfig, dataset: Dataset, towers: LoadedTowers
+    config: TrainConfig, dataset: Dataset, towers: LoadedTowers, run: epath.Path | None = None
 ) -> StartingModel:
     """The model that fine-tuning starts from. It holds only the weights that suit this data."""
     saved = _saved_start(config)
     if _backbone(config, saved) == TWO_TOWERS:
-        model = starting_towers(config, saved, dataset, towers)
+        model = starting_towers(config, saved, dataset, towers, run)
     else:
         sentences = [example.sentence for example in dataset.split("train")]
         model = _adapted(config, saved, dataset, lambda: word_tokenizer(sentences))

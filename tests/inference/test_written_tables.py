@@ -2,6 +2,7 @@
 
 import shlex
 
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -114,3 +115,15 @@ def test_the_command_that_suggest_prints_runs(
         assert program == "mixmatch-jax" and run(arguments) == 0
         assert f"from {count} labelled rows" in capsys.readouterr().out
         tables.append(f"--table={path}")
+
+
+def test_any_text_comes_back_from_a_workbook(text_tower, tmp_path):
+    table = pd.DataFrame({"sentence": ["=red\x0b dog", "tile_x0041_ cat", "007"]})
+    mixmatch_jax.suggest(table, 3, tmp_path / "next.xlsx", text_towers=[text_tower])
+    book = openpyxl.load_workbook(tmp_path / "next.xlsx")
+    for row, label in enumerate("aab", 2):
+        assert book.active.cell(row, 2).data_type == "s"
+        book.active.cell(row, 3, label)
+    book.save(tmp_path / "filled.xlsx")
+    model = mixmatch_jax.fit([table, tmp_path / "filled.xlsx"], text_towers=[text_tower])
+    assert "from 3 labelled rows" in model.summary

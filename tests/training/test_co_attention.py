@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 
+from mixmatch_jax.cli.main import run
 from mixmatch_jax.config import PretrainConfig, TrainConfig
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.config import Architecture
@@ -44,3 +45,9 @@ def test_a_stored_run_that_has_it_resumes_loads_and_can_be_started_from(store, t
     assert train(config, tmp_path / "old")["steps"] == 20
     assert load_model(tmp_path / "old").config.architecture == IDLE
     dataclasses.replace(config, init_from=str(tmp_path / "old")).validate()
+
+
+def test_convert_refuses_it(text_tower, tmp_path, capsys):
+    command = ["convert", f"--source={text_tower}", f"--output={tmp_path}/model", "--co_attention"]
+    assert run([*command, "--layers=0,0,1"]) == 1
+    assert "co_attention has no effect" in capsys.readouterr().err

@@ -13,9 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError
+from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.weights.from_pytorch import from_pytorch
 from mixmatch_jax.weights.gpt2 import load_gpt2
-from tests import photos, pytorch_models
+from mixmatch_jax.weights.saved_model import load_model
+from tests import photos, pytorch_models, tiny
 
 SENTENCES = ["Red Dog", "the cat sits on grass"]
 PROMPTED = {"prompts": {"query": "a photo of ", "other": "two "}, "default_prompt_name": "query"}
@@ -188,6 +190,18 @@ def test_a_record_of_release_0_2_keeps_its_vectors_and_shares_no_cache(fault, tm
     mended = TextEncoder(str(folder))
     assert np.abs(mended.vectors(SENTENCES, cache) - learned).max() > 0.01
     assert TextEncoder(mended.extractor).extractor == mended.extractor
+
+
+def test_a_run_of_release_0_2_resumes_with_the_tower_that_it_began_with(tmp_path):
+    restore = as_release_0_2_read("padding", tmp_path / "tower")
+    data = tiny.clusters(sentence=lambda index: SENTENCES[index % 2])
+    config = tiny.linear(text_towers=str(tmp_path / "tower"), checkpoint_every=5)
+    train(config, tmp_path / "whole", data)
+    tiny.interrupted(config, tmp_path / "run", data)
+    restore()
+    train(config, tmp_path / "run", data)
+    resumed, whole = (load_model(tmp_path / name) for name in ("run", "whole"))
+    assert (resumed.config, resumed.fingerprint()) == (whole.config, whole.fingerprint())
 
 
 def test_a_picture_tower_of_release_0_2_keeps_its_stray_weights(vit, tmp_path):

@@ -18,6 +18,7 @@ from mixmatch_jax.runtime import outputs
 # In many countries a spreadsheet starts a new cell at each semicolon, even within quotes.
 _BEFORE_FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=[ \"]*+[=+\-@＝＋－＠])")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_NEEDS_ESCAPE = re.compile(r"[\0-\x08\x0b-\x1f]|_(?=x[0-9A-Fa-f]{4}_)")  # in a workbook
 _WORKBOOK_ROWS = 1_048_576
 _ROWS_PER_GROUP = 16_384
 
@@ -108,7 +109,6 @@ def _or_none(cell: Value) -> Value | None:
 
 def _write_workbook(file: IO[bytes], header: list[str], rows: Rows) -> None:
     import openpyxl
-    from openpyxl.utils.escape import escape
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet()
@@ -116,7 +116,7 @@ def _write_workbook(file: IO[bytes], header: list[str], rows: Rows) -> None:
     def cell_of(value: Value) -> object:
         if not isinstance(value, str):
             return _or_none(value)
-        escaped = re.sub(r"[\0-\x08\x0b-\x1f]", lambda match: escape(match[0]), value)
+        escaped = _NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
         cell = openpyxl.cell.WriteOnlyCell(sheet, escaped or None)
         # As text, = begins no formula, and a label that is typed as 1.10 keeps its zero.
         cell.data_type, cell.number_format = "s" if value else "n", "@"
