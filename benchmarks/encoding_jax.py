@@ -6,6 +6,7 @@ from pathlib import Path
 import mixmatch_jax
 from benchmarks.turns import timed
 from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
+from mixmatch_jax.models.two_towers import block_specs
 
 
 class Siglip:
@@ -26,7 +27,7 @@ class SingleRows:
 
     def towers(self) -> list[str]:
         config = self._model.config
-        return [tower.name for tower in (config.extractor, *config.text_towers) if tower]
+        return [each.record.name for each in block_specs(config)]
 
     def seconds(self, sentence: str, picture: str) -> float:
         return timed(lambda: self._model.predict([sentence], [picture]))

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from mixmatch_jax.data.row_encoder import RowEncoder
+from mixmatch_jax.few_labels.class_vectors import named_blocks, paired_tower
 
 from mixmatch_jax.data.encoders import (
     DEFAULT_PICTURE_TOWER,
@@ -18,12 +20,10 @@ from mixmatch_jax.data.encoders import (
     TextEncoder,
 )
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.row_encoder import RowEncoder
 from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.few_labels.blocks import Block
-from mixmatch_jax.few_labels.class_vectors import named_blocks, paired_tower
 from mixmatch_jax.models.extractor import POOLED
 from mixmatch_jax.tasks import task as tasks
 

@@ -13,9 +13,9 @@ from absl import app, flags, logging
 
 from mixmatch_jax.configs import fusion
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.data.loaded_towers import LoadedTowers
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.store import open_store
-from mixmatch_jax.inference.batched import predict_examples
+from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.models.fusion import FUSION
 from mixmatch_jax.study.statistics import paired_difference
 from mixmatch_jax.training.finetuning import train
@@ -36,7 +36,7 @@ def with_other_pictures(examples: list[Example], seed: int) -> list[Example]:
 
 def main(_: list[str]) -> None:
     logging.set_verbosity(logging.WARNING)  # Orbax reports every step of saving
-    data, towers = open_store(_STORE.value), LoadedTowers()
+    data, towers = open_store(_STORE.value), Towers()
     test = [example for example in data.split("test") if example.label is not None]
     labels, right = [example.label for example in test], dict[str, list[np.ndarray]]()
     for seed in range(_SEEDS.value):

@@ -18,10 +18,11 @@ from absl import app, flags
 
 from benchmarks.workload import FEATURES, REGIONS, peak_resident_bytes
 from mixmatch_jax.data.batches import Sampler, TrainingBatches
-from mixmatch_jax.data.loaders import Loader
+from mixmatch_jax.data.loaders import TokenLoader
 from mixmatch_jax.data.prefetch import prefetch
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.runtime.allocator import request_huge_pages
@@ -70,8 +71,11 @@ def _prepare(folder: Path) -> dict[str, float]:
 def _read(folder: Path) -> dict[str, float]:
     dataset = open_store(folder / "store")
     examples = dataset.split("train")
-    loader = Loader(
-        examples, dataset, word_tokenizer([_SENTENCE], 1), max_tokens=None, max_positions=512
+    loader = TokenLoader(
+        Rows.of_store(examples, dataset),
+        word_tokenizer([_SENTENCE], 1),
+        max_tokens=None,
+        max_positions=512,
     )
     batches = TrainingBatches(Sampler(loader, _BATCH_SIZE, (0,)), np.ones_like)
 

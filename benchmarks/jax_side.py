@@ -11,7 +11,7 @@ from benchmarks.turns import Stopwatch
 from benchmarks.workload import Case
 from mixmatch_jax.batch import Batch, Inputs
 from mixmatch_jax.config import OptimizerConfig
-from mixmatch_jax.inference.batched import Predictor
+from mixmatch_jax.inference.predictor import Predictor
 from mixmatch_jax.methods import Methods
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
@@ -75,7 +75,7 @@ class Contender:
         weights = blueprint.for_inference(self._sharding.move(blueprint.initial_weights(0)))
         inputs = self._sharding.put_batch(self._batch.labeled)
         forward = Predictor(blueprint, self._sharding, _NLVR2).forward
-        return lambda: forward(weights, inputs)
+        return lambda: forward(weights, inputs)[0]
 
     def _training(self, task: str) -> Callable[[], jax.Array]:
         batch, sharding, blueprint = self._batch, self._sharding, self._blueprint

@@ -20,9 +20,9 @@ from etils import epath
 
 from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import TrainConfig
-from mixmatch_jax.data.loaded_towers import LoadedTowers
+from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.runtime.allocator import request_huge_pages
-from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.training.compilation import cache_compilations, reuse_cuda_graphs
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.finetuning_job import finetuning_job
@@ -40,7 +40,7 @@ def _bare_rate(name: str, steps: int) -> float:
     config = load_config(name, TrainConfig)
     config.steps = steps
     dataset = load_dataset(config.data.path)
-    towers = LoadedTowers()
+    towers = Towers()
     model = starting_classifier(config, dataset, towers)
     job = finetuning_job(config, model, dataset, label_split(config, dataset), towers)
     state = job.learner.initial_state(job.sharding, job.initial_weights())

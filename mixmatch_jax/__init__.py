@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from mixmatch_jax.few_labels.session import fit as fit
     from mixmatch_jax.few_labels.session import suggest as suggest
     from mixmatch_jax.inference.classifier import Classifier as Classifier
-    from mixmatch_jax.inference.loading import load as load
+    from mixmatch_jax.inference.classifier import load as load
     from mixmatch_jax.methods.base import Method as Method
     from mixmatch_jax.methods.base import Outcome as Outcome
     from mixmatch_jax.models.config import Architecture as Architecture
@@ -35,7 +35,7 @@ _MODULES = {
     "TrainConfig": "config",
     "UserError": "errors",
     "fit": "few_labels.session",
-    "load": "inference.loading",
+    "load": "inference.classifier",
     "register_backbone": "models.own_backbones",
     "suggest": "few_labels.session",
     "train": "training.finetuning",

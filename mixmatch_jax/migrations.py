@@ -42,3 +42,17 @@ def features_origin(extractor: Any) -> str:
     grid = f"grid {extractor.grid}" if extractor.grid else "pooled"
     parts.append(f"{extractor.objects} objects" if extractor.objects else grid)
     return f"a tower in {extractor.precision} ({', '.join(parts)})"
+
+
+def sources_in(model: dict[str, Any]) -> list[dict[str, Any]]:
+    """The `sources` of a model.json. Up to format version 2, they were all text towers."""
+    towers = zip(model.get("text_towers", ()), model.get("text_widths", ()), strict=True)
+    return model.get("sources") or [
+        {
+            "name": f"text ({os.path.basename(tower['name'])})",
+            "kind": "text",
+            "width": width,
+            "record": tower,
+        }
+        for tower, width in towers
+    ]

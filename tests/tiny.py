@@ -9,13 +9,14 @@ from unittest import mock
 
 import numpy as np
 
+from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import OptimizerConfig, TrainConfig
 from mixmatch_jax.data.batches import TrainingBatches
 from mixmatch_jax.data.dataset import Dataset, Example, Regions
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.models.config import Architecture
+from mixmatch_jax.models.config import Architecture, Compute
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.tasks.task import Task
 from mixmatch_jax.training.finetuning import train
@@ -104,6 +105,10 @@ def random_inputs(
         boxes=rng.random((batch, images, regions, 4), np.float32),
         region_mask=np.arange(regions) < rng.integers(1, regions + 1, (batch, images, 1)),
     )
+
+
+def blueprint(config, compute=None):
+    return backbone_of(config).blueprint(config, compute or Compute())
 
 
 def metrics(workdir):

@@ -5,8 +5,7 @@ from typing import Any
 from absl import flags
 
 from mixmatch_jax.data.encoders import DEFAULT_PICTURE_TOWER, DEFAULT_TEXT_TOWERS
-from mixmatch_jax.inference.classifier import Classifier
-from mixmatch_jax.inference.loading import load
+from mixmatch_jax.inference.classifier import Classifier, load
 from mixmatch_jax.runtime.precision import PRECISIONS
 
 

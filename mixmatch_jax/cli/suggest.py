@@ -71,7 +71,7 @@ def _fit_flags(values: flags.FlagValues, session: Session) -> list[str]:
             "label_separator": table.separator,
             "soft_labels": table.kind == SOFT or None,
             "extractor": config.extractor.name if refits and config.extractor else None,
-            "text_towers": [each.name for each in config.text_towers] if refits else None,
+            "text_towers": [each.record.name for each in config.sources] if refits else None,
         }
         settings = {
             name: value for name, value in remembered.items() if value is not None

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import optax
 
+from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.config import unused_settings, validation
 from mixmatch_jax.methods import Method, Methods, name_of
-from mixmatch_jax.models.config import Architecture
-from mixmatch_jax.models.two_towers import TWO_TOWERS
+from mixmatch_jax.models.config import Architecture, small_architecture
 from mixmatch_jax.settings import Reasons, Settings, flat_settings
 
 DEFAULT_STEPS = 1000
@@ -25,13 +25,6 @@ if TYPE_CHECKING:
     MethodChoice = str | Method
 else:
     MethodChoice = str  # a flag can only give a name
-
-
-def small_architecture() -> Architecture:
-    """The default model, which is small enough to train on a CPU."""
-    return Architecture(
-        width=64, num_heads=4, mlp_width=128, language_layers=1, object_layers=0, cross_layers=2
-    )
 
 
 @dataclass(slots=True)
@@ -191,7 +184,7 @@ class PairedConfig(RunConfig):
     def in_effect(self) -> Settings:
         """Leaves out the sizes that the starting model decides, which `model.json` records."""
         decided = {f"model.{size}" for size in BERT_SIZES if self.from_bert}
-        if self.init_from and self.model.backbone != TWO_TOWERS:
+        if self.init_from and not backbone_of(self.model).can_grow:
             decided = set(flat_settings(self.model, "model."))
         settings = RunConfig.in_effect(self)
         return {name: value for name, value in settings.items() if name not in decided}

@@ -6,12 +6,12 @@ Each reason completes the sentence "It has no effect, as ...".
 
 from __future__ import annotations
 
-from dataclasses import fields
 from typing import TYPE_CHECKING
 
+from mixmatch_jax.backbones import backbone_of
+from mixmatch_jax.backbones.base import OPTIONAL_SETTINGS
 from mixmatch_jax.errors import require
-from mixmatch_jax.models.config import BUILT_IN_BACKBONES, Architecture
-from mixmatch_jax.models.two_towers import TWO_TOWERS
+from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.settings import Reasons, flat_settings
 
 if TYPE_CHECKING:
@@ -23,7 +23,10 @@ if TYPE_CHECKING:
         TrainConfig,
     )
 
-_TOWER_FIELDS = ("fusion", "tuned_picture_layers", "tuned_text_layers")
+_REASONS = {
+    "optimizer.tower_rate": "no tower is fine-tuned",
+    "views.change_hue": "stored views are drawn by `prepare`",
+}
 # With `init_from` these depend on the saved model, so they are checked once that is loaded.
 _DEPEND_ON_SAVED_MODEL = ("optimizer.tower_rate", "text_towers", "views.change_hue")
 
@@ -43,16 +46,6 @@ def require_unset(config: RunConfig, unused: Reasons) -> None:
         )
 
 
-def used_fields(model: Architecture) -> list[str]:
-    """The fields of `model` that its backbone reads."""
-    names = [each.name for each in fields(model)]
-    if model.backbone != TWO_TOWERS:
-        return [name for name in names if name not in _TOWER_FIELDS]
-    if model.fusion:
-        return [name for name in names if name != "max_positions"]
-    return ["backbone", "cross_layers", "mlp_width", *_TOWER_FIELDS]
-
-
 def of_optimizer(optimizer: OptimizerConfig) -> Reasons:
     if optimizer.transformation is None:
         return {}
@@ -64,21 +57,8 @@ def of_optimizer(optimizer: OptimizerConfig) -> Reasons:
 
 def with_model(config: PairedConfig, model: Architecture) -> Reasons:
     """The config's settings that mean nothing to this model, which may come from `init_from`."""
-    used = used_fields(model)
-    names = [f"model.{each.name}" for each in fields(model) if each.name not in used]
-    tuned = model.tuned_picture_layers or model.tuned_text_layers
-    if model.backbone == TWO_TOWERS or model.backbone not in BUILT_IN_BACKBONES:
-        names += ["from_bert", "new_projection"]
-        if not (tuned or model.fusion):
-            names.append("rematerialize")
-    if model.backbone == TWO_TOWERS and not model.fusion:
-        names.append("data.max_tokens")
-    names.append("replay_batch_size" if model.backbone == TWO_TOWERS else "text_towers")
-    reasons = dict.fromkeys(names, f"the backbone is {model.backbone}")
-    if not tuned:
-        reasons["optimizer.tower_rate"] = "no tower is fine-tuned"
-    if not model.tuned_picture_layers:
-        reasons["views.change_hue"] = "stored views are drawn by `prepare`"
+    names = sorted(OPTIONAL_SETTINGS - backbone_of(model).settings(model))
+    reasons = {name: _REASONS.get(name, f"the backbone is {model.backbone}") for name in names}
     # Pre-training lacks some of these settings.
     return {name: why for name, why in reasons.items() if hasattr(config, name.partition(".")[0])}
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from mixmatch_jax.config.unused_settings import require_unset
 from mixmatch_jax.errors import require
-from mixmatch_jax.models.backbones import require_backbone
 from mixmatch_jax.runtime.precision import PRECISIONS
 from mixmatch_jax.settings import at_least, below_one, check_types
 
@@ -41,7 +40,6 @@ def check_run(config: RunConfig) -> None:
 
 def check_paired(config: PairedConfig) -> None:
     check_run(config)
-    require_backbone(config.model.backbone)
     config.model.validate()
     # Masked pre-training reads the regions' output, and `init_from` decides the layers itself.
     if not (config.begun or config.init_from or getattr(config, "objective", None) == "masked"):

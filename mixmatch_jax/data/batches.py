@@ -10,15 +10,15 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from mixmatch_jax.batch import NO_GROUP, Batch
-from mixmatch_jax.data.loaders import AnyLoader, Rows, View
+from mixmatch_jax.data.loaders import Indices, Loader, View
 
 Sampled = TypeVar("Sampled", bound=Sized)
 
 
-def bucket_length(*selections: tuple[AnyLoader, Rows], step: int = 8) -> int:
+def bucket_length(*selections: tuple[Loader, Indices], step: int = 8) -> int:
     """The length to pad these rows to: a multiple of `step`, as each length costs a compilation."""
     needed = max(loader.lengths[rows].max() for loader, rows in selections)
-    longest = max(loader.longest for loader, _ in selections)
+    longest = max(loader.lengths.max() for loader, _ in selections)
     return int(min(longest, -(-needed // step) * step))
 
 
@@ -42,7 +42,7 @@ class Sampler(Generic[Sampled]):
         _, self._groups, self._sizes = np.unique(names, return_inverse=True, return_counts=True)
         self._order = functools.lru_cache(maxsize=4)(self._shuffled)
 
-    def rows(self, step: int) -> Rows:
+    def rows(self, step: int) -> Indices:
         positions = step * self.batch_size + np.arange(self.batch_size)
         epochs, places = np.divmod(positions, len(self.loader))
         return np.concatenate(
@@ -54,7 +54,7 @@ class Sampler(Generic[Sampled]):
         random = np.random.default_rng([*self._seed, step, zlib.crc32(view_name.encode())])
         return random.integers(2**32, size=self.batch_size)
 
-    def whole_groups(self, rows: Rows) -> Rows:
+    def whole_groups(self, rows: Indices) -> Indices:
         """Each row's group, or `NO_GROUP` where it is alone or the rest is in another batch."""
         groups = self._groups[rows]
         present = np.bincount(self._groups[np.unique(rows)])[groups]
@@ -77,9 +77,9 @@ class TrainingBatches:
         with_rows: whether to fill `Batch.rows`.
     """
 
-    labeled: Sampler[AnyLoader]
-    labels: Callable[[Rows], np.ndarray]
-    unlabeled: Sampler[AnyLoader] | None = None
+    labeled: Sampler[Loader]
+    labels: Callable[[Indices], np.ndarray]
+    unlabeled: Sampler[Loader] | None = None
     view_names: Sequence[str] | None = None
     anchor: Float[np.ndarray, "unlabeled classes"] | None = None
     with_rows: bool = False
@@ -93,7 +93,7 @@ class TrainingBatches:
         rows = {kind: sampler.rows(step) for kind, sampler in samplers.items()}
         length = bucket_length(*((samplers[kind].loader, rows[kind]) for kind in rows))
 
-        def host_part(values: Rows) -> Rows:
+        def host_part(values: Indices) -> Indices:
             return np.split(values, num_hosts)[host]
 
         def inputs(view_name: str) -> Any:

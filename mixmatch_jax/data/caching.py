@@ -90,7 +90,7 @@ def cached(
         missing = Uncached(remaining, lambda key: read(key) is not None)
         computed = compute(missing)
         if len(missing) > _MIN_FOR_A_BAR and progress_label:
-            title = f"{progress_label}, {extractor.name.rpartition('/')[2]}"
+            title = f"{progress_label}, {extractor.short_name}"
             computed = tqdm(computed, title, len(missing), unit="", delay=2, mininterval=1)
         for key, features in computed:
             require(

@@ -6,31 +6,30 @@ A loader can also return a view of each row: a weakly or a strongly augmented co
 import dataclasses
 import itertools
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
-from PIL import Image
+from jaxtyping import Float, Int
 from tokenizers import Tokenizer
 
-from mixmatch_jax.batch import Inputs
-from mixmatch_jax.data.augmentation import Augmented, open_view, with_words_dropped
-from mixmatch_jax.data.dataset import NO_IMAGE, Dataset, Example, ImageSource, Regions
-from mixmatch_jax.data.loaded_towers import LoadedTowers
-from mixmatch_jax.data.pictures import open_stored
+from mixmatch_jax.batch import Inputs, TowerInputs
+from mixmatch_jax.data.augmentation import Augmented, with_words_dropped
+from mixmatch_jax.data.dataset import NO_IMAGE, Regions
+from mixmatch_jax.data.encoders import decode_picture
+from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.sources import Towers, pooled
 from mixmatch_jax.data.tokenization import tokenize
-from mixmatch_jax.data.tower_inputs import TowerSentences, pixel_regions
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.extractor import has_whole_picture
 from mixmatch_jax.models.towers.picture import PictureConfig
+from mixmatch_jax.models.towers.text import TextConfig
 from mixmatch_jax.models.two_towers import picture_blocks
 from mixmatch_jax.weights.saved_model import SavedModel
 
-Rows = Int[np.ndarray, " batch"]
+Indices = Int[np.ndarray, " batch"]
 
-_IMAGES_PER_READ = 64
 _VIEWS_PER_SENTENCE = 4  # fixed in advance, so that a frozen tower encodes each of them once
 
 
@@ -62,22 +61,154 @@ class View(NamedTuple):
     seeds: Int[np.ndarray, " batch"]
 
 
+class Loader:
+    """Gives the inputs of some rows, with their sentences padded to a length.
+
+    Attributes:
+        lengths: the number of tokens in each row's longest view.
+        limit: the most tokens that a batch may be padded to.
+        num_cut: how many sentences a limit on the token ids has cut.
+    """
+
+    lengths: Int[np.ndarray, " rows"]
+    limit: int | None = None
+    num_cut = 0
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def inputs(self, rows: Indices, length: int, view: View | None = None) -> Any:
+        raise NotImplementedError
+
+
+class VectorLoader(Loader):
+    """The loader of blocks that are in memory already, for a model that reads only those."""
+
+    def __init__(self, blocks: Sequence[Float[np.ndarray, "rows width"]]) -> None:
+        self._blocks, self.lengths = blocks, np.ones(len(blocks[0]), int)
+
+    def inputs(self, rows: Indices, length: int, view: View | None = None) -> np.ndarray:
+        return np.hstack([block[rows] for block in self._blocks])
+
+
+class TokenLoader(Loader):
+    """The loader of token ids and regions."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        tokenizer: Tokenizer,
+        max_tokens: int | None,
+        max_positions: int,
+        augmentation: Augmentation = NO_AUGMENTATION,
+    ) -> None:
+        self._sentences = _Sentences(rows, augmentation.word_dropout)
+        self.tokens = tokenize(tokenizer, self._sentences.texts, max_tokens)
+        self.lengths = self._sentences.longest_by_row(self.tokens.lengths)
+        self.limit = min(max_tokens or max_positions, max_positions)
+        too_long = list(itertools.compress(rows.ids, self.lengths > max_positions))
+        require(
+            not too_long,
+            f"The model reads at most {max_positions} tokens, which the sentences of "
+            f"{some_of(too_long)} exceed; shorten them, or train with data.max_tokens set.",
+        )
+        self.num_cut = int(self.tokens.cut[: len(rows)].sum())
+        self.pictures = _Regions(rows, augmentation.pictures)
+
+    def inputs(self, rows: Indices, length: int, view: View | None = None) -> Inputs:
+        tokens = self.tokens.padded(self._sentences.indices(rows, view), length)
+        return Inputs(*tokens, *self.pictures.read(rows, view)[:3])
+
+
+class TowerLoader(Loader):
+    """The loader for two towers. It runs the frozen sources in advance, on each distinct input.
+
+    For the last text tower it also keeps the token ids if that tower is fine-tuned, or else its
+    token vectors if the model has fusion.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        model: SavedModel[ModelConfig],
+        towers: Towers,
+        augmentation: Augmentation = NO_AUGMENTATION,
+    ) -> None:
+        self._config = config = model.config
+        self._sentences = _Sentences(rows, augmentation.word_dropout)
+        texts = self._sentences.texts
+        views = dataclasses.replace(rows[np.arange(len(texts)) % len(rows)], sentences=texts)
+        reads_more = any(spec.kind != "text" for spec in config.sources)
+        keys = list(zip(texts, views.ids, strict=True) if reads_more else texts)
+        last_of = {key: index for index, key in enumerate(keys)}
+        kept, self._places = np.unique([last_of[key] for key in keys], return_inverse=True)
+        distinct = views[kept]
+        blocks = [
+            each.vectors(distinct, towers.cache) for each in towers.named(config.frozen_sources)
+        ]
+        self._vectors = np.hstack([np.empty((len(distinct), 0), np.float32), *blocks])
+
+        self._words: list[np.ndarray] = [np.empty(0, np.int32)] * len(distinct)
+        self._padding, shortest = 0, 1
+        if config.tuned_text:
+            tower, tokenizer = TextConfig.from_json(config.tuned_text), model.required_tokenizer()
+            self._words = [
+                np.array(tower.token_ids(tokenizer, each) if each else [], np.int32)
+                for each in distinct.sentences
+            ]
+            self._padding, self.limit = tower.pad_id, tower.max_tokens
+            shortest = tower.max_tokens if tower.fixed_length else 1
+        elif config.architecture.fusion:
+            encoder = towers.text_tower(config.sources[-1].record).encoder
+            self._words = encoder.token_vectors(distinct.sentences, towers.cache)
+        if cut := model.max_tokens:  # the closing token is kept
+            self._words = [np.delete(words, slice(cut - 1, -1), 0) for words in self._words]
+        lengths = np.maximum(shortest, list(map(len, self._words)))
+        self.lengths = self._sentences.longest_by_row(lengths[self._places])
+
+        self._pictures: _Pixels | _Regions
+        if config.tuned_picture:
+            self._pictures = _Pixels(
+                rows, PictureConfig.from_json(config.tuned_picture), augmentation
+            )
+        else:
+            width = None if config.architecture.fusion else config.feature_size
+            self._pictures = _Regions(rows, augmentation.pictures, pooled_width=width)
+
+    def inputs(self, rows: Indices, length: int, view: View | None = None) -> Any:
+        """One array for a model that reads only pooled vectors, and `TowerInputs` otherwise."""
+        config, places = self._config, self._places[self._sentences.indices(rows, view)]
+        vectors, regions = self._vectors[places], self._pictures.read(rows, view)
+        if not config.tuned_picture:
+            assert config.task
+            whole = has_whole_picture(config.extractor)
+            blocks = picture_blocks(regions.features, regions.mask, config.task.ordered, whole)
+            vectors = np.hstack([blocks, vectors])
+        if config.architecture.reads_only_vectors:
+            return vectors
+        tokens = [self._words[place] for place in places]
+        mask = np.arange(length) < np.array(list(map(len, tokens)))[:, None]
+        words = np.full(mask.shape + tokens[0].shape[1:], self._padding, tokens[0].dtype)
+        words[mask] = np.concatenate(tokens)
+        return TowerInputs(vectors, words, mask, *regions[:3])
+
+
 class _Sentences:
-    """The examples' sentences and their strong views, which have words dropped.
+    """The rows' sentences and their strong views, which have words dropped.
 
     Attributes:
         texts: all the original sentences, then the first view of them all, and so on.
     """
 
-    def __init__(self, examples: Sequence[Example], word_dropout: float) -> None:
-        self._num_rows = len(examples)
+    def __init__(self, rows: Rows, word_dropout: float) -> None:
+        self._num_rows = len(rows)
         self._num_views = _VIEWS_PER_SENTENCE if word_dropout > 0 else 0
-        self.texts = [example.sentence for example in examples]
-        for view, example in itertools.product(range(self._num_views), examples):
-            random = np.random.default_rng([view, zlib.crc32(example.sentence.encode())])
-            self.texts.append(with_words_dropped(example.sentence, word_dropout, random))
+        self.texts = list(rows.sentences)
+        for view, sentence in itertools.product(range(self._num_views), rows.sentences):
+            random = np.random.default_rng([view, zlib.crc32(sentence.encode())])
+            self.texts.append(with_words_dropped(sentence, word_dropout, random))
 
-    def indices(self, rows: Rows, view: View | None) -> Rows:
+    def indices(self, rows: Indices, view: View | None) -> Indices:
         """Where in `texts` this view of each row is."""
         if not (view and view.strong and self._num_views):
             return rows
@@ -88,148 +219,62 @@ class _Sentences:
         return lengths.reshape(-1, self._num_rows).max(0)
 
 
-class _StoredPictures:
-    """Reads the pictures' features, and those of their views, from the store.
+class _Regions:
+    """Reads the pictures' features, and those of their stored views.
 
-    The original picture counts as one of its weak views. With `pooled`, each picture is reduced to
-    a single region, and those are kept in memory.
+    The original picture counts as one of its weak views. With `pooled_width`, each picture is
+    reduced to a single region, and those are kept in memory.
     """
 
-    def __init__(
-        self, examples: Sequence[Example], dataset: Dataset, views: bool, pooled: bool = False
-    ) -> None:
-        def store_rows(name: str) -> list[int]:
+    def __init__(self, rows: Rows, views: bool, pooled_width: int | None = None) -> None:
+        features = rows.features
+        assert features
+
+        def places_of(name: str) -> list[int]:
             """Of the picture, then its weak views, and then its strong views."""
             ids = [name]
             if views:
-                ids += dataset.views.ids(name, strong=False) + dataset.views.ids(name, strong=True)
-            return [dataset.image_rows[each if name != NO_IMAGE else name] for each in ids]
+                ids += features.views.ids(name, strong=False) + features.views.ids(
+                    name, strong=True
+                )
+            return [features.rows[each if name != NO_IMAGE else name] for each in ids]
 
-        by_name = {name: store_rows(name) for name in {n for each in examples for n in each.images}}
-        self._num_views = dataset.views.count if views else 0
-        table = [[by_name[name] for name in each.images] for each in examples]
-        self._rows = np.array(table, int).reshape(len(examples), -1, 1 + 2 * self._num_views)
-        self._images: ImageSource = dataset.images
-        if pooled and by_name:
-            used, places = np.unique(self._rows, return_inverse=True)
-            self._images, self._rows = _pooled(dataset, used), places.reshape(self._rows.shape)
+        by_name = {name: places_of(name) for name in {n for ids in rows.images for n in ids}}
+        self._num_views = features.views.count if views else 0
+        table = [[by_name[name] for name in ids] for ids in rows.images]
+        self._places = np.array(table, int).reshape(len(rows), -1, 1 + 2 * self._num_views)
+        self._images = features.images
+        if pooled_width and by_name:
+            used, places = np.unique(self._places, return_inverse=True)
+            vectors = pooled(features, used[:, None], pooled_width)[:, None]
+            boxes = np.zeros((len(used), 1, 4), np.float32)
+            self._images = Regions(vectors, boxes, np.asarray(vectors.any(-1)))
+            self._places = places.reshape(self._places.shape)
 
-    def read(self, rows: Rows, view: View | None) -> Regions:
+    def read(self, rows: Indices, view: View | None = None) -> Regions:
         if not (view and self._num_views):
             chosen = np.zeros(len(rows), int)
         elif view.strong:
             chosen = 1 + self._num_views + view.seeds % self._num_views
         else:
             chosen = view.seeds % (1 + self._num_views)
-        return self._images.read(self._rows[rows, :, chosen])
+        return self._images.read(self._places[rows, :, chosen])
 
 
-def _pooled(dataset: Dataset, rows: Rows) -> Regions:
-    """These images of the store with one region each, which holds the image's pooled vector."""
-    whole = has_whole_picture(dataset.extractor)
-    parts = np.split(rows[:, None], range(_IMAGES_PER_READ, len(rows), _IMAGES_PER_READ))
-    read = ((each.features, each.mask) for each in map(dataset.images.read, parts))
-    vectors = np.concatenate([picture_blocks(*each, True, whole) for each in read])[:, None]
-    return Regions(vectors, np.zeros((len(rows), 1, 4), np.float32), np.asarray(vectors.any(-1)))
+class _Pixels(NamedTuple):
+    """Reads resized pixels in place of features, for a fine-tuned tower. Each view is new."""
 
+    rows: Rows
+    tower: PictureConfig
+    augmentation: Augmentation
 
-class _PictureFiles:
-    """Reads pixels from the pictures' files, for a tower that is fine-tuned. Each view is new."""
-
-    def __init__(
-        self,
-        examples: Sequence[Example],
-        files: Mapping[str, str],
-        tower: PictureConfig,
-        augmentation: Augmentation,
-    ) -> None:
-        self._ids = [example.images for example in examples]
-        self._files, self._tower, self._augmentation = files, tower, augmentation
-
-    def read(self, rows: Rows, view: View | None) -> Regions:
-        def picture(name: str, index: int) -> Image.Image | None:
-            if name == NO_IMAGE:
-                return None
-            found = open_stored(name, self._files[name])
-            if not (view and self._augmentation.pictures):
-                return found
-            hue = self._augmentation.change_hue
-            return open_view(Augmented(found, view.strong, int(view.seeds[index]), hue))
-
-        pictures = [[picture(name, i) for name in self._ids[row]] for i, row in enumerate(rows)]
-        return pixel_regions(pictures, self._tower)
-
-
-class Loader:
-    """The loader for every backbone but two towers. It returns token ids and stored regions.
-
-    Attributes:
-        lengths: the number of tokens in each row's longest view, and `longest` their maximum.
-        num_cut: how many sentences `max_tokens` has cut.
-    """
-
-    def __init__(
-        self,
-        examples: Sequence[Example],
-        dataset: Dataset,
-        tokenizer: Tokenizer,
-        *,
-        max_tokens: int | None,
-        max_positions: int,
-        augmentation: Augmentation = NO_AUGMENTATION,
-    ) -> None:
-        self._sentences = _Sentences(examples, augmentation.word_dropout)
-        self.tokens = tokenize(tokenizer, self._sentences.texts, max_tokens)
-        self.lengths = self._sentences.longest_by_row(self.tokens.lengths)
-        self.longest = int(self.lengths.max())
-        self.num_cut = int(self.tokens.cut[: len(examples)].sum())
-        too_long = [each.id for each in itertools.compress(examples, self.lengths > max_positions)]
-        require(
-            not too_long,
-            f"The model reads at most {max_positions} tokens, which the sentences of "
-            f"{some_of(too_long)} exceed; shorten them, or train with data.max_tokens set.",
-        )
-        self._pictures = _StoredPictures(examples, dataset, augmentation.pictures)
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def inputs(self, rows: Rows, length: int, view: View | None = None) -> Inputs:
-        tokens = self.tokens.padded(self._sentences.indices(rows, view), length)
-        return Inputs(*tokens, *self._pictures.read(rows, view)[:3])
-
-
-class TowerLoader:
-    """The loader for two towers. It runs the frozen text towers on all sentences in advance."""
-
-    def __init__(
-        self,
-        examples: Sequence[Example],
-        dataset: Dataset,
-        model: SavedModel[ModelConfig],
-        towers: LoadedTowers,
-        augmentation: Augmentation = NO_AUGMENTATION,
-    ) -> None:
-        config = model.config
-        self._sentences = _Sentences(examples, augmentation.word_dropout)
-        frozen = [towers[tower] for tower in config.frozen_text_towers]
-        self._encoded = TowerSentences(model, frozen, self._sentences.texts, towers.cache)
-        self.lengths = self._sentences.longest_by_row(self._encoded.lengths)
-        self.longest = int(self.lengths.max())
-        self._pictures: _PictureFiles | _StoredPictures
-        if config.tuned_picture:
-            tower = PictureConfig.from_json(config.tuned_picture)
-            self._pictures = _PictureFiles(examples, dataset.pictures, tower, augmentation)
-        else:
-            pooled = not config.architecture.fusion
-            self._pictures = _StoredPictures(examples, dataset, augmentation.pictures, pooled)
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def inputs(self, rows: Rows, length: int, view: View | None = None) -> Any:
-        indices = self._sentences.indices(rows, view)
-        return self._encoded.inputs(indices, length, self._pictures.read(rows, view))
-
-
-AnyLoader = Loader | TowerLoader
+    def read(self, rows: Indices, view: View | None) -> Regions:
+        ids, side = np.array([self.rows.images[row] for row in rows], object), self.tower.image_size
+        pixels, mask = np.zeros((*ids.shape, side, side, 3), np.uint8), ids != NO_IMAGE
+        for row, slot in np.argwhere(mask):
+            picture: Any = self.rows.pictures[ids[row, slot]]
+            if view and self.augmentation.pictures:
+                seed = int(view.seeds[row])
+                picture = Augmented(picture, view.strong, seed, self.augmentation.change_hue)
+            pixels[row, slot] = self.tower.pixels(decode_picture(picture))
+        return Regions(pixels, np.zeros((*ids.shape, 1, 4), np.float32), mask[..., None])

@@ -1,203 +1,139 @@
-"""`Rows`, a model's raw inputs, made from Python arguments or from a table."""
+"""`Rows`, which is what sources and loaders read, from a store, a table or a caller's arguments."""
 
 import dataclasses
 import os
-import sys
-from collections.abc import Mapping, Sequence, Set
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import PIL.Image
 
-from mixmatch_jax.data.dataset import NO_IMAGE, Image
-from mixmatch_jax.data.pictures import Decoding, Picture, pictures_of
-from mixmatch_jax.data.readers.annotations import sentence_text
-from mixmatch_jax.data.readers.cells import Row, as_cell, column_name, normalized_text
-from mixmatch_jax.data.readers.picture_cells import names_in, picture_cell, resolve_path
+from mixmatch_jax.data.augmentation import PictureViews
+from mixmatch_jax.data.dataset import (
+    BLANK_ROW,
+    NO_IMAGE,
+    Dataset,
+    Example,
+    Image,
+    ImageSource,
+    Regions,
+)
+from mixmatch_jax.data.pictures import CheckedPicture, Picture
+from mixmatch_jax.data.readers.region_npz import read_npz
 from mixmatch_jax.data.tables.table import Table
-from mixmatch_jax.errors import Problems, UserError, require
+from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.config import ModelConfig
+from mixmatch_jax.models.extractor import has_whole_picture
+from mixmatch_jax.ops import next_power_of_two
 from mixmatch_jax.runtime import folders
 
-_MAX_COLUMNS = 1000
-_ONE_PICTURE = (str, os.PathLike, bytes, PIL.Image.Image, Image)
+
+class Features(NamedTuple):
+    """The regions of some pictures, in a store or in memory.
+
+    Attributes:
+        rows: the row of `images` for each id of a picture or of one of its `views`.
+        whole_picture: whether a picture's first region is its pooled vector.
+    """
+
+    images: ImageSource
+    rows: Mapping[str, int]
+    whole_picture: bool = False
+    views: PictureViews = PictureViews()
+
+    @classmethod
+    def in_memory(
+        cls, images: Iterable[Image], shape: tuple[int, int, int], whole_picture: bool = False
+    ) -> Self:
+        """`shape` is the number of images, and the most regions and features of each."""
+        padded = shape[0] + 1, shape[1]  # the last row stays blank
+        regions = Regions(
+            np.zeros((*padded, shape[2]), np.float32),
+            np.zeros((*padded, 4), np.float32),
+            np.zeros(padded, bool),
+        )
+        rows = {NO_IMAGE: BLANK_ROW}
+        for row, image in enumerate(images):
+            rows[image.id] = row
+            for array, values in zip(regions[:3], (image.features, image.boxes, True), strict=True):
+                array[row, : len(image.boxes)] = values
+        return cls(regions, rows, whole_picture)
+
+    @classmethod
+    def precomputed(cls, given: Mapping[str, Any], model: ModelConfig) -> Self:
+        """Features that the user has supplied, each as an `Image` or as an .npz file's path."""
+        images = [_precomputed(each, model)._replace(id=key) for key, each in given.items()]
+        # Each number of regions costs a compilation.
+        regions = next_power_of_two(max((len(each.boxes) for each in images), default=1))
+        return cls.in_memory(images, (len(images), regions, model.feature_size))
 
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """Sentences and pictures that are not yet encoded, with one entry per row.
+    """Sentences with their pictures, and no labels.
 
     Attributes:
+        ids: what messages call each row.
         sentences: each row's sentence, or "" if it has none.
-        images: each row's keys into `pictures`, with "" for a missing picture.
-        pictures: each picture, or its precomputed features, by key. For a table the key is a hash
-            of the file, so that a cache can hold the features.
-        are_sets: whether a row has any number of pictures, and not one for each column.
+        images: each row's keys into `pictures`, with "" for a missing picture. A key from a table
+            or a store is a hash of the picture, so that a cache can hold what is made of it.
+        pictures: each picture that has a file or is in memory, or its precomputed features.
+        features: the pictures' regions. A store has them, and `Towers.encoded` adds them.
     """
 
+    ids: Sequence[str]
     sentences: Sequence[str]
     images: Sequence[tuple[str, ...]]
     pictures: Mapping[str, Picture | Image]
-    are_sets: bool = False
+    features: Features | None = None
+
+    @classmethod
+    def of_store(cls, examples: Sequence[Example], data: Dataset) -> Self:
+        files = {id: CheckedPicture(id, location) for id, location in data.pictures.items()}
+        whole_picture = has_whole_picture(data.extractor)
+        features = Features(data.images, data.image_rows, whole_picture, data.views)
+        return cls(*_inputs(examples), files, features)
+
+    @classmethod
+    def of_table(cls, table: Table) -> Self:
+        return cls(*_inputs(table.examples), table.pictures)
 
     def __len__(self) -> int:
         return len(self.sentences)
 
-    def subset(self, rows: Sequence[int]) -> Self:
-        sentences, images = [self.sentences[r] for r in rows], [self.images[r] for r in rows]
-        return dataclasses.replace(self, sentences=sentences, images=images)
+    def __getitem__(self, rows: Iterable[int]) -> Self:
+        chosen = list(rows)
+        columns = ("ids", "sentences", "images")
+        subset: dict[str, Any] = {n: [getattr(self, n)[row] for row in chosen] for n in columns}
+        return dataclasses.replace(self, **subset)
 
-    def used_pictures(self) -> dict[str, Picture | Image]:
-        """The pictures that these rows refer to, which after `subset` may be fewer than all."""
+    def chunks(self, size: int) -> Iterable[Self]:
+        everything = range(len(self))
+        return (self[everything[start : start + size]] for start in everything[::size])
+
+    def used_pictures(self) -> dict[str, Any]:
+        """The pictures that these rows refer to, which for a subset may be fewer than all."""
         keys = dict.fromkeys(key for images in self.images for key in images if key)
         return {key: self.pictures[key] for key in keys}
 
-    @classmethod
-    def of_table(cls, table: Table) -> Self:
-        """The inputs of the table's usable rows."""
-        sentences, images = [e.sentence for e in table.usable], [e.image_ids for e in table.usable]
-        return cls(sentences, images, table.pictures, not table.task.ordered)
+
+def _inputs(examples: Sequence[Example]) -> tuple[list[str], list[str], list[tuple[str, ...]]]:
+    return [e.id for e in examples], [e.sentence for e in examples], [e.images for e in examples]
 
 
-def columns_of(frame: Any, images: Any, model: ModelConfig, reads_text: bool) -> tuple[Any, Any]:
-    """The sentences and pictures in a DataFrame, found by the names of the model's own columns.
-
-    `images` are the pictures if they are given apart. Anything but a DataFrame, or a row of one, is
-    returned as it is.
-    """
-    known = model.columns or {"sentence": "sentence" * reads_text, "images": ()}
-    if _is_pandas(frame, "Series") and {known["sentence"], *known["images"]}.intersection(
-        map(column_name, frame.index[:_MAX_COLUMNS])
-    ):
-        frame = frame.to_frame().T
-    if not _is_pandas(frame, "DataFrame"):
-        return frame, images
-    columns = {column_name(name): column for name, column in frame.items()}
-
-    def found(*choices: Sequence[str]) -> list[Any]:
-        names = next((each for each in choices if each and set(each) <= columns.keys()), ())
-        require(
-            names,
-            f"The DataFrame has no column {next(filter(None, choices))[0]!r}, which the model "
-            "reads; rename one, or give the sentences and the images as lists.",
-        )
-        return [columns[name] for name in names]
-
-    def files_in(cell: Any) -> list[Any]:
-        if not isinstance(cell, str):
-            return _pictures_in(cell) or [None]
-        names = names_in(picture_cell(Row("", {"cell": cell.strip()}), "cell"))
-        return [name and resolve_path(folders.as_path("."), name) for name in names]
-
-    sentences = None
-    if known["sentence"]:
-        [column] = found([known["sentence"]], ["sentence"])
-        sentences = [None if _is_missing(cell) else as_cell(cell) for cell in column]
-    if images is None and model.task and (count := model.task.num_images):
-        numbered = ([f"image{first + slot}" for slot in range(count)] for first in (0, 1))
-        cells = zip(*found(known["images"], ["image"], ["video"], *numbered), strict=True)
-        images = [[file for cell in row for file in files_in(cell)] for row in cells]
-    return sentences, images
-
-
-def _is_pandas(value: Any, kind: str) -> bool:
-    """`isinstance`, without the time that importing pandas takes."""
-    return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
-
-
-def rows_from_arguments(sentences: Any, images: Any) -> Rows:
-    """Checks the arguments of `Classifier.predict`. A single sentence or picture is one row."""
-    require(sentences is not None or images is not None, "Give sentences, images or both.")
-    if _is_pandas(images, "DataFrame"):
-        images = images.to_numpy(object).tolist()
-    require(
-        not any(isinstance(each, Mapping | Set) for each in (sentences, images)),
-        "A dictionary or a set has no rows in order; give lists, or a DataFrame.",
-    )
-    if isinstance(sentences, str) or (sentences is None and isinstance(images, _ONE_PICTURE)):
-        sentences, images = [sentences], [images]
-    elif isinstance(images, _ONE_PICTURE):
-        images = [images]
-    try:
-        texts = [] if sentences is None else list(sentences)
-        cells = [] if images is None else list(images)
-    except TypeError as error:
-        raise UserError("Give the sentences and the images as lists, one entry a row.") from error
-    if sentences is None:
-        texts = [None] * len(cells)
-    if images is None:
-        cells = [None] * len(texts)
-    require(
-        len(texts) == len(cells),
-        f"There are {len(texts):,} sentences and images for {len(cells):,} rows; give one entry "
-        "for each row in both, with a row's several pictures in a list of their own.",
-    )
-    checked, keys, pictures, problems = [], [], dict[str, Any](), Problems()
-    for row, (text, cell) in enumerate(zip(texts, cells, strict=True)):
-        with problems.noting(f"row {row}"):
-            listed = _pictures_in(cell)
-            keys.append(tuple(map(_picture_key, listed)))
-            pictures.update(zip(keys[-1], listed, strict=True))
-            checked.append("" if _is_missing(text) else _sentence(text))
-            if not (checked[-1] or any(keys[-1])):
-                raise ValueError("it has no sentence and no picture")
-    problems.require_none("Cannot use the input")
-    return Rows(checked, keys, pictures)
-
-
-def expand_videos(rows: Rows, columns: Mapping[str, Any] | None) -> Rows:
-    """Makes rows from `rows_from_arguments` open as a model's own did, with videos as frames.
-
-    `columns` is the model's record of its training table, which holds its `Decoding`.
-    """
-    pictures, keys, causes = dict(rows.pictures), dict[str, list[str]](), {}
-    for key, item in rows.used_pictures().items():
+def _precomputed(image: Any, model: ModelConfig) -> Image:
+    if isinstance(image, str | os.PathLike) and os.fspath(image).endswith(".npz"):
         try:
-            frames = pictures_of(item, Decoding.recorded_in(columns))
+            image = read_npz(str(image), folders.as_path(image))
         except ValueError as error:
-            causes[key] = error
-            continue
-        keys[key] = [f"{key}\0{index}" for index in range(len(frames))]
-        pictures.update(zip(keys[key], frames, strict=True))
-    problems = Problems()
-    for row, row_keys in enumerate(rows.images):
-        for key in filter(causes.__contains__, row_keys):
-            in_memory = key.startswith("\0")
-            problems.add(f"row {row}" if in_memory else f"row {row}: {key}", causes[key])
-    problems.require_none("Cannot use the input")
-    images = [
-        tuple(new for key in row_keys for new in keys.get(key) or [key]) for row_keys in rows.images
-    ]
-    return Rows(rows.sentences, images, pictures)
-
-
-def _pictures_in(cell: Any) -> list[Any]:
-    if isinstance(cell, np.ndarray) and cell.dtype.kind not in "OU":
-        raise ValueError("a picture is an array; give PIL.Image.fromarray of it")
-    if isinstance(cell, list | tuple | np.ndarray) and not isinstance(cell, Image):
-        return list(cell)
-    return [] if _is_missing(cell) else [cell]
-
-
-def _is_missing(cell: Any) -> bool:
-    """Whether a cell is blank text, None, or one of pandas' marks for a gap: NaN and NA."""
-    if isinstance(cell, str):
-        return not cell.strip()
-    return cell is None or type(cell).__name__ == "NAType" or _is_nan(cell)
-
-
-def _is_nan(cell: Any) -> bool:
-    return isinstance(cell, float | np.floating) and bool(np.isnan(cell))
-
-
-def _sentence(text: Any) -> str:
-    return normalized_text(sentence_text(text))
-
-
-def _picture_key(picture: Any) -> str:
-    """A file's key is its path. One in memory gets a key that begins with NUL, as no path can."""
-    if _is_missing(picture):
-        return NO_IMAGE
-    if not isinstance(picture, _ONE_PICTURE):
-        raise ValueError(f"a picture is a {type(picture).__name__}; give a path, bytes or an image")
-    return os.fspath(picture) if isinstance(picture, str | os.PathLike) else f"\0{id(picture)}"
+            raise UserError(f"{image} cannot be used: {error}.") from error
+    require(
+        isinstance(image, Image),
+        f"The model reads precomputed features from {model.extractor or 'a detector'}, "
+        "not pictures; give those with --features or, from Python, as paths of .npz files.",
+    )
+    require(
+        image.features.shape[1] == model.feature_size,
+        f"The model reads {model.feature_size} features per region, and {image.id} has "
+        f"{image.features.shape[1]}; give it features from its own extractor.",
+    )
+    return image

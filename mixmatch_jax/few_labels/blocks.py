@@ -2,12 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float, Int
 
-Kind = Literal["picture", "text"]
 Indices = Int[np.ndarray, " rows"]
 
 _CHUNK = 4096
@@ -15,7 +14,7 @@ _CHUNK = 4096
 
 @dataclasses.dataclass(frozen=True)
 class Block:
-    """One tower's vectors for one column of a table. Picture blocks come before text blocks.
+    """One source's vectors for a table's rows. `BlockSpec` explains its other attributes.
 
     Attributes:
         vectors: pooled and not normalised. A row of zeros stands for a missing picture or sentence.
@@ -23,9 +22,14 @@ class Block:
             for a picture tower that has no text side.
     """
 
-    kind: Kind
+    kind: str
     vectors: Float[np.ndarray, "rows width"]
     names: Float[np.ndarray, "classes width"] | None = None
+    name: str = ""
+    normalized: bool = True
+
+    def scaled(self, vectors: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows width"]:
+        return unit(vectors) if self.normalized else vectors
 
 
 def unit(vectors: Float[np.ndarray, "*rows width"]) -> Float[np.ndarray, "*rows width"]:
@@ -54,7 +58,7 @@ class FeatureSpace:
     Indexing it with row numbers gives those rows' features.
 
     Attributes:
-        columns: each block's columns, under a name that reports show, such as "text 2".
+        columns: each block's columns, under the name that reports show.
         block_weights: how much each block counts. They add up to 1.
     """
 
@@ -63,8 +67,9 @@ class FeatureSpace:
         self.columns: dict[str, slice] = {}
         kinds, start = [block.kind for block in blocks], 0
         for index, block in enumerate(blocks):
-            number = f" {kinds[: index + 1].count(block.kind)}" * (kinds.count(block.kind) > 1)
-            self.columns[block.kind + number] = slice(start, start + block.vectors.shape[1])
+            name = block.name or block.kind
+            name += f" {index + 1}" * (name in self.columns)
+            self.columns[name] = slice(start, start + block.vectors.shape[1])
             start += block.vectors.shape[1]
         # Pictures and text count the same, however many blocks each has.
         self.block_weights = [1 / (kinds.count(kind) * len(set(kinds))) for kind in kinds]
@@ -78,8 +83,8 @@ class FeatureSpace:
         for places in chunks(np.arange(len(rows))):
             for block, columns in zip(self.blocks, self.columns.values(), strict=True):
                 vectors = block.vectors[rows[places]].astype(np.float32, copy=False)
-                centred = unit(vectors) - self.center[columns]
-                result[places, columns] = unit(centred) * vectors.any(-1, keepdims=True)
+                centred = block.scaled(vectors) - self.center[columns]
+                result[places, columns] = block.scaled(centred) * vectors.any(-1, keepdims=True)
         return result
 
     def per_column(self, values: Sequence[float]) -> Float[np.ndarray, " width"]:
@@ -93,6 +98,6 @@ def _mean_direction(block: Block, rows: Indices) -> Float[np.ndarray, " width"]:
     total, count = np.zeros(block.vectors.shape[1]), 1
     for chunk in chunks(rows):
         vectors = block.vectors[chunk].astype(np.float32, copy=False)
-        total += unit(vectors).sum(0)
+        total += block.scaled(vectors).sum(0)
         count += vectors.any(-1).sum()
     return (total / count).astype(np.float32)

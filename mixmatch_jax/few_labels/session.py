@@ -3,41 +3,47 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from etils import epath
 
-from mixmatch_jax.config import small_architecture
+from mixmatch_jax.backbones.towers import named_blocks
+from mixmatch_jax.data.loaders import VectorLoader
 from mixmatch_jax.data.readers.corpus import table_options
 from mixmatch_jax.data.readers.labels import quoted
 from mixmatch_jax.data.readers.spreadsheet import path_of
-from mixmatch_jax.data.row_encoder import RowEncoder
 from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.seen_labels import SeenLabels
-from mixmatch_jax.data.tables.opening import Tables, as_sources, listed_classes, open_table
+from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.tables.opening import (
+    Tables,
+    as_sources,
+    listed_classes,
+    open_table,
+    relabeled,
+)
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.data.tables.writing import output_table
 from mixmatch_jax.data.vector_cache import VectorCache
-from mixmatch_jax.errors import require
+from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.few_labels.blocks import Block
 from mixmatch_jax.few_labels.choosing import choose_rows, uncertainty_of
-from mixmatch_jax.few_labels.class_vectors import named_blocks, paired_tower
 from mixmatch_jax.few_labels.learned import Learned
 from mixmatch_jax.few_labels.learning import learn
 from mixmatch_jax.few_labels.page import Counts, fit_page, in_words
 from mixmatch_jax.few_labels.suggestions import SUGGESTIONS, write_suggestions
-from mixmatch_jax.inference.classifier import Classifier
-from mixmatch_jax.inference.loading import FIT_RECORD, LABELED_ROWS, load
+from mixmatch_jax.inference.classifier import Classifier, load
 from mixmatch_jax.models.config import ModelConfig
-from mixmatch_jax.models.two_towers import TWO_TOWERS, block_widths
+from mixmatch_jax.models.two_towers import linear_architecture
 from mixmatch_jax.runtime import folders, outputs, staging
-from mixmatch_jax.tasks.task import SOFT
-from mixmatch_jax.weights.saved_model import SavedModel, write_model
+from mixmatch_jax.tasks.task import SOFT, Task
+from mixmatch_jax.weights.saved_model import FIT_RECORD, LABELED_ROWS, SavedModel, write_model
 
 FORMAT_VERSION = 1
 PAGE = "report.html"
+_ROWS_AT_ONCE = 4096
 _FILES = ("model.json", "weights", FIT_RECORD, LABELED_ROWS, PAGE)
 
 logger = logging.getLogger(__name__)
@@ -64,17 +70,23 @@ class Session:
         **table_settings: Any,
     ) -> None:
         self._options, self._listed = table_options(**table_settings), listed_classes(classes)
-        self._choice, self._precision = (extractor, text_towers), precision
-        self._cache = VectorCache(self._options.cache)
+        self._choice = extractor, text_towers
         if model and not isinstance(model, Classifier):
             model = load(model, extractor=extractor, text_towers=text_towers, precision=precision)
         self.model = model if isinstance(model, Classifier) else None
-        reader = self.model.inputs if self.model else None
+        towers = self.model.towers if self.model else Towers(precision)
+        self._towers = dataclasses.replace(towers, cache=VectorCache(self._options.cache))
         self.table = open_table(
-            table, self._options, reader, classes=self._listed, splits=_all_but_test
+            table, self._options, self.model, classes=self._listed, splits=_all_but_test
         )
         self._rows = Rows.of_table(self.table)
         self._dev = np.array([entry.split == "dev" for entry in self.table.usable])
+        self._named: tuple[Sequence[str], list[Block]] | None = None
+        self._fitted: tuple[Learned, Table] | None = None
+
+    def label(self, labels: Mapping[Any, Any]) -> None:
+        """Gives rows labels, by id and written as in the table's cells. None takes a label away."""
+        self.table = relabeled(self.table, labels, self._options, self._listed)
 
     def fit(self, *, use_unlabeled: bool = True, seed: int = 0) -> Classifier:
         """Learns a classifier from the labels so far."""
@@ -98,9 +110,7 @@ class Session:
         if untaught := [task.classes[index] for index in np.flatnonzero(taught == 0)]:
             logger.warning(f"Only their names can teach these classes: {quoted(untaught, 20)}.")
 
-        towers, groups = self._towers, [each.group for each in table.examples]
-        paired = paired_tower(towers)
-        blocks = named_blocks(self._vectors, towers.texts, paired, task.classes, self._cache)
+        blocks, groups = self._blocks(task.classes), [each.group for each in table.examples]
         learned = learn(
             blocks, labels, groups, task, dev=dev, use_unlabeled=use_unlabeled, seed=seed
         )
@@ -113,23 +123,28 @@ class Session:
             named=any(block.names is not None for block in blocks),
             unlisted_singles=0 if self._listed or task.kind == SOFT else singles,
         )
-        summary = in_words(learned, counts, task)
-        saved = _saved_model(learned, towers, table)
-        self.model = Classifier(saved, towers.pictures, towers.texts, self._precision, summary)
-        self._fitted = learned, counts
+        seen = SeenLabels.of_table(table, (known & ~dev).tolist())
+        records = {FIT_RECORD: _record(learned, counts, task), LABELED_ROWS: seen.to_json()}
+        config = dataclasses.replace(
+            self._config, task=task, columns=dataclasses.asdict(table.columns)
+        )
+        compiled = self.model.predictor if self.model and self.model.config == config else None
+        saved = SavedModel(config, dict(learned.weights), tokenizer=None, records=records)
+        self.model, self._fitted = Classifier(saved, self._towers, compiled), (learned, table)
         return self.model
 
     def save(self, output: epath.PathLike) -> None:
         """Saves the last fit with its report, in place of any earlier fit in that folder."""
-        assert self.model and self.model.summary
-        (learned, counts), table, summary = self._fitted, self.table, self.model.summary
-        seen = SeenLabels.of_table(table, (self._labeled() & ~self._dev).tolist())
-        texts = [encoder.extractor.name for encoder in self._towers.texts]
-        with staging.new_folder(output, _earlier_fit(output)) as draft:
+        if not (self.model and self._fitted):
+            raise UserError("There is no fit to save; call `fit` first.")
+        learned, table = self._fitted
+        with staging.new_folder(
+            _output_folder(output, self._options.cache), _earlier_fit(output)
+        ) as draft:
             write_model(self.model.saved, draft)
-            folders.write_json(draft / FIT_RECORD, _record(learned, counts, summary))
-            folders.write_json(draft / LABELED_ROWS, seen.to_json(), indent=None)
-            page = fit_page(learned, summary, table.examples, table.task, table.pictures, texts)
+            page = fit_page(
+                learned, str(self.model.summary), table.examples, table.task, table.pictures, ()
+            )
             folders.write_text(draft / PAGE, page)
 
     def suggest(
@@ -143,46 +158,57 @@ class Session:
             not labeled.all(),
             f"Every train row of {self.table.name} has a label, so there is none to suggest.",
         )
-        if self.model:
-            blocks, uncertainties = self._as_the_model_sees(self.model, train)
-        else:
-            vectors = [each[train] for each in self._vectors]
-            blocks, uncertainties = named_blocks(vectors, self._towers.texts, None, ()), None
+        blocks, uncertainties = self._as_the_model_sees()
+        if self._dev.any():
+            blocks = [dataclasses.replace(each, vectors=each.vectors[train]) for each in blocks]
+            uncertainties = None if uncertainties is None else uncertainties[train]
         rows = choose_rows(blocks, count, labeled=labeled, uncertainties=uncertainties, seed=seed)
         if len(rows) < count:
             logger.warning(f"Only {len(rows):,} rows are left to label.")
         chosen = [self.table.usable[row] for row in train[rows]]
         if output:
-            write_suggestions(folders.as_path(output), chosen, self.table)
+            write_suggestions(output_table(output, SUGGESTIONS, ()), chosen, self.table)
         return [entry.id for entry in chosen]
 
     def _labeled(self) -> np.ndarray:
         return np.array([entry.label is not None for entry in self.table.usable])
 
     @functools.cached_property
-    def _towers(self) -> RowEncoder:
-        return RowEncoder.for_rows(self._rows, *self._choice, self._precision)
+    def _config(self) -> ModelConfig:
+        """A linear head on the session's sources, which may be those of the given model."""
+        if self.model and self.model.config.architecture.reads_only_vectors:
+            return dataclasses.replace(self.model.config, architecture=linear_architecture())
+        return self._towers.linear_model(self._rows, self.table.task, *self._choice)
 
     @functools.cached_property
     def _vectors(self) -> list[np.ndarray]:
-        return self._towers.blocks(self._rows, self._cache)
+        return self._towers.vectors(self._rows, self._config)
 
-    def _as_the_model_sees(
-        self, model: Classifier, rows: np.ndarray
-    ) -> tuple[list[Block], np.ndarray]:
-        """The features that the model's head reads, as blocks, and each row's uncertainty."""
+    def _blocks(self, classes: Sequence[str]) -> list[Block]:
+        if not self._named or self._named[0] != classes:
+            sources = self._towers.sources_of(self._config)
+            self._named = classes, named_blocks(sources, self._vectors, classes, self._towers.cache)
+        return self._named[1]
+
+    def _as_the_model_sees(self) -> tuple[list[Block], np.ndarray | None]:
+        """The vectors by which rows are alike, and the model's uncertainty about each row."""
+        model = self.model
+        if not model:
+            return self._blocks(()), None
+        if model.config.architecture.reads_only_vectors:
+            blocks = self._named[1] if self._named else self._blocks(())
+            parts = np.array_split(np.arange(len(self._rows)), 1 + len(self._rows) // _ROWS_AT_ONCE)
+            loaders = (VectorLoader([each[part] for each in self._vectors]) for part in parts)
+            found = (
+                uncertainty_of(model.task, model.outputs_of(each).probabilities) for each in loaders
+            )
+            return blocks, np.concatenate(list(found))
         chunks = [
             (uncertainty_of(model.task, each.probabilities), each.features)
-            for each in model.outputs(self._rows.subset(rows.tolist()), self._cache, progress=True)
+            for each in model.outputs(self._rows, self._towers.cache, progress=True)
         ]
         uncertainties, features = map(np.concatenate, zip(*chunks, strict=True))
-        widths = block_widths(model.config) if model.inputs.has_two_towers else (features.shape[1],)
-        parts = np.split(features, np.cumsum(widths)[:-1], axis=1)
-        pictures = len(parts) - len(model.config.text_widths)
-        blocks = [
-            Block("picture" if i < pictures else "text", part) for i, part in enumerate(parts)
-        ]
-        return blocks, uncertainties
+        return [Block("pair", features)], uncertainties
 
 
 def fit(
@@ -213,12 +239,7 @@ def fit(
         **table_settings: the command's other flags, such as `label_column` or `cache`.
     """
     if output:
-        outputs.output_folder(output, _earlier_fit(output))
-        cache = VectorCache(table_settings.get("cache")).folder
-        require(
-            not folders.is_inside(cache, output),
-            f"The cache {cache} lies inside --output; keep the two apart.",
-        )
+        _output_folder(output, table_settings.get("cache"))  # fails before the long work
     towers: dict[str, Any] = {
         "extractor": extractor,
         "text_towers": text_towers,
@@ -262,26 +283,11 @@ def _all_but_test(table: Table) -> Collection[str]:
     return "train", "dev"
 
 
-def _saved_model(learned: Learned, towers: RowEncoder, table: Table) -> SavedModel[ModelConfig]:
-    pictures = towers.pictures
-    config = ModelConfig(
-        dataclasses.replace(small_architecture(), backbone=TWO_TOWERS, cross_layers=0),
-        vocab_size=0,
-        feature_size=pictures.width if pictures else 0,
-        task=table.task,
-        extractor=pictures.extractor if pictures else None,
-        text_towers=tuple(encoder.extractor for encoder in towers.texts),
-        text_widths=tuple(encoder.width for encoder in towers.texts),
-        columns=dataclasses.asdict(table.columns),
-    )
-    return SavedModel(config, dict(learned.weights), tokenizer=None)
-
-
-def _record(learned: Learned, counts: Counts, summary: str) -> dict[str, Any]:
+def _record(learned: Learned, counts: Counts, task: Task) -> dict[str, Any]:
     figures = ("accuracy", "interval", "gain", "gain_interval", "verdict")
     return {
         "format_version": FORMAT_VERSION,
-        "summary": summary,
+        "summary": in_words(learned, counts, task),
         **counts._asdict(),
         **{name: getattr(learned, name) for name in figures},
         "candidates": [candidate._asdict() for candidate in learned.candidates],
@@ -297,3 +303,12 @@ def is_fitted(folder: epath.PathLike) -> bool:
 def _earlier_fit(output: epath.PathLike) -> Sequence[str]:
     """The files in `output` that an earlier `fit` wrote, and that may therefore be replaced."""
     return _FILES if is_fitted(output) else ()
+
+
+def _output_folder(output: epath.PathLike, cache: epath.PathLike | None) -> epath.Path:
+    folder = VectorCache(cache).folder
+    require(
+        not folders.is_inside(folder, output),
+        f"The cache {folder} lies inside --output; keep the two apart.",
+    )
+    return outputs.output_folder(output, _earlier_fit(output))

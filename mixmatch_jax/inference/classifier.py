@@ -1,39 +1,36 @@
-"""A trained model that classifies raw sentences and pictures."""
+"""A trained model that classifies raw sentences and pictures, and `load`, which opens one."""
 
+import dataclasses
+import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from etils import epath
+from jaxtyping import Float
 from tqdm.auto import tqdm
 
-from mixmatch_jax.data.detection import Detector
-from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
+from mixmatch_jax.backbones import backbone_of
+from mixmatch_jax.data.languages import warn_of_unreadable
+from mixmatch_jax.data.loaders import Loader
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.rows import Rows, columns_of, expand_videos, rows_from_arguments
+from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.data.vector_cache import VectorCache
-from mixmatch_jax.errors import Diverged, Problems
-from mixmatch_jax.inference.batched import task_of
-from mixmatch_jax.inference.model_inputs import ModelInputs
-from mixmatch_jax.models.backbones import classifier_blueprint
-from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.models.config import Compute, ModelConfig
-from mixmatch_jax.models.interface import features_of
-from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.errors import Diverged, Problems, require
+from mixmatch_jax.inference.arguments import columns_of, expand_videos, rows_from_arguments
+from mixmatch_jax.inference.predictor import Outputs, Predictor, task_of
+from mixmatch_jax.models.config import ModelConfig
+from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.tasks.task import MULTIPLE, scores_of
-from mixmatch_jax.weights.saved_model import SavedModel
+from mixmatch_jax.weights.saved_model import FIT_RECORD, SavedModel, load_model
 
-_BATCH_PER_DEVICE = 32
-
-
-class Outputs(NamedTuple):
-    """A model's results for some rows. `features` are the vectors that its head reads."""
-
-    probabilities: Float[np.ndarray, "rows classes"]
-    features: Float[np.ndarray, "rows width"]
+_BYTES_PER_CHUNK = 64 * 2**20
+_MAX_ROWS_PER_CHUNK = 2048
+_USUAL_DETECTIONS = 36  # regions per image, assumed when sizing chunks of precomputed features
 
 
 class Classifier:
@@ -50,30 +47,24 @@ class Classifier:
     """
 
     def __init__(
-        self,
-        saved: SavedModel[ModelConfig],
-        pictures: PictureEncoder | Detector | None,
-        texts: Sequence[TextEncoder],
-        precision: str = "auto",
-        summary: str | None = None,
+        self, saved: SavedModel[ModelConfig], towers: Towers, predictor: Predictor | None = None
     ) -> None:
+        """`predictor` is that of an earlier model with the same config, to spare a compilation."""
         self.saved, self.config, self.task = saved, saved.config, task_of(saved)
-        self.classes, self.summary = self.task.classes, summary
-        self.inputs = ModelInputs(saved, pictures, texts)
-        self._sharding = Sharding(devices=jax.local_devices())
-        dtype = compute_dtype(precision, self.config.architecture.width)
-        blueprint = classifier_blueprint(self.config, Compute(dtype, dropout=0))
-        self._weights = blueprint.for_inference(self._sharding.move(saved.weights))
-
-        def forward(weights: Weights, inputs: Any) -> tuple[Array, Array]:
-            model = blueprint.bind(weights)
-            features = features_of(model, inputs)
-            # A row with any number of images has a vector for each, which the head sums.
-            summed = not self.task.ordered and features.ndim == 3
-            vectors = features.sum(1) if summed else jax.lax.collapse(features, 1)
-            return self.task.probabilities(model.classify(features)), vectors.astype(np.float32)
-
-        self._forward = self._sharding.jit(forward)
+        self.classes, self.summary = (
+            self.task.classes,
+            saved.records.get(FIT_RECORD, {}).get("summary"),
+        )
+        self.towers, self._backbone = towers, backbone_of(self.config)
+        self.reads_text = self._backbone.reads_text(self.config)
+        # These load the towers, so that threads need not.
+        self.picture_encoder = towers.picture_encoder(self.config)
+        self._tokenizers = self._backbone.tokenizers(saved, towers, "its own")
+        sharding = Sharding(devices=jax.local_devices())
+        self.predictor = predictor or Predictor.of(
+            saved, towers.precision, sharding, with_features=True
+        )
+        self._weights = self.predictor.blueprint.for_inference(sharding.move(saved.weights))
 
     def __repr__(self) -> str:
         return f"<Classifier: {self.task}>"
@@ -102,50 +93,131 @@ class Classifier:
         parts = [each.features for each in self._checked_outputs(sentences, images)]
         return np.concatenate(parts or [np.empty((0, 0), np.float32)])
 
+    def problem(self, sentence: str, images: Sequence[str]) -> str | None:
+        """Why the model cannot read a row, if it cannot."""
+        count = self.task.num_images
+        if count and any(images) and self.task.ordered and len(images) != count:
+            return f"the model takes {count} image(s) with a sentence, and got {len(images)}"
+        if self.config.architecture.across_images and len(images) > count:
+            return f"the model takes at most {count} pictures or frames, and got {len(images)}"
+        if not ((sentence and self.reads_text) or (count and any(images))):
+            return f"it has no {'sentence' if self.reads_text else 'picture'} for the model to read"
+        return self._backbone.sentence_problem(self.saved, sentence)
+
     def outputs(
         self, rows: Rows, cache: VectorCache | None = None, *, progress: bool = False
     ) -> Iterator[Outputs]:
         """Yields the results in order, a chunk of rows at a time so that memory stays bounded.
 
-        The rows must already have passed `inputs.problem`.
+        No row may have a `problem`.
         """
-        size = self.inputs.rows_per_chunk
-        bar = tqdm(None, "rows", len(rows), leave=False, unit="", delay=5, disable=not progress)
-        with bar:
-            for start in range(0, len(rows), size):
-                chunk = rows.subset(range(len(rows))[start : start + size])
-                yield self._chunk_outputs(chunk, cache)
+        regions = self.picture_encoder.num_regions if self.picture_encoder else _USUAL_DETECTIONS
+        row_bytes = 4 * self.task.num_images * regions * self.config.feature_size
+        size = min(_MAX_ROWS_PER_CHUNK, max(1, _BYTES_PER_CHUNK // max(1, row_bytes)))
+        towers = dataclasses.replace(self.towers, cache=cache)
+        warn_of_unreadable(rows.sentences, self._tokenizers)
+        with tqdm(
+            None, "rows", len(rows), leave=False, unit="", delay=5, disable=not progress
+        ) as bar:
+            for chunk in rows.chunks(size):
+                encoded = towers.encoded(chunk, self.config)
+                yield self.outputs_of(self._backbone.inputs(self.saved, encoded, towers))
                 bar.update(len(chunk))
+
+    def outputs_of(self, loader: Loader) -> Outputs:
+        try:
+            return self.predictor.outputs(self._weights, loader)
+        except Diverged as error:
+            raise Diverged(
+                f"{error}; check the input features for extreme values, or train the model again "
+                "with a lower learning rate."
+            ) from None
 
     def table_outputs(self, table: Table, options: Options) -> Iterator[Outputs]:
         """The `outputs` for a table's usable rows."""
         return self.outputs(Rows.of_table(table), options.prediction_cache(), progress=True)
 
     def _checked_outputs(self, sentences: Any, images: Any) -> Iterator[Outputs]:
-        arguments = columns_of(sentences, images, self.config, self.inputs.reads_text)
+        arguments = columns_of(sentences, images, self.config, self.reads_text)
         rows = expand_videos(rows_from_arguments(*arguments), self.config.columns)
         problems = Problems()
         for index, row in enumerate(zip(rows.sentences, rows.images, strict=True)):
-            if problem := self.inputs.problem(*row):
+            if problem := self.problem(*row):
                 problems.add(f"row {index}", problem)
         problems.require_none("Cannot use the input")
         return self.outputs(rows)
 
-    def _chunk_outputs(self, rows: Rows, cache: VectorCache | None) -> Outputs:
-        batch_of = self.inputs.batches(rows, cache)
-        order = np.argsort([len(sentence) for sentence in rows.sentences], kind="stable")
-        # There are only two batch sizes, since each costs a compilation.
-        size = self._sharding.mesh.size * (1 if len(rows) <= 2 else _BATCH_PER_DEVICE)
-        results = []
-        for batch in np.pad(order, (0, -len(rows) % size), "edge").reshape(-1, size):
-            inputs = jax.device_put(batch_of(batch), self._sharding.by_row)
-            results.append(jax.device_get(self._forward(self._weights, inputs)))
-        outputs = Outputs(
-            *(np.concatenate(parts)[np.argsort(order)] for parts in zip(*results, strict=True))
-        )
-        if not np.isfinite(outputs.probabilities).all():
-            raise Diverged(
-                "The model's predictions are not finite; check the input features for extreme "
-                "values, or train the model again with a lower learning rate."
-            )
-        return outputs
+
+def load(
+    folder: epath.PathLike,
+    *,
+    extractor: epath.PathLike | None = None,
+    text_towers: Sequence[epath.PathLike] | None = None,
+    precision: str = "auto",
+    max_tokens: int | None = None,
+) -> Classifier:
+    """Opens any model that has a classification head, from `fit`, `train` or `convert`.
+
+    Args:
+        folder: the model's folder.
+        extractor: where its picture tower is now, if that was a folder and has moved.
+        text_towers: the same for its text towers, in their order.
+        precision: the number type to compute in: float32, bfloat16 or auto.
+        max_tokens: cuts sentences to this many tokens. Unset, the limit that it was trained with.
+    """
+    saved = with_token_limit(load_model(folder), max_tokens)
+    task_of(saved)  # refuses a model without a head before any tower is loaded
+    config = _with_moved_towers(saved.config, extractor, text_towers)
+    return Classifier(dataclasses.replace(saved, config=config), Towers(precision))
+
+
+def with_token_limit(saved: SavedModel, max_tokens: int | None) -> SavedModel:
+    """The model with its limit on a sentence's tokens replaced, unless `max_tokens` is None."""
+    if max_tokens is None:
+        return saved
+    require(max_tokens >= 3, f"max_tokens is {max_tokens}; use 3 or more.")
+    require(
+        "data.max_tokens" in backbone_of(saved.config).settings(saved.config.architecture),
+        "Text towers cut sentences at their own limits; leave max_tokens unset for this model.",
+    )
+    return dataclasses.replace(saved, max_tokens=max_tokens)
+
+
+def _with_moved_towers(
+    config: ModelConfig,
+    extractor: epath.PathLike | None,
+    text_towers: Sequence[epath.PathLike] | None,
+) -> ModelConfig:
+    """Points the frozen towers at the places that the user has given."""
+    frozen, pictures = config.frozen_sources, config.extractor
+    places: Sequence[epath.PathLike | None]
+    if text_towers is None:  # a text tower that shares the picture tower's folder moved with it
+        places = [
+            extractor if pictures and s.record.name == pictures.name else None for s in frozen
+        ]
+    else:
+        places = [text_towers] if isinstance(text_towers, str | os.PathLike) else text_towers
+    require(
+        len(places) == len(frozen),
+        f"The model has {len(frozen)} text tower(s); give --text_towers one place for each.",
+    )
+    if pictures and pictures.is_tower and not config.tuned_picture:
+        pictures = _located(pictures, extractor, "extractor")
+    moved = (
+        dataclasses.replace(spec, record=_located(spec.record, place, "text_towers"))
+        for spec, place in zip(frozen, places, strict=True)
+    )
+    sources = (*moved, *config.sources[len(frozen) :])
+    return dataclasses.replace(config, extractor=pictures, sources=sources)
+
+
+def _located(tower: Extractor, place: epath.PathLike | None, flag: str) -> Extractor:
+    """The recorded tower, pointed at `place` if the user has given one with `flag`."""
+    if place and os.fspath(place) != tower.name:
+        return dataclasses.replace(tower, name=os.fspath(place), revision=None)
+    require(
+        not os.path.isabs(tower.name) or os.path.exists(tower.name),
+        f"The model was trained on features from the tower in {tower.name}, and that folder is "
+        f"gone; say where it is now with --{flag}.",
+    )
+    return tower

@@ -1,15 +1,22 @@
-"""Writing a vector for each row of a table to a NumPy .npz file, for `embed`."""
+"""`embed`: a vector for each row of a table, in a NumPy .npz file."""
 
+import logging
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from etils import epath
 from jaxtyping import Float
 
-from mixmatch_jax.data.row_encoder import RowEncoder
+from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.readers.spreadsheet import TABLE_SUFFIXES, Source, path_of
 from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.tables.opening import open_table
+from mixmatch_jax.errors import require
+from mixmatch_jax.inference.classifier import load
+from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import outputs
 
 # The archive's comment, by which a later `embed` knows that it may replace the file.
@@ -19,15 +26,53 @@ _ROWS_PER_CHUNK = 2048
 Chunks = Iterable[Float[np.ndarray, "rows width"]]
 
 
-def tower_vectors(rows: Rows, towers: RowEncoder, cache: VectorCache) -> Iterator[np.ndarray]:
-    """Yields chunks of rows, each row being the towers' pooled vectors, concatenated unscaled."""
-    for start in range(0, len(rows), _ROWS_PER_CHUNK):
-        chunk = rows.subset(range(len(rows))[start : start + _ROWS_PER_CHUNK])
-        yield np.hstack(towers.blocks(chunk, cache))
+logger = logging.getLogger(__name__)
 
 
-def write_vectors(path: epath.PathLike, ids: Sequence[str], chunks: Chunks) -> None:
-    """Writes the arrays `id` and `vectors`. Unlike `np.savez`, it holds one chunk at a time."""
+def embed(
+    table: Source,
+    output: epath.PathLike,
+    options: Options | None = None,
+    *,
+    model: epath.PathLike | None = None,
+    text_towers: Sequence[epath.PathLike] | None = None,
+    precision: str = "auto",
+) -> None:
+    """Writes the arrays `id` and `vectors`.
+
+    With a `model`, the vectors are the input of its head. Without one, they are the towers' pooled
+    vectors side by side, and `precision` "auto" is float32.
+    """
+    options = options or Options()
+    path = outputs.output_file(output, VECTORS, [path_of(table), options.features])
+    require(
+        path.suffix.lower() not in (*TABLE_SUFFIXES, ".npy"),
+        f"The vectors are written as a .npz file, which {path.name} does not say; rename it.",
+    )
+    require(
+        model or not options.features, "--features needs --model; name the model that reads them."
+    )
+    choice: dict[str, Any] = {"extractor": options.extractor, "text_towers": text_towers}
+    classifier = load(model, precision=precision, **choice) if model else None
+    opened = open_table(table, options, classifier, labels=False)
+    chunks: Chunks
+    if classifier:
+        chunks = (each.features for each in classifier.table_outputs(opened, options))
+    else:
+        towers = Towers("float32" if precision == "auto" else precision, options.prediction_cache())
+        rows = Rows.of_table(opened)
+        chunks = _tower_vectors(rows, towers.linear_model(rows, opened.task, **choice), towers)
+    _write_vectors(path, [entry.id for entry in opened.usable], chunks)
+    logger.info(f"Wrote the vectors of {len(opened.usable):,} rows to {path}.")
+
+
+def _tower_vectors(rows: Rows, model: ModelConfig, towers: Towers) -> Iterator[np.ndarray]:
+    for chunk in rows.chunks(_ROWS_PER_CHUNK):
+        yield np.hstack(towers.vectors(chunk, model))
+
+
+def _write_vectors(path: epath.PathLike, ids: Sequence[str], chunks: Chunks) -> None:
+    """Unlike `np.savez`, it holds one chunk at a time."""
     with outputs.writing(path, VECTORS) as file, zipfile.ZipFile(file, "w") as archive:
         archive.comment = _MARK
         with archive.open("id.npy", "w", force_zip64=True) as member:

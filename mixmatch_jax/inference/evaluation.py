@@ -17,16 +17,15 @@ from mixmatch_jax.data.readers.subsets import read_parts
 from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.tables.table import Table
+from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference.batched import predict_examples, task_of
+from mixmatch_jax.inference.classifier import load, with_token_limit
 from mixmatch_jax.inference.evaluation_files import EvaluationFiles
-from mixmatch_jax.inference.loading import LABELED_ROWS, load, with_token_limit
 from mixmatch_jax.inference.mistakes import PredictedExamples, detected_outlines, stored_outlines
+from mixmatch_jax.inference.predictor import predict_examples, task_of
 from mixmatch_jax.inference.score_report import score_report
-from mixmatch_jax.runtime import folders
-from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.tasks.task import MULTIPLE, SOFT, Label, Task, map_classes, scores_of
-from mixmatch_jax.weights.saved_model import load_model
+from mixmatch_jax.weights.saved_model import LABELED_ROWS, SEEN_LABELS, SavedModel, load_model
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +70,7 @@ def evaluate(
     )
     files.write(answers, split)
     scores = score_report(answers, decided.probabilities, task, split, parts)
-    return scores | _leaks(model, answers, dataset, task)
+    return scores | _leaks(saved, answers, dataset)
 
 
 def evaluate_table(
@@ -108,19 +107,19 @@ def evaluate_table(
         )
         return wanted
 
-    opened = open_table(table, options, classifier.inputs, splits=splits)
+    opened = open_table(table, options, classifier, splits=splits)
     classes, examples = _relabeled(opened.examples, opened.classes, task)
     outputs = classifier.table_outputs(opened, options)
     decided = _decided((each.probabilities for each in outputs), task)
     pictures = {} if options.features else opened.pictures
-    outlines = detected_outlines(classifier.inputs.pictures, pictures, options.prediction_cache())
+    outlines = detected_outlines(classifier.picture_encoder, pictures, options.prediction_cache())
     answers = PredictedExamples(
         examples, classes, decided.labels, decided.confidences, pictures, outlines
     )
     files.write(answers, chosen)
     scores = score_report(answers, decided.probabilities, task, chosen, {})
     dropped = len(opened.entries) - len(examples)
-    return scores | {"dropped": dropped} | _leaks(model, answers, opened, task)
+    return scores | {"dropped": dropped} | _leaks(classifier.saved, answers, opened)
 
 
 class _Decided(NamedTuple):
@@ -185,17 +184,14 @@ def _relabeled(
     return (*task.classes, *unknown), list(map(relabeled, examples))
 
 
-def _leaks(
-    model: epath.PathLike, answers: PredictedExamples, data: Dataset | Table, task: Task
-) -> dict[str, Any]:
+def _leaks(model: SavedModel, answers: PredictedExamples, data: Dataset | Table) -> dict[str, Any]:
     """Counts the scored rows that are, or are related to, rows whose labels trained the model.
 
     Each figure is None if the model's folder has no record of those.
     """
-    records = [folders.as_path(model) / name for name in (LABELED_ROWS, "seen_labels.json")]
-    if not (path := next((each for each in records if each.exists()), None)):
+    if not (record := model.records.get(LABELED_ROWS) or model.records.get(SEEN_LABELS)):
         return dict.fromkeys(["trained_on", "related_to_training", "accuracy_on_unrelated"])
-    seen = SeenLabels.from_json(folders.read_json(path))
+    seen, task = SeenLabels.from_json(record), task_of(model)
     scored = {row: each for row, each in enumerate(answers.examples) if each.label is not None}
     related = {each.group for each in seen.relatives_among(answers.examples, data)}
     others = [row for row, each in scored.items() if each.group not in related]

@@ -12,12 +12,11 @@ from etils import epath
 
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.spreadsheet import Source
-from mixmatch_jax.data.rows import rows_from_arguments
 from mixmatch_jax.data.tables.opening import open_table, with_inputs
 from mixmatch_jax.data.tables.table import Entry, Table
 from mixmatch_jax.data.tables.writing import Value, table_kind
-from mixmatch_jax.inference.classifier import Classifier
-from mixmatch_jax.inference.loading import load
+from mixmatch_jax.inference.arguments import rows_from_arguments
+from mixmatch_jax.inference.classifier import Classifier, load
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.tasks.task import NONE_OF_THE_CLASSES, SOFT, Task
 
@@ -55,7 +54,7 @@ def predict(
     folder = folders.as_path(options.images or ".")
     table = Table("predict", folder, Columns(), [Entry("--images", "1", sentence, names)])
     model = _loaded(model, options, precision)
-    return next(_predictions(model, with_inputs(table, options, model.inputs), options))
+    return next(_predictions(model, with_inputs(table, options, model), options))
 
 
 def predict_table(
@@ -71,7 +70,7 @@ def predict_table(
 
 def stream_predictions(model: Classifier, source: Source, options: Options) -> Iterator[Prediction]:
     """Like `predict_table`, but yields the rows as they are computed, to bound the memory."""
-    return _predictions(model, open_table(source, options, model.inputs, labels=False), options)
+    return _predictions(model, open_table(source, options, model, labels=False), options)
 
 
 def _loaded(model: epath.PathLike | Classifier, options: Options, precision: str) -> Classifier:

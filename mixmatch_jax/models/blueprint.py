@@ -96,3 +96,12 @@ class Blueprint(Generic[Module]):
             return np.full(self.shapes[name], mean, np.float32)
         rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
         return mean + std * rng.standard_normal(self.shapes[name], np.float32)
+
+
+def has_head(weights: Weights) -> bool:
+    return any(name.startswith("head/") for name in weights)
+
+
+def without(weights: Weights, prefixes: tuple[str, ...]) -> Weights:
+    """The weights whose names begin with none of these prefixes."""
+    return {name: array for name, array in weights.items() if not name.startswith(prefixes)}

@@ -3,13 +3,15 @@
 import dataclasses
 from typing import Any, ClassVar, Protocol
 
+from mixmatch_jax import migrations
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture
 from mixmatch_jax.tasks.task import Task
 
-ENCODERS = ("lxmert", "single_stream")
+LXMERT, SINGLE_STREAM, TWO_TOWERS = "lxmert", "single_stream", "two_towers"
+ENCODERS = (LXMERT, SINGLE_STREAM)
 """The backbones that are an `Encoder`. Two towers can use either of them for fusion."""
-BUILT_IN_BACKBONES = (*ENCODERS, "two_towers")
+BUILT_IN_BACKBONES = (*ENCODERS, TWO_TOWERS)
 WHOLE_TOWER = -1
 """The value of `tuned_picture_layers` or `tuned_text_layers` that fine-tunes every weight."""
 REGION_ENCODERS = ("transformer", "mean", "gcn", "gat", "local")
@@ -63,7 +65,7 @@ class Architecture(LayerSizes):
     object_layers: int = 5
     cross_layers: int = 5
     max_positions: int = 512
-    backbone: str = "lxmert"
+    backbone: str = LXMERT
     co_attention: bool = False
     box_embeddings: bool = True
     region_encoder: str = "transformer"
@@ -77,7 +79,7 @@ class Architecture(LayerSizes):
     def reads_only_vectors(self) -> bool:
         """Whether the model is two frozen towers without fusion, and so reads no tokens."""
         reads_more = self.fusion or self.tuned_picture_layers or self.tuned_text_layers
-        return self.backbone == "two_towers" and not reads_more
+        return self.backbone == TWO_TOWERS and not reads_more
 
     def require_co_attention_has_effect(self) -> None:
         """For a new classifier. It is no part of `validate`, which stored models must pass too."""
@@ -104,7 +106,7 @@ class Architecture(LayerSizes):
             if type(size) is int:
                 least = minimums.get(name, 1)
                 require(size >= least, f"The model's {name} is {size}; use {least} or more.")
-        if encoder == "lxmert":
+        if encoder == LXMERT:
             require(self.box_embeddings, "LXMERT always embeds boxes; leave box_embeddings on.")
         else:
             require(not self.co_attention, "co_attention needs two streams; use lxmert with it.")
@@ -118,10 +120,36 @@ class Architecture(LayerSizes):
             "set model.object_layers to 1 or more.",
         )
         require(
-            encoder == "single_stream" or not self.across_images,
+            encoder == SINGLE_STREAM or not self.across_images,
             "across_images needs one stream; use single_stream with it.",
         )
         LayerSizes.validate(self)
+
+
+def small_architecture() -> Architecture:
+    """The default model, which is small enough to train on a CPU."""
+    return Architecture(
+        width=64, num_heads=4, mlp_width=128, language_layers=1, object_layers=0, cross_layers=2
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class BlockSpec:
+    """Describes one block of the vector that a two-tower model reads.
+
+    Attributes:
+        name: what reports call it.
+        kind: "picture", "text" or, if it reads both, "pair". Each kind counts the same a priori.
+        record: identifies what computes the block, so that it can be loaded again.
+        normalized: whether a vector's length means nothing, so that it is scaled to 1. Otherwise
+            the block is only centred, and its vectors should have lengths of about 1.
+    """
+
+    name: str
+    kind: str
+    width: int
+    record: Extractor
+    normalized: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,8 +161,7 @@ class ModelConfig:
         feature_size: the length of each region's feature vector.
         task: what the head predicts. A model without a task has no head.
         extractor: the source of the picture features that the model was trained on.
-        text_towers: for two towers, the text towers whose pooled vectors the model reads.
-        text_widths: the length of each text tower's pooled vector.
+        sources: for two towers, the blocks that the model reads after those of the pictures.
         columns: the training table's column names, as the fields of `Columns`.
         word_width: with fusion, the length of the last text tower's token vectors.
         tuned_picture: the `PictureConfig`, as a dictionary, of a fine-tuned picture tower. Its
@@ -149,16 +176,15 @@ class ModelConfig:
     feature_size: int
     task: Task | None = None
     extractor: Extractor | None = None
-    text_towers: tuple[Extractor, ...] = ()
-    text_widths: tuple[int, ...] = ()
+    sources: tuple[BlockSpec, ...] = ()
     columns: dict[str, Any] | None = None
     word_width: int = 0
     tuned_picture: dict[str, Any] | None = None
     tuned_text: dict[str, Any] | None = None
 
     @property
-    def frozen_text_towers(self) -> tuple[Extractor, ...]:
-        return self.text_towers[:-1] if self.tuned_text else self.text_towers
+    def frozen_sources(self) -> tuple[BlockSpec, ...]:
+        return self.sources[:-1] if self.tuned_text else self.sources
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "ModelConfig":
@@ -168,8 +194,10 @@ class ModelConfig:
             feature_size=fields["feature_size"],
             task=fields["task"] and Task.from_json(fields["task"]),
             extractor=Extractor.from_json(fields.get("extractor")),
-            text_towers=tuple(Extractor(**each) for each in fields.get("text_towers", ())),
-            text_widths=tuple(fields.get("text_widths", ())),
+            sources=tuple(
+                dataclasses.replace(BlockSpec(**each), record=Extractor(**each["record"]))
+                for each in migrations.sources_in(fields)
+            ),
             columns=fields.get("columns"),
             word_width=fields.get("word_width", 0),
             tuned_picture=fields.get("tuned_picture"),
@@ -216,7 +244,7 @@ def same_features(model: ModelConfig, data: DataShape) -> bool:
     if trained_on is None or given is None:
         return True
     sizes = model.architecture
-    reads_pooled = sizes.backbone == "two_towers" and not sizes.fusion and trained_on.grid == POOLED
+    reads_pooled = sizes.backbone == TWO_TOWERS and not sizes.fusion and trained_on.grid == POOLED
     if reads_pooled and has_whole_picture(given):
         # The first region of such a grid is the pooled vector, and the loader keeps only that one.
         trained_on = dataclasses.replace(trained_on, grid=given.grid)

@@ -5,6 +5,7 @@ record, and commands compare the two.
 """
 
 import dataclasses
+import re
 from typing import Any
 
 POOLED = 0
@@ -46,6 +47,10 @@ class Extractor:
     def is_tower(self) -> bool:
         """Whether the features can be computed from raw inputs. It is true of a detector too."""
         return self.grid is not None
+
+    @property
+    def short_name(self) -> str:
+        return re.split(r"[/\\]", self.name)[-1]
 
     def matches(self, other: "Extractor") -> bool:
         """Whether both give the same features, even if a tower has moved to another name."""

@@ -100,7 +100,10 @@ class FusedTowers(TwoTowers):
         self.towers = TunedTowers(config, compute)
         self.fusion = _fusion(config, compute) if config.architecture.fusion else None
         if self.fusion:
-            self.width, self.text_width = config.architecture.width, sum(config.text_widths)
+            self.width, self.text_width = (
+                config.architecture.width,
+                sum(each.width for each in config.sources),
+            )
             self.whole_picture = int(has_whole_picture(config.extractor))
             self.standard = nnx.Dict(
                 words=_Standardizer(config.word_width),
@@ -144,7 +147,7 @@ class FusedTowers(TwoTowers):
         return jnp.concatenate([features, fused.reshape(len(fused), 1, -1)], axis=-1)
 
     def classify(self, features: Features) -> Logits:
-        vectors, fused = jnp.split(features, [sum(self.widths)], axis=-1)
+        vectors, fused = jnp.split(features, [self.num_columns], axis=-1)
         logits = super().classify(vectors)
         if self.fusion:
             logits += self.fusion.classify(fused.reshape(len(fused), -1, self.width))

@@ -1,13 +1,13 @@
 """A classifier on the pooled vectors of frozen picture and text towers.
 
 A row's input is the concatenation of its towers' vectors, each of which is called a block: one for
-each picture, then one for each text tower. A block of zeros stands for a missing picture or
+each picture, then one for each further source. A block of zeros stands for a missing picture or
 sentence.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,20 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from mixmatch_jax.batch import AnyArray
-from mixmatch_jax.models.blueprint import Blueprint, weight
-from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.models.blueprint import weight
+from mixmatch_jax.models.config import (
+    TWO_TOWERS,
+    Architecture,
+    BlockSpec,
+    Compute,
+    ModelConfig,
+    small_architecture,
+)
+from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.interface import Features, Logits
 from mixmatch_jax.models.layers import Dense, gelu
 from mixmatch_jax.ops import Dropout
 
-TWO_TOWERS = "two_towers"
 CENTER = "encoder/center"
 """The name of the weight that holds `center_of` the train rows. It is not trained."""
 SCALE = 20.0
@@ -31,11 +38,22 @@ SCALE = 20.0
 Vectors = Float[AnyArray, "batch blocks_side_by_side"]
 
 
-def block_widths(config: ModelConfig) -> tuple[int, ...]:
-    """The length of each block of a row's input. Unordered pictures are averaged into one block."""
+def linear_architecture() -> Architecture:
+    """That of the models that `fit` makes."""
+    return dataclasses.replace(small_architecture(), backbone=TWO_TOWERS, cross_layers=0)
+
+
+def picture_specs(config: ModelConfig) -> tuple[BlockSpec, ...]:
+    """A block for each of a row's pictures. Unordered pictures are averaged into one."""
     assert config.task, "Two towers always have a head."
-    pictures = config.task.num_images if config.task.ordered else min(1, config.task.num_images)
-    return (config.feature_size,) * pictures + config.text_widths
+    count = config.task.num_images if config.task.ordered else min(1, config.task.num_images)
+    names = ["picture"] if count == 1 else [f"picture {slot + 1}" for slot in range(count)]
+    record = config.extractor or Extractor("")
+    return tuple(BlockSpec(name, "picture", config.feature_size, record) for name in names)
+
+
+def block_specs(config: ModelConfig) -> tuple[BlockSpec, ...]:
+    return picture_specs(config) + config.sources
 
 
 def picture_blocks(
@@ -60,27 +78,32 @@ def _unit(vectors: Float[AnyArray, "batch width"]) -> Float[Array, "batch width"
     return jax.lax.rsqrt(jnp.square(vectors).sum(-1, keepdims=True) + 1e-12) * vectors
 
 
-def _blocks(vectors: AnyArray, widths: Sequence[int]) -> list[Array]:
-    return jnp.split(jnp.asarray(vectors, jnp.float32), np.cumsum(widths)[:-1], axis=-1)
+def _scaled(block: AnyArray, spec: BlockSpec) -> Array:
+    return _unit(block) if spec.normalized else jnp.asarray(block)
 
 
-def center_of(vectors: Vectors, widths: Sequence[int]) -> Float[Array, " blocks_side_by_side"]:
-    """The mean of each block's unit vectors, over the rows in which that block is present."""
-    return jnp.concatenate(
-        [
-            _unit(block).sum(0) / jnp.maximum(1, block.any(-1).sum())
-            for block in _blocks(vectors, widths)
-        ]
-    )
+def center_of(
+    blocks: Sequence[Float[np.ndarray, "rows width"]], specs: Sequence[BlockSpec]
+) -> Float[np.ndarray, " blocks_side_by_side"]:
+    """The mean of each block's scaled vectors, over the rows in which that block is present."""
+    pairs = zip(blocks, specs, strict=True)
+    return np.concatenate([_scaled(b, spec).sum(0) / max(1, b.any(-1).sum()) for b, spec in pairs])
 
 
 def normalized(
-    vectors: Vectors, center: Float[AnyArray, " blocks_side_by_side"], widths: Sequence[int]
+    vectors: Vectors, center: Float[AnyArray, " blocks_side_by_side"], specs: Sequence[BlockSpec]
 ) -> Float[Array, "batch blocks_side_by_side"]:
     """Scales each block to length 1, centres it, and scales it again. Missing blocks stay zero."""
-    pairs = zip(_blocks(vectors, widths), _blocks(center, widths), strict=True)
+    ends = np.cumsum([spec.width for spec in specs])[:-1]
+    blocks, means = (
+        jnp.split(jnp.asarray(each, "float32"), ends, -1) for each in (vectors, center)
+    )
     return jnp.concatenate(
-        [_unit(_unit(block) - mean) * block.any(-1, keepdims=True) for block, mean in pairs], -1
+        [
+            _scaled(_scaled(block, spec) - mean, spec) * block.any(-1, keepdims=True)
+            for block, mean, spec in zip(blocks, means, specs, strict=True)
+        ],
+        -1,
     )
 
 
@@ -133,13 +156,14 @@ class TwoTowers(nnx.Module):
 
     def __init__(self, config: ModelConfig, compute: Compute) -> None:
         assert config.task
-        self.widths, self.dropout = block_widths(config), compute.dropout
-        self.encoder = _Encoder(config, sum(self.widths))
-        self.head = _Head(sum(self.widths), len(config.task.classes))
+        self.specs, self.dropout = block_specs(config), compute.dropout
+        self.num_columns = sum(spec.width for spec in self.specs)
+        self.encoder = _Encoder(config, self.num_columns)
+        self.head = _Head(self.num_columns, len(config.task.classes))
 
     def embed(self, inputs: Vectors, key: PRNGKeyArray | None = None) -> Vectors:
         center = jax.lax.stop_gradient(self.encoder.center[...])
-        return Dropout.from_key(self.dropout, key)(normalized(inputs, center, self.widths))
+        return Dropout.from_key(self.dropout, key)(normalized(inputs, center, self.specs))
 
     def encode(self, embeddings: Vectors, key: PRNGKeyArray | None = None) -> Features:
         states, dropout = jnp.asarray(embeddings), Dropout.from_key(self.dropout, key)
@@ -157,7 +181,3 @@ class TwoTowers(nnx.Module):
         if not name.startswith("encoder/cross/"):
             return 0
         return len(self.encoder.cross) - int(name.split("/")[2])
-
-    @classmethod
-    def blueprint(cls, config: ModelConfig, compute: Compute | None = None) -> Blueprint[Self]:
-        return Blueprint(cls(config, compute or Compute()))

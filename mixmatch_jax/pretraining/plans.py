@@ -9,23 +9,24 @@ from typing import NamedTuple
 import numpy as np
 from tokenizers import Tokenizer
 
-from mixmatch_jax import sources
+from mixmatch_jax import datasets
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import PretrainConfig
 from mixmatch_jax.config.validation import ASK_FOR_AN_OBJECTIVE
 from mixmatch_jax.data.batches import Sampler, bucket_length
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.loaders import Loader
+from mixmatch_jax.data.loaders import TokenLoader
 from mixmatch_jax.data.tokenization import word_tokenizer
+from mixmatch_jax.datasets import Batches
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference.batched import loader_for
+from mixmatch_jax.inference.predictor import loader_for
+from mixmatch_jax.models.blueprint import without
 from mixmatch_jax.models.classifier import Classifier
 from mixmatch_jax.models.config import Compute, ModelConfig, require_same_features
 from mixmatch_jax.pretraining.contrastive import Contrastive, HeadlessModel, WithContrastive
 from mixmatch_jax.pretraining.masked import DATA_SPECIFIC_HEADS, MaskedModel, MaskedPairs, Pairs
 from mixmatch_jax.pretraining.visual_words import cluster_regions
-from mixmatch_jax.sources import Batches
-from mixmatch_jax.training.starting_point import starting_model, without
+from mixmatch_jax.training.starting_point import starting_model
 from mixmatch_jax.training.step import Objective
 from mixmatch_jax.weights.saved_model import SavedModel
 
@@ -54,7 +55,7 @@ class Plan(NamedTuple):
 
 
 def counting_plan(config: PretrainConfig, dataset: Dataset) -> Plan:
-    generator = sources.generator(config.grammar, config.seed)
+    generator = datasets.generator(config.grammar, config.seed)
     require(
         config.objective or dataset.extractor == generator.shape.extractor, ASK_FOR_AN_OBJECTIVE
     )
@@ -148,15 +149,14 @@ def _pairs(
     def batches_of(split: str) -> Batches:
         examples = dataset.split(split)
         loader = loader_for(model, examples, dataset, split)
-        assert isinstance(loader, Loader)
+        assert isinstance(loader, TokenLoader)
         sampler = Sampler(loader, config.batch_size, (config.seed,))
 
         def batch(step: int, host: int, num_hosts: int) -> Pairs:
             rows = sampler.rows(step)
             own = np.split(rows, num_hosts)[host]
             tokens = loader.tokens.padded(own, bucket_length((loader, rows)))
-            images = [[dataset.image_rows[id] for id in examples[row].images] for row in own]
-            features, boxes, mask, classes = dataset.images.read(np.array(images))
+            features, boxes, mask, classes = loader.pictures.read(own)
             return Pairs(Inputs(*tokens, features, boxes, mask), classes)
 
         return batch

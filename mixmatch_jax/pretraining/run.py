@@ -10,12 +10,12 @@ import numpy as np
 from etils import epath
 
 from mixmatch_jax.config import DEFAULT_STEPS, PretrainConfig
-from mixmatch_jax.data.loaded_towers import LoadedTowers
+from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.datasets import Batches, load_dataset
 from mixmatch_jax.methods.base import Metrics
-from mixmatch_jax.models.blueprint import Blueprint, Weights
+from mixmatch_jax.models.blueprint import Blueprint, Weights, has_head, without
 from mixmatch_jax.pretraining.plans import Plan, plan_for
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.sources import Batches, load_dataset
 from mixmatch_jax.training import identity, inspection, run_folder, run_record, seen_labels
 from mixmatch_jax.training.best_weights import Scores
 from mixmatch_jax.training.loop import Job, run_job
@@ -23,9 +23,7 @@ from mixmatch_jax.training.run_folder import Result
 from mixmatch_jax.training.starting_point import (
     completed_weights,
     compute_of,
-    has_head,
     tokenizers_of,
-    without,
 )
 from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.saved_model import SavedModel
@@ -48,9 +46,7 @@ def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
             plan, described = _without_head(plan, folder)
         reads_pairs = config.chosen_objective != "counting" or config.contrastive_weight
         if reads_pairs and not run_folder.has_started(folder):
-            inspection.require_known_words(
-                tokenizers_of(plan.model, config, LoadedTowers()), dataset
-            )
+            inspection.require_known_words(tokenizers_of(plan.model, config, Towers()), dataset)
         blueprint = Blueprint(plan.module(plan.model.config, compute_of(config, plan.model)))
         if not run_folder.has_started(folder):
             # Pre-training reads no labels, but its weights still know those that its start saw.
@@ -73,7 +69,7 @@ def _without_head(plan: Plan, folder: epath.Path) -> tuple[Plan, SavedModel]:
     """
     model = plan.model
     described = dataclasses.replace(model, config=dataclasses.replace(model.config, task=None))
-    if has_head(model):
+    if has_head(model.weights):
         logger.info("The head is dropped, as it would not fit the changed encoder.")
         if run_record.is_version_1(folder / run_record.CONFIG):
             return plan, described

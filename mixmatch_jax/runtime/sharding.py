@@ -1,5 +1,6 @@
 """Data parallelism: how batches, weights and optimizer state are placed on the devices."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -66,6 +67,12 @@ class Sharding:
             return self.replicated
         longest = max(axes, key=lambda axis: array.shape[axis])
         return NamedSharding(self.mesh, PartitionSpec(*[None] * longest, _AXIS))
+
+    def own_rows(self, rows: np.ndarray) -> np.ndarray:
+        """This host's part of a batch's rows."""
+        parts = np.split(rows, self.mesh.size)
+        here = (each.process_index == jax.process_index() for each in self.mesh.devices)
+        return np.concatenate(list(itertools.compress(parts, here)))
 
     def put_batch(self, own_rows: Any) -> Any:
         """Assembles the global batch from the rows that this host has read."""

@@ -10,7 +10,7 @@ from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.errors import require
 from mixmatch_jax.methods import Methods, MixMatch
-from mixmatch_jax.models.config import Architecture
+from mixmatch_jax.models.config import TWO_TOWERS, Architecture
 from mixmatch_jax.models.extractor import POOLED
 from mixmatch_jax.runtime import folders, staging
 from mixmatch_jax.study import demo_table
@@ -57,7 +57,7 @@ def study_config(folder: epath.Path) -> StudyConfig:
     """MixMatch beside two baselines, each training a linear head on the towers' vectors."""
     return StudyConfig(
         data=DataConfig(path=str(folder / "store")),
-        model=Architecture(backbone="two_towers", cross_layers=0),
+        model=Architecture(backbone=TWO_TOWERS, cross_layers=0),
         text_towers=str(folder / "text_tower"),
         arms=(
             Arm("supervised", {"method": "supervised"}, _RATES),

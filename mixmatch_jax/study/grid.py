@@ -8,7 +8,7 @@ from etils import epath
 
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.loaded_towers import LoadedTowers
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.study.config import Arm, StudyConfig, folder_name
@@ -42,7 +42,7 @@ class Grid:
     def __init__(self, config: StudyConfig, folder: epath.Path, dataset: Dataset) -> None:
         self.config, self.folder, self.dataset = config, folder, dataset
         self.start = load_model(config.init_from) if config.init_from else None
-        self.towers = LoadedTowers()
+        self.towers = Towers()
         self.seeds = list(range(config.seed, config.seed + config.num_seeds))
         self.dev, self.test = (
             [example for example in dataset.split(name) if example.label is not None]

@@ -8,9 +8,9 @@ from etils import epath
 
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.readers.holdout import hash_to_fraction
+from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders, hosts
-from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.study import checks, result_files
 from mixmatch_jax.study.config import StudyConfig
 from mixmatch_jax.study.grid import Grid

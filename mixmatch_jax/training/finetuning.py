@@ -7,24 +7,26 @@ from typing import Any
 
 from etils import epath
 
+from mixmatch_jax.backbones import backbone_of
+from mixmatch_jax.backbones.base import Model
 from mixmatch_jax.config import DataConfig, TrainConfig, ViewsConfig
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.label_split import LabelSplit, split_labels
-from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.data.seen_labels import SeenLabels
+from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.errors import require, some_of
-from mixmatch_jax.inference.batched import predict_examples
+from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.inference.scoring import predicts_single_class, score
 from mixmatch_jax.methods import BatchSelfTraining, Methods, Supervised
-from mixmatch_jax.models.backbones import classifier_blueprint
+from mixmatch_jax.models.config import Compute
 from mixmatch_jax.runtime import folders, hosts
-from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.training import identity, inspection, run_folder, run_record, seen_labels
 from mixmatch_jax.training.diagnostics import accuracy_of, withheld_labels
 from mixmatch_jax.training.finetuning_job import finetuning_job, labeled_dev
 from mixmatch_jax.training.loop import run_job
 from mixmatch_jax.training.run_folder import Result
-from mixmatch_jax.training.starting_point import StartingModel, starting_classifier, tokenizers_of
+from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
 from mixmatch_jax.training.stored_predictions import predicted_once
 from mixmatch_jax.weights.checkpoints import Checkpoints, DamagedCheckpoint
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, from_one_version, load_model
@@ -39,7 +41,7 @@ def train(
     config: TrainConfig,
     workdir: epath.PathLike,
     dataset: Dataset | None = None,
-    towers: LoadedTowers | None = None,
+    towers: Towers | None = None,
 ) -> Result:
     """Runs or resumes the config in `workdir`, and returns what `result.json` holds.
 
@@ -51,7 +53,7 @@ def train(
     config = run_record.with_original_defaults(config, workdir)
     with run_folder.claimed(workdir, config) as folder:
         dataset = dataset or load_dataset(config.data.path)
-        run = _Run(config, folder, dataset, towers or LoadedTowers())
+        run = _Run(config, folder, dataset, towers or Towers())
         if result := run_folder.finished_result(folder):
             run.checked_start()  # refuses to report an old result for changed inputs
         else:
@@ -83,7 +85,7 @@ class _Run:
     """One call of `train`. Some methods need two rounds, the first on labelled examples only."""
 
     def __init__(
-        self, config: TrainConfig, folder: epath.Path, dataset: Dataset, towers: LoadedTowers
+        self, config: TrainConfig, folder: epath.Path, dataset: Dataset, towers: Towers
     ) -> None:
         self.config, self.folder, self.dataset, self.towers = config, folder, dataset, towers
         config.chosen_method.require_can_learn(dataset.task)
@@ -112,7 +114,7 @@ class _Run:
         warnings = inspection.warnings_of(method, result, self.folder, dataset, split)
         return result | ({"warnings": warnings} if warnings else {})
 
-    def checked_start(self) -> StartingModel:
+    def checked_start(self) -> Model:
         """Builds the starting model, and checks it and the data.
 
         A new run checks that they are usable, and records them. A resumed or finished run checks
@@ -121,7 +123,7 @@ class _Run:
         config, folder, dataset = self.config, self.folder, self.dataset
         is_new = not run_folder.has_started(folder)
 
-        def read_start() -> tuple[StartingModel, SeenLabels]:
+        def read_start() -> tuple[Model, SeenLabels]:
             model = starting_classifier(config, dataset, self.towers, folder)
             return model, seen_labels.seen_by(config.init_from if is_new else None, dataset)
 
@@ -135,7 +137,8 @@ class _Run:
         change = "the data has changed: the rows or labels of train changed"
         record = seen_labels.split_record(self.split)
         run_folder.pin(folder / seen_labels.LABEL_SPLIT, record, change)
-        identity.record_or_check_start(folder, config, model, classifier_blueprint(model.config))
+        blueprint = backbone_of(model.config).blueprint(model.config, Compute())
+        identity.record_or_check_start(folder, config, model, blueprint)
         if hosts.on_any_host(not (folder / identity.DATA).exists()):
             with contextlib.suppress(DamagedCheckpoint):  # the loop replaces damaged weights
                 self._require_same_dev_score()
@@ -147,7 +150,7 @@ class _Run:
         # A run whose first round has begun is being resumed, and accepted its start back then.
         if init_from and not run_folder.has_started(self.folder / _FIRST_ROUND):
             seen_labels.require_no_leak(init_from, seen, dataset, self.split)
-        seen_labels.record(self.folder, seen | seen_labels.digests(self.split.labeled, dataset))
+        seen_labels.record(self.folder, seen | SeenLabels.of_examples(self.split.labeled, dataset))
 
     def _require_same_dev_score(self) -> None:
         """Detects a changed dev split in a run of format version 1, which recorded only a score."""

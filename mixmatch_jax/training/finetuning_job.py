@@ -7,19 +7,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from mixmatch_jax import sources
-from mixmatch_jax.config import DEFAULT_STEPS, OptimizerConfig, TrainConfig, ViewsConfig
+from mixmatch_jax import datasets
+from mixmatch_jax.backbones import backbone_of
+from mixmatch_jax.config import DEFAULT_STEPS, TrainConfig, ViewsConfig
 from mixmatch_jax.data.batches import Sampler, TrainingBatches
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit
-from mixmatch_jax.data.loaded_towers import LoadedTowers
-from mixmatch_jax.data.loaders import NO_AUGMENTATION, AnyLoader, Augmentation, Rows
+from mixmatch_jax.data.loaders import NO_AUGMENTATION, Augmentation, Indices, Loader
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference.batched import Predictor, loader_for
+from mixmatch_jax.inference.predictor import Predictor, loader_for
 from mixmatch_jax.inference.scoring import score
-from mixmatch_jax.models.backbones import classifier_blueprint
 from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.models.two_towers import TWO_TOWERS
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.tasks.task import SINGLE
 from mixmatch_jax.training.best_weights import Scores
@@ -28,12 +27,10 @@ from mixmatch_jax.training.inspection import report_word_dropout
 from mixmatch_jax.training.loop import Job
 from mixmatch_jax.training.starting_point import completed_weights, compute_of
 from mixmatch_jax.training.step import Learner
-from mixmatch_jax.training.weights_from_data import weights_from_data
 from mixmatch_jax.weights.saved_model import SavedModel
 
 logger = logging.getLogger(__name__)
 
-_TWO_TOWERS_RATE = 3e-4
 _WORD_DROPOUT = 0.1
 
 
@@ -42,7 +39,7 @@ def finetuning_job(
     model: SavedModel,
     dataset: Dataset,
     split: LabelSplit,
-    towers: LoadedTowers | None = None,
+    towers: Towers | None = None,
     *,
     guessed: Sequence[Example] = (),
     anchor: Float[np.ndarray, "unlabeled classes"] | None = None,
@@ -54,21 +51,19 @@ def finetuning_job(
             affect the initial weights.
         anchor: a labelled-only model's logits for the unlabelled examples.
     """
-    task, method, towers = dataset.task, config.chosen_method, towers or LoadedTowers()
-    labels = [example.label for example in split.labeled]
+    task, method, towers = dataset.task, config.chosen_method, towers or Towers()
+    labels, backbone = [example.label for example in split.labeled], backbone_of(model.config)
 
     def initial_weights() -> Weights:
-        if _is_two_towers(model):
-            model.weights.update(weights_from_data(model, dataset, split.labeled, towers))
-        # A head on centred vectors, or one with thousands of sigmoids, would be slow to learn how
-        # common each class is, so its bias starts from the labels' frequencies.
-        bias = "head/bias" if _is_two_towers(model) else "head/output/bias"
-        if (_is_two_towers(model) or task.kind != SINGLE) and bias in blueprint.shapes:
-            model.weights.setdefault(bias, task.prior_logits(labels))
+        for name, array in backbone.weights_from_data(
+            model, dataset, split.labeled, towers
+        ).items():
+            if name in blueprint.shapes:
+                model.weights.setdefault(name, array)
         return completed_weights(model, blueprint, config.seed)
 
     sharding = Sharding(shard_state=config.shard_state)
-    blueprint = classifier_blueprint(model.config, compute_of(config, model))
+    blueprint = backbone.blueprint(model.config, compute_of(config, model))
     labeled = [*split.labeled, *guessed]
     batches = _batches(config, model, dataset, split._replace(labeled=labeled), towers, anchor)
     sizes = {
@@ -78,10 +73,13 @@ def finetuning_job(
     }
     for name, size in sizes.items():
         sharding.require_divisible(name, size, config.optimizer.microbatches)
+    optimizer = dataclasses.replace(config.optimizer, average_decay=config.average_decay)
+    if optimizer.learning_rate is None:
+        optimizer.learning_rate = backbone.learning_rate
     learner = Learner(
         blueprint=blueprint,
         objective=method,
-        optimizer=_optimizer(config, model),
+        optimizer=optimizer,
         steps=steps_of(config, len(labeled)),
         width=model.config.architecture.width,
         num_classes=len(task.classes),
@@ -89,9 +87,6 @@ def finetuning_job(
         method_state=method.init_for(
             task.class_frequencies(labels), len(split.unlabeled or split.labeled)
         ),
-    )
-    starts_from_fitted_head = (
-        _is_two_towers(model) and not model.config.architecture.reads_only_vectors
     )
     score_guesses = None
     if batches.unlabeled and split.unlabeled:
@@ -104,7 +99,7 @@ def finetuning_job(
         examples_per_step=sum(sizes.values()),
         evaluate=_dev_scorer(model, dataset, towers, Predictor(blueprint, sharding, task)),
         score_guesses=score_guesses,
-        evaluate_initial_weights=starts_from_fitted_head,
+        evaluate_initial_weights=backbone.starts_trained(model.config.architecture),
     )
 
 
@@ -116,17 +111,6 @@ def steps_of(config: TrainConfig, num_labeled: int) -> int:
 
 def labeled_dev(dataset: Dataset) -> list[Example]:
     return [example for example in dataset.splits.get("dev", ()) if example.label is not None]
-
-
-def _is_two_towers(model: SavedModel) -> bool:
-    return model.config.architecture.backbone == TWO_TOWERS
-
-
-def _optimizer(config: TrainConfig, model: SavedModel) -> OptimizerConfig:
-    optimizer = dataclasses.replace(config.optimizer, average_decay=config.average_decay)
-    if _is_two_towers(model) and optimizer.learning_rate is None:
-        optimizer.learning_rate = _TWO_TOWERS_RATE
-    return optimizer
 
 
 def _augmentation(views: ViewsConfig, model: SavedModel, dataset: Dataset) -> Augmentation:
@@ -143,7 +127,7 @@ def _batches(
     model: SavedModel,
     dataset: Dataset,
     split: LabelSplit,
-    towers: LoadedTowers,
+    towers: Towers,
     anchor: Float[np.ndarray, "unlabeled classes"] | None,
 ) -> TrainingBatches:
     method, augmentation = config.chosen_method, _augmentation(config.views, model, dataset)
@@ -155,14 +139,14 @@ def _batches(
     if augmentation.word_dropout and any("_strong" in view for view in method.view_names):
         report_word_dropout(dataset)
 
-    def loader(examples: Sequence[Example], kind: str, name: str) -> AnyLoader:
+    def loader(examples: Sequence[Example], kind: str, name: str) -> Loader:
         needed = augmentation
         if not any(view.startswith(f"{kind}_strong") for view in method.view_names):
             # Only strong views drop words, so those sentences need not be encoded.
             needed = dataclasses.replace(augmentation, word_dropout=0.0)
         return loader_for(model, examples, dataset, name, towers, needed)
 
-    def labels(rows: Rows) -> np.ndarray:
+    def labels(rows: Indices) -> np.ndarray:
         return dataset.task.targets([split.labeled[row].label for row in rows])
 
     labeled = Sampler(
@@ -191,7 +175,7 @@ def _batches(
 
 def _with_replay(
     batches: TrainingBatches, config: TrainConfig, model: SavedModel, dataset: Dataset
-) -> sources.Batches:
+) -> datasets.Batches:
     if not config.replay_batch_size:
         return batches
     require(
@@ -199,14 +183,14 @@ def _with_replay(
         "Replay needs a task with one label per row and a run without views; set "
         "replay_batch_size to 0.",
     )
-    generator = sources.generator(config.replay_grammar, config.seed)
+    generator = datasets.generator(config.replay_grammar, config.seed)
     return generator.replayed(
         batches, dataset, model.required_tokenizer(), config.replay_batch_size
     )
 
 
 def _dev_scorer(
-    model: SavedModel, dataset: Dataset, towers: LoadedTowers, predictor: Predictor
+    model: SavedModel, dataset: Dataset, towers: Towers, predictor: Predictor
 ) -> Callable[[Weights], Scores] | None:
     examples = labeled_dev(dataset)
     if not examples:
@@ -217,7 +201,7 @@ def _dev_scorer(
     loader = loader_for(model, examples, dataset, "dev", towers)
 
     def score_dev(weights: Weights) -> Scores:
-        decisions = dataset.task.decide(predictor.probabilities(weights, loader))
+        decisions = dataset.task.decide(predictor.outputs(weights, loader).probabilities)
         return score(examples, decisions, dataset.task)
 
     return score_dev

@@ -13,6 +13,7 @@ import jax
 import optax
 from etils import epath
 
+from mixmatch_jax import migrations
 from mixmatch_jax.config import RunConfig, TrainConfig
 from mixmatch_jax.data.dataset import Dataset, changes
 from mixmatch_jax.models.blueprint import Blueprint
@@ -90,9 +91,10 @@ def _model_changes(folder: epath.Path, model: SavedModel, start: str) -> Iterato
         old["task"] = as_json(dataclasses.asdict(Task.from_json(old["task"])))
     if any(old.get(name) != new.get(name) for name in ("architecture", "sizes")):
         yield f"the sizes of {start} have changed"
-    for before, now in zip(old.get("text_towers", ()), new.get("text_towers", ()), strict=False):
-        if not Extractor(**before).matches(Extractor(**now)):
-            yield f"the text tower has changed from {Extractor(**before)} to {Extractor(**now)}"
+    for specs in zip(migrations.sources_in(old), new.get("sources", ()), strict=False):
+        first, last = (Extractor(**each["record"]) for each in specs)
+        if not first.matches(last):
+            yield f"the text tower has changed from {first} to {last}"
     if (folder / DATA).exists():  # the rest stands in for that fingerprint in format version 1
         return
     if new.get("task") and old["task"] != new["task"]:

@@ -11,7 +11,7 @@ from mixmatch_jax.config import DataConfig
 from mixmatch_jax.data.augmentation import looks_english
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit, wanted_labels
-from mixmatch_jax.data.row_encoder import MULTILINGUAL, require_known_language
+from mixmatch_jax.data.languages import MULTILINGUAL, require_known_language
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.methods import Method
 from mixmatch_jax.tasks.task import scores_of

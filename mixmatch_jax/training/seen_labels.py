@@ -14,12 +14,11 @@ from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit
 from mixmatch_jax.data.seen_labels import SeenLabels, row_digester
 from mixmatch_jax.errors import require, some_of
-from mixmatch_jax.inference.loading import LABELED_ROWS
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.training import run_folder
+from mixmatch_jax.weights.saved_model import LABELED_ROWS, SEEN_LABELS
 
 LABEL_SPLIT = "label_split.json"
-SEEN_LABELS = "seen_labels.json"
 
 
 def split_record(split: LabelSplit) -> dict[str, Any]:
@@ -33,9 +32,6 @@ def split_record(split: LabelSplit) -> dict[str, Any]:
 def record(folder: epath.Path, seen: SeenLabels) -> None:
     """Saves which rows' labels a run's model has seen, for later runs and `evaluate` to read."""
     run_folder.write_json(folder / SEEN_LABELS, seen.to_json())
-
-
-digests = SeenLabels.of_examples
 
 
 def seen_by(init_from: str | None, dataset: Dataset) -> SeenLabels:

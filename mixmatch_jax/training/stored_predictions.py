@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from etils import epath
 
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.loaded_towers import LoadedTowers
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference.batched import predict_examples
+from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.tasks.task import Label, label_from_json
 from mixmatch_jax.training import run_folder
@@ -20,7 +20,7 @@ def predicted_once(
     dataset: Dataset,
     examples: Sequence[Example],
     precision: str,
-    towers: LoadedTowers,
+    towers: Towers,
 ) -> list[Label]:
     """Each example's predicted label, kept in `path` so that it is never predicted again."""
     ids = [example.id for example in examples]

@@ -16,14 +16,14 @@ from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import folders, staging
 from mixmatch_jax.weights.checkpoints import Checkpoints
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS_FOLDER = "weights"
 _MANIFEST = "model.json"
 _TOKENIZER = "tokenizer.json"
 # What `fit` found, and hashes of the rows whose labels trained a model from `fit` or from a run.
 FIT_RECORD = "fit.json"
 LABELED_ROWS = "labeled_rows.json"
-SEEN_LABELS = "seen_labels.json"
+SEEN_LABELS = "seen_labels.json"  # a run's name for the same
 
 
 class FamilyConfig(Protocol):
@@ -86,6 +86,8 @@ def write_model(model: SavedModel, folder: epath.Path) -> None:
     """Writes a whole model into an empty folder, such as `staging.new_folder` yields."""
     with Checkpoints(folder / WEIGHTS_FOLDER, keep=1) as checkpoints:
         checkpoints.save(0, model.weights)
+    for name, record in model.records.items():
+        folders.write_json(folder / name, record, indent=2 if name == FIT_RECORD else None)
     write_description(model, folder)
 
 

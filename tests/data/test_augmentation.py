@@ -13,7 +13,8 @@ from PIL import Image
 from mixmatch_jax.data.augmentation import Augmented, PictureViews, open_view, with_words_dropped
 from mixmatch_jax.data.batches import Sampler, TrainingBatches
 from mixmatch_jax.data.dataset import Regions
-from mixmatch_jax.data.loaders import Augmentation, Loader
+from mixmatch_jax.data.loaders import Augmentation, TokenLoader
+from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.tokenization import word_tokenizer
 from tests import tiny
 
@@ -85,9 +86,8 @@ def batches():
     data = dataclasses.replace(data, images=images, image_rows=rows, views=views)
     tokenizer = word_tokenizer([data.split("train")[0].sentence], 1)
     settings = {"max_tokens": None, "max_positions": 9}
-    loader = Loader(
-        data.split("train"),
-        data,
+    loader = TokenLoader(
+        Rows.of_store(data.split("train"), data),
         tokenizer,
         **settings,
         augmentation=Augmentation(True, False, 0.5),

@@ -10,8 +10,9 @@ from mixmatch_jax.batch import NO_GROUP
 from mixmatch_jax.data.batches import Sampler, TrainingBatches
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.label_split import split_labels
-from mixmatch_jax.data.loaders import Loader
+from mixmatch_jax.data.loaders import TokenLoader
 from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tokenization import tokenize, word_tokenizer
 from mixmatch_jax.errors import UserError
@@ -62,13 +63,20 @@ def test_cutting_keeps_the_closing_token():
 @pytest.fixture(scope="module")
 def loader(store):
     dataset = open_store(store)
-    return Loader(dataset.split("dev"), dataset, TOKENIZER, max_tokens=None, max_positions=8)
+    return TokenLoader(
+        Rows.of_store(dataset.split("dev"), dataset), TOKENIZER, max_tokens=None, max_positions=8
+    )
 
 
 def test_a_sentence_beyond_the_model_is_refused(store):
     dataset = open_store(store)
     with pytest.raises(UserError, match=r"at most 7 tokens.* dev-1-0-0"):
-        Loader(dataset.split("dev"), dataset, TOKENIZER, max_tokens=None, max_positions=7)
+        TokenLoader(
+            Rows.of_store(dataset.split("dev"), dataset),
+            TOKENIZER,
+            max_tokens=None,
+            max_positions=7,
+        )
 
 
 @given(st.sampled_from([5, 8, 80]))
@@ -110,7 +118,9 @@ def test_groups_stay_together_and_only_whole_ones_count(loader):
 
 def test_replay_adds_labelled_statements_in_one_order_on_any_number_of_hosts():
     pairs = generated_pairs()
-    loader = Loader(pairs.split("dev"), pairs, TOKENIZER, max_tokens=None, max_positions=99)
+    loader = TokenLoader(
+        Rows.of_store(pairs.split("dev"), pairs), TOKENIZER, max_tokens=None, max_positions=99
+    )
     real = TrainingBatches(
         Sampler(loader, 4, (0,)), np.full(len(loader), 7).take, Sampler(loader, 4, (1,))
     )

@@ -7,9 +7,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import mixmatch_jax
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.config import ViewsConfig
-from mixmatch_jax.data import row_encoder
+from mixmatch_jax.data import languages
 from mixmatch_jax.data.augmentation import with_words_dropped
-from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.tokenization import unknown_word_fraction
 from mixmatch_jax.methods import Methods, Supervised
 from mixmatch_jax.training.finetuning import train
@@ -34,8 +33,8 @@ def towers(text_tower, tmp_path, monkeypatch, pytorch_models):
     """Small stand-ins for the English and the multilingual tower."""
     english, multilingual = str(text_tower), tmp_path / "multilingual"
     pytorch_models.small_xlm_roberta(multilingual, "".join(row[0] for row in THAI) + "кошка犬です")
-    monkeypatch.setattr(row_encoder, "DEFAULT_TEXT_TOWERS", (english,))
-    monkeypatch.setattr(row_encoder, "MULTILINGUAL", str(multilingual))
+    monkeypatch.setattr(languages, "DEFAULT_TEXT_TOWERS", (english,))
+    monkeypatch.setattr(languages, "MULTILINGUAL", str(multilingual))
     return english, str(multilingual)
 
 
@@ -48,14 +47,13 @@ def towers(text_tower, tmp_path, monkeypatch, pytorch_models):
     ],
 )
 def test_the_script_chooses_the_default_towers(towers, sentences, wanted):
-    encoder = row_encoder.RowEncoder.for_rows(Rows(sentences, [()] * len(sentences), {}))
-    assert [each.extractor.name for each in encoder.texts] == [towers[index] for index in wanted]
+    assert list(languages.default_text_towers(sentences)) == [towers[index] for index in wanted]
 
 
 def test_fit_takes_the_multilingual_tower_and_says_so(towers, tmp_path, messages):
     table = photos.write_csv(tmp_path / "thai.csv", [["sentence", "label"], *THAI])
     model = mixmatch_jax.fit(table)
-    assert [tower.name for tower in model.config.text_towers] == [towers[1]]
+    assert [each.record.name for each in model.config.sources] == [towers[1]]
     assert any(f"multilingual text tower {towers[1]} is used" in line for line in messages)
 
 
@@ -75,7 +73,7 @@ def test_predict_warns_of_what_the_model_cannot_read(text_tower, tmp_path, messa
 @pytest.mark.slow
 def test_the_real_towers_on_other_scripts(tmp_path, messages):
     thai = mixmatch_jax.fit(photos.write_csv(tmp_path / "a.csv", [["sentence", "label"], *THAI]))
-    assert [tower.name for tower in thai.config.text_towers] == [row_encoder.MULTILINGUAL]
+    assert [each.record.name for each in thai.config.sources] == [languages.MULTILINGUAL]
     rows = [["sentence", "label"], ["Tasty food", "good"], ["Awful service", "bad"]]
     english = mixmatch_jax.fit(photos.write_csv(tmp_path / "b.csv", rows))
     sentences = ["GREAT Café!", AMHARIC, "😀😡", "Очень вкусно", "服务很差"]

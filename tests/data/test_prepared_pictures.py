@@ -19,8 +19,8 @@ from mixmatch_jax.data.pictures import open_stored
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
-from mixmatch_jax.data.row_encoder import RowEncoder
 from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.errors import UserError
@@ -76,11 +76,12 @@ def test_a_picture_that_is_overwritten_after_its_check_is_not_cached(tmp_path, s
     options = Options(extractor=str(siglip), cache=cache)
     corpus = read_table_corpus(table, options, None)
     rows = Rows.of_table(open_table(table, options))
-    towers = RowEncoder.for_rows(rows, siglip, [])
+    towers = Towers(cache=options.prediction_cache())
+    model = towers.linear_model(rows, corpus.task, siglip, [])
     photos.picture(seed=9).save(tmp_path / "0.png")
     for encode in (
         lambda: list(corpus.images),
-        lambda: towers.blocks(rows, options.prediction_cache()),
+        lambda: towers.vectors(rows, model),
     ):
         with pytest.raises(UserError, match=r"0\.png cannot be used: the file has changed"):
             encode()

@@ -18,8 +18,8 @@ from mixmatch_jax.data.pictures import open_stored
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.picture_cells import cell_from_names, names_in
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
-from mixmatch_jax.data.row_encoder import RowEncoder
 from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.tables.parsing import read_entries
 from mixmatch_jax.errors import UserError
@@ -84,8 +84,9 @@ def test_a_store_has_each_rows_pictures_in_order(folder, vit):
 def test_sets_are_pooled_by_their_mean(folder, siglip):
     def vectors(cells):
         frame, options = pd.DataFrame({"sentence": "A", "image": cells}), Options(images=folder)
-        rows = Rows.of_table(open_table(frame, options))
-        [block] = RowEncoder.for_rows(rows, siglip, []).blocks(rows)
+        table, towers = open_table(frame, options), Towers(cache=None)
+        rows = Rows.of_table(table)
+        [block] = towers.vectors(rows, towers.linear_model(rows, table.task, siglip, []))
         return block
 
     alone = vectors(["50.png", "150.png", "200.png"])

@@ -7,9 +7,10 @@ from PIL import Image
 
 from mixmatch_jax.data.augmentation import Augmented, PictureViews, open_view
 from mixmatch_jax.data.dataset import Regions
-from mixmatch_jax.data.loaded_towers import LoadedTowers
 from mixmatch_jax.data.loaders import Augmentation, TowerLoader, View
 from mixmatch_jax.data.pictures import content_digest
+from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.towers import load_picture_tower
@@ -27,16 +28,17 @@ def loader(data, towers=None, fusion=None, tuned_layers=0, **fields):
     sizes = Architecture(backbone="two_towers", fusion=fusion, tuned_picture_layers=tuned_layers)
     config = ModelConfig(sizes, 0, data.feature_size, data.task, data.extractor, **fields)
     model, views = SavedModel(config, {}, None), Augmentation(pictures=not fusion)
-    return TowerLoader(data.split("train"), data, model, towers or LoadedTowers(), views)
+    return TowerLoader(Rows.of_store(data.split("train"), data), model, towers or Towers(), views)
 
 
 def test_padding_is_masked_in_words_and_in_regions(text_tower):
-    sentences, towers = ("dog", "", "the cat sits"), LoadedTowers()
+    sentences, towers = ("dog", "", "the cat sits"), Towers()
     present = np.array([[1, 1, 0], [1, 0, 0], [1, 1, 1]], bool)
     images = Regions(np.ones((3, 3, 3), "f"), np.ones((3, 3, 4), "f"), present)
     data = dataclasses.replace(three_rows(sentence=sentences.__getitem__), images=images)
-    text = towers[str(text_tower)]
-    inputs = loader(data, towers, "lxmert", text_towers=(text.extractor,)).inputs(ROWS, length=8)
+    source = towers.source(str(text_tower))
+    text = source.encoder
+    inputs = loader(data, towers, "lxmert", sources=(source.spec,)).inputs(ROWS, length=8)
     lengths = [len(text.token_ids("the cat sits")), len(text.token_ids("dog")), 0]
     assert inputs.word_mask.tolist() == [[i < length for i in range(8)] for length in lengths]
     assert inputs.region_mask[:, 0].tolist() == present[ROWS].tolist()

@@ -9,9 +9,11 @@ from mixmatch_jax.errors import UserError
 from mixmatch_jax.few_labels import learning, mixture
 from mixmatch_jax.few_labels.blocks import Block
 from mixmatch_jax.few_labels.learning import probabilities
-from mixmatch_jax.models.config import Architecture, ModelConfig
-from mixmatch_jax.models.two_towers import TWO_TOWERS, TwoTowers
+from mixmatch_jax.models.config import BlockSpec, ModelConfig
+from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.models.two_towers import linear_architecture
 from mixmatch_jax.tasks.task import Task
+from tests import tiny
 from tests.few_labels.clusters import CLASSES, ROWS, WIDTH, Table, clusters
 
 
@@ -53,10 +55,16 @@ def test_clusters_that_are_not_the_classes_do_no_harm():
 
 
 def test_the_weights_are_those_of_two_towers(tables, learned):
-    sizes = Architecture(backbone=TWO_TOWERS, cross_layers=0)
-    config = ModelConfig(sizes, 0, WIDTH, Task(tuple("abcd"), 1, True), text_widths=(WIDTH,))
+    sizes = linear_architecture()
+    config = ModelConfig(
+        sizes,
+        0,
+        WIDTH,
+        Task(tuple("abcd"), 1, True),
+        sources=(BlockSpec("text", "text", WIDTH, Extractor("")),),
+    )
     model, blocks = (
-        TwoTowers.blueprint(config).bind(learned.weights),
+        tiny.blueprint(config).bind(learned.weights),
         tables[1].rows(range(9)).blocks,
     )
     blocks[0].vectors[3] = 0

@@ -22,7 +22,7 @@ from sklearn import metrics
 import mixmatch_jax
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference import classifier, model_inputs
+from mixmatch_jax.inference import classifier
 from mixmatch_jax.inference.evaluation import evaluate_table
 from mixmatch_jax.inference.prediction import predict_table
 from tests import photos, processes
@@ -87,7 +87,7 @@ def test_threads_get_their_own_answers_from_few_compilations(fitted):
         together = list(pool.map(lambda call: model.predict_proba(*call), calls))
     for call, found in zip(calls, together, strict=True):
         assert_array_equal(found, model.predict_proba(*call))
-    assert model._forward._cache_size() == 2
+    assert model.predictor.forward._cache_size() == 2
 
 
 def test_loading_and_predicting_write_no_file(fitted, tmp_path):
@@ -122,12 +122,12 @@ def test_a_tower_that_has_moved_is_named_and_can_be_found(siglip, fitted, tmp_pa
 def test_predict_remembers_the_columns_and_streams_the_rows(model, fitted, monkeypatch):
     whole = predict_table(model, fitted / "table.csv")
     assert [row.prediction for row in whole] == ["red", "green", "=blue"] * 20
-    sizes, chunk = [], classifier.Classifier._chunk_outputs
-    monkeypatch.setattr(model_inputs, "_MAX_ROWS_PER_CHUNK", 25)
+    sizes, chunk = [], classifier.Classifier.outputs_of
+    monkeypatch.setattr(classifier, "_MAX_ROWS_PER_CHUNK", 25)
     monkeypatch.setattr(
         classifier.Classifier,
-        "_chunk_outputs",
-        lambda self, rows, cache: sizes.append(len(rows)) or chunk(self, rows, cache),
+        "outputs_of",
+        lambda self, rows: sizes.append(len(rows)) or chunk(self, rows),
     )
     parts = predict_table(model, fitted / "table.csv")
     assert sizes == [25, 25, 10]

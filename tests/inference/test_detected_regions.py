@@ -12,12 +12,12 @@ from mixmatch_jax.config import DataConfig, PretrainConfig
 from mixmatch_jax.data.dataset import NO_IMAGE, Example
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.inference.batched import predict_examples
+from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.inference.evaluation import evaluate, evaluate_table
 from mixmatch_jax.inference.mistakes import PredictedExamples, stored_outlines
+from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.pretraining.run import pretrain
-from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.weights.saved_model import load_model
 from tests import photos, tiny

@@ -15,9 +15,9 @@ from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.inference.evaluation import evaluate
 from mixmatch_jax.inference.prediction import predict, predict_table
+from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.training.starting_point import starting_model

@@ -8,7 +8,9 @@ import pytest
 import torch
 import transformers
 
-from mixmatch_jax.data.tower_inputs import TowerSentences, pixel_regions
+from mixmatch_jax.data.loaders import TowerLoader
+from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
@@ -51,9 +53,9 @@ def our_gradients(folders, layers):
         tuned_picture=dataclasses.asdict(picture.config),
         tuned_text=dataclasses.asdict(text.config),
     )
-    sentences = TowerSentences(SavedModel(config, {}, text.model.tokenizer), [], SENTENCES, None)
-    pixels = pixel_regions([[each] for each in PICTURES], picture.config)
-    inputs = sentences.inputs(np.arange(2), 32, pixels)
+    rows = Rows("ab", SENTENCES, [("a",), ("b",)], dict(zip("ab", PICTURES, strict=True)))
+    loader = TowerLoader(rows, SavedModel(config, {}, text.model.tokenizer), Towers())
+    inputs = loader.inputs(np.arange(2), 32)
     blueprint = Blueprint(TunedTowers(config, Compute()))
 
     def of_weights(weights):

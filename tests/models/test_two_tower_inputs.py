@@ -8,9 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mixmatch_jax.batch import TowerInputs
-from mixmatch_jax.models.backbones import classifier_blueprint
 from mixmatch_jax.models.blueprint import Blueprint
-from mixmatch_jax.models.config import Compute, LayerSizes, ModelConfig, same_features
+from mixmatch_jax.models.config import BlockSpec, Compute, LayerSizes, ModelConfig, same_features
 from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.models.towers.picture import PictureConfig
@@ -27,7 +26,15 @@ GRID = Extractor("tower", grid=2, fingerprint=1, whole_picture=True)
 def two_towers(**sizes):
     architecture = dataclasses.replace(tiny.ARCHITECTURE, backbone="two_towers", **sizes)
     task = Task(("no", "yes"), num_images=2, ordered=True)
-    return ModelConfig(architecture, 0, WIDTH, task, GRID, text_widths=(WIDTH,), word_width=WIDTH)
+    return ModelConfig(
+        architecture,
+        0,
+        WIDTH,
+        task,
+        GRID,
+        (BlockSpec("text", "text", WIDTH, GRID),),
+        word_width=WIDTH,
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,12 +54,14 @@ def test_picture_blocks_by_hand(ordered, whole_picture, wanted):
 
 
 def test_a_missing_block_stays_zero_when_the_others_are_centred():
-    found = normalized(np.array([[3, 4, 0, 0]]), np.array([0.6, 0, 0.5, 0.5]), widths=(2, 2))
+    found = normalized(
+        np.array([[3, 4, 0, 0]]), np.array([0.6, 0, 0.5, 0.5]), [BlockSpec("", "text", 2, GRID)] * 2
+    )
     assert_allclose(found, [[0, 1, 0, 0]], atol=1e-6)
 
 
 def test_fusion_reads_real_words_and_regions_and_no_padding():
-    blueprint = classifier_blueprint(two_towers(fusion="lxmert"))
+    blueprint = tiny.blueprint(two_towers(fusion="lxmert"))
     fused = jax.jit(lambda x: features_of(blueprint.bind(blueprint.initial_weights(0)), x))
     _, word_mask, regions, boxes, region_mask = tiny.random_inputs(4)
     words = np.random.default_rng(0).normal(size=(*word_mask.shape, WIDTH)).astype(np.float32)

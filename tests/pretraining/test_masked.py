@@ -6,7 +6,7 @@ import pytest
 
 from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference.batched import task_of
+from mixmatch_jax.inference.predictor import task_of
 from mixmatch_jax.pretraining.masked import MaskedPairs
 from mixmatch_jax.pretraining.run import pretrain
 from mixmatch_jax.training.finetuning import train

@@ -9,7 +9,7 @@ import pytest
 
 import mixmatch_jax
 from mixmatch_jax.cli import demo as command
-from mixmatch_jax.sources import load_dataset
+from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.study import demo, demo_table
 from tests import processes
 

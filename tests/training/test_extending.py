@@ -19,7 +19,6 @@ from mixmatch_jax.config import DataConfig, OptimizerConfig, TrainConfig
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.methods import Supervised
 from mixmatch_jax.models import own_backbones
-from mixmatch_jax.models.backbones import classifier_blueprint
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import logits_of
 from mixmatch_jax.study import run as studies
@@ -98,7 +97,7 @@ def test_an_optimizer_freezes_weights_and_resumes(store, tmp_path):
     config = small("lion", store)
     assert assert_resumes_exactly(config, tmp_path)["dev"]["accuracy"] > 0.85
     model = load_model(tmp_path / "resumed")
-    start = classifier_blueprint(model.config).initial_weights(0)
+    start = tiny.blueprint(model.config).initial_weights(0)
     for name in ("encoder/word_embedder/words/table", "encoder/pooler/kernel"):
         assert (model.weights[name] == start[name]).all() == ("word_embedder" in name)
 
@@ -155,7 +154,7 @@ def bag_config(name="bag"):
 
 def test_stock_dropout_follows_the_key_and_is_off_without_one():
     runpy.run_path("bag.py")
-    blueprints = [classifier_blueprint(bag_config(), Compute(dropout=rate)) for rate in (0.5, 0)]
+    blueprints = [tiny.blueprint(bag_config(), Compute(dropout=rate)) for rate in (0.5, 0)]
     weights, inputs = blueprints[0].initial_weights(0), tiny.random_inputs(4)
     model, plain = (blueprint.bind(weights) for blueprint in blueprints)
     logits = jax.jit(logits_of)
@@ -170,7 +169,7 @@ def test_stock_dropout_follows_the_key_and_is_off_without_one():
 def test_running_statistics_are_refused():
     own_backbones.register_backbone("norm")(lambda _, __, rngs: nnx.BatchNorm(3, rngs=rngs))
     with pytest.raises(UserError, match=r"not weights.*mean, var"):
-        classifier_blueprint(bag_config("norm"))
+        tiny.blueprint(bag_config("norm"))
 
 
 def test_a_study_compares_all_three(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference.batched import predict_examples
+from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.methods import Methods, Supervised
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.training.finetuning import train

@@ -12,8 +12,8 @@ from mixmatch_jax.config import PretrainConfig, TrainConfig
 from mixmatch_jax.data.batches import TrainingBatches
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference.batched import predict_examples
 from mixmatch_jax.inference.evaluation import evaluate
+from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.pretraining.run import pretrain
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.training.step import Learner

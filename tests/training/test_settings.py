@@ -10,7 +10,7 @@ from etils import epath
 
 from mixmatch_jax.cli.config_flag import define_config, given_config, load_config
 from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig, TrainConfig
-from mixmatch_jax.data.loaded_towers import LoadedTowers
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.latent.finetuning import TextConfig
 from mixmatch_jax.models.config import Architecture
@@ -138,9 +138,7 @@ def test_an_override_replaces_the_files_conflicting_setting_and_the_record_says_
 
 def test_sizes_beside_bert_must_be_its_own_or_unset(text_tower):
     def width(config):
-        return starting_classifier(
-            config, tiny.clusters(), LoadedTowers()
-        ).config.architecture.width
+        return starting_classifier(config, tiny.clusters(), Towers()).config.architecture.width
 
     layers = {"language_layers": 1, "object_layers": 0, "cross_layers": 1}
     config = TrainConfig(from_bert=str(text_tower), model=Architecture(**layers))

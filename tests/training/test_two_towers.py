@@ -12,7 +12,7 @@ from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference.batched import predict_examples
+from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.models.two_towers import CENTER
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.weights.saved_model import load_model

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mixmatch_jax.config import DataConfig
-from mixmatch_jax.data.loaded_towers import LoadedTowers
+from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.methods import IterativeSelfTraining
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.training.finetuning import label_split, train
@@ -37,7 +37,7 @@ def test_they_reach_neither_round_of_a_run(tmp_path, method):
 def test_they_do_not_reach_the_head_that_fusion_starts_from(text_tower):
     model = Architecture(16, 2, 24, 0, 0, 1, backbone="two_towers", fusion="lxmert")
     config = tiny.linear(model=model, text_towers=str(text_tower), data=FEW_LABELS)
-    data, towers = tiny.clusters(sentence=lambda index: "red"), LoadedTowers()
+    data, towers = tiny.clusters(sentence=lambda index: "red"), Towers()
 
     def initial_weights(data):
         start = starting_classifier(config, data, towers)

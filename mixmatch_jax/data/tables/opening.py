@@ -12,9 +12,16 @@ from etils import epath
 
 from mixmatch_jax.data.dataset import NO_IMAGE
 from mixmatch_jax.data.pictures import Decoding, checked_files
+from mixmatch_jax.data.readers.cells import Row, as_cell
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.image_lookup import precomputed_features
-from mixmatch_jax.data.readers.labels import class_name, require_classes, require_no_near_match
+from mixmatch_jax.data.readers.label_cells import LabelCellReader
+from mixmatch_jax.data.readers.labels import (
+    ambiguous_labels,
+    class_name,
+    require_classes,
+    require_no_near_match,
+)
 from mixmatch_jax.data.readers.picture_cells import located
 from mixmatch_jax.data.readers.spreadsheet import Source
 from mixmatch_jax.data.readers.text_files import read_text
@@ -99,6 +106,33 @@ def with_inputs(table: Table, options: Options, model: Reader | None) -> Table:
     problems.require_none(table.name)
     _warn_of_incomplete_rows(table)
     return table
+
+
+def relabeled(
+    table: Table, labels: Mapping[Any, Any], options: Options, classes: Sequence[str]
+) -> Table:
+    """An open table with these labels, by id. They are read and checked as its own were."""
+    reader = LabelCellReader(_for_kind(options, table.kind, table.separator), table.classes)
+    rows = {entry.id: row for row, entry in enumerate(table.entries) if not entry.gap}
+    entries, problems = list(table.entries), Problems()
+    for id, cell in labels.items():
+        with problems.noting(repr(id)):
+            if (row := rows.get(str(as_cell(id)))) is None:
+                raise ValueError(f"{table.name} has no train or dev row of this id")
+            entry = entries[row]._replace(
+                label=reader.read(Row("", {"label": as_cell(cell)}), "label")
+            )
+            entries[row] = (
+                _with_listed_answers(entry, classes) if classes and table.kind == SOFT else entry
+            )
+    names = {*labels_in(entries), *classes}
+    for name, problem in ({} if options.literal_labels else ambiguous_labels(names)).items():
+        if name not in (*table.classes, *classes):
+            problems.add(repr(name), problem)
+    problems.require_none("Cannot use the labels")
+    table = table.with_entries(entries)
+    _require_clear_labels(table, options, classes, None)
+    return dataclasses.replace(table, classes=tuple(sorted({*labels_in(table.usable), *classes})))
 
 
 def as_sources(tables: Tables) -> list[Source]:

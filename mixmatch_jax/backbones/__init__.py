@@ -1,0 +1,27 @@
+"""Backbones. Each owns its settings, its starting model and its inputs.
+
+Everything above this package reaches a backbone through `backbone_of`, and never asks its name.
+"""
+
+from mixmatch_jax.backbones.base import Backbone
+from mixmatch_jax.backbones.tokens import EncoderBackbone, OwnBackbone
+from mixmatch_jax.backbones.towers import TowersBackbone
+from mixmatch_jax.errors import require
+from mixmatch_jax.models.config import ENCODERS, TWO_TOWERS, Architecture, ModelConfig
+from mixmatch_jax.models.own_backbones import REGISTERED
+
+_BUILT_IN: dict[str, Backbone] = {
+    **dict.fromkeys(ENCODERS, EncoderBackbone()),
+    TWO_TOWERS: TowersBackbone(),
+}
+
+
+def backbone_of(model: Architecture | ModelConfig) -> Backbone:
+    name = (model.architecture if isinstance(model, ModelConfig) else model).backbone
+    known = _BUILT_IN | dict.fromkeys(REGISTERED, OwnBackbone())
+    require(
+        name in known,
+        f"No backbone {name!r}; choose from {', '.join(known)}. If it is your own, import the "
+        "file that registers it first, or name that file with --code.",
+    )
+    return known[name]
