@@ -17,7 +17,7 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.models.fusion import FUSION
-from mixmatch_jax.study.statistics import paired_difference
+from mixmatch_jax.study.summary import paired_difference
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.weights.saved_model import load_model
 

@@ -25,8 +25,8 @@ from mixmatch_jax.runtime import folders
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.settings import Reasons
-from mixmatch_jax.training import identity, run_folder
 from mixmatch_jax.training.loop import Job, run_job
+from mixmatch_jax.training.records import inputs, run_folder
 from mixmatch_jax.training.starting_point import completed_weights
 from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
@@ -105,7 +105,7 @@ def finetune_gpt2(config: TextConfig, workdir: epath.PathLike) -> run_folder.Res
         digest = hashlib.sha256(repr((sentences, held_out)).encode()).hexdigest()
         files = " or ".join(filter(None, (config.text, config.held_out)))
         run_folder.pin(folder / "text.json", digest, f"the text has changed in {files}")
-        identity.record_or_check_start(folder, config, model, Gpt2.blueprint(model.config))
+        inputs.record_or_check_start(folder, config, model, Gpt2.blueprint(model.config))
         if result := run_folder.finished_result(folder):
             return result
         result = {

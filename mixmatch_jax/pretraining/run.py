@@ -16,10 +16,11 @@ from mixmatch_jax.methods.base import Metrics
 from mixmatch_jax.models.blueprint import Blueprint, Weights, has_head, without
 from mixmatch_jax.pretraining.plans import Plan, plan_for
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.training import identity, inspection, run_folder, run_record, seen_labels
-from mixmatch_jax.training.best_weights import Scores
+from mixmatch_jax.training import inspection
 from mixmatch_jax.training.loop import Job, run_job
-from mixmatch_jax.training.run_folder import Result
+from mixmatch_jax.training.records import inputs, run_folder, seen_labels, settings
+from mixmatch_jax.training.records.run_folder import Result
+from mixmatch_jax.training.saving import Scores
 from mixmatch_jax.training.starting_point import (
     completed_weights,
     compute_of,
@@ -35,11 +36,11 @@ logger = logging.getLogger(__name__)
 
 def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
     """Runs or resumes pre-training in `workdir`. The dev scores are the objective's metrics."""
-    config = run_record.with_original_defaults(run_record.marked_if_begun(config, workdir), workdir)
+    config = settings.with_original_defaults(settings.marked_if_begun(config, workdir), workdir)
     config.validate()
     with run_folder.claimed(workdir, config) as folder:
         dataset = load_dataset(None if "data.path" in config.unused() else config.data.path)
-        identity.require_same_data(folder, dataset)
+        inputs.require_same_data(folder, dataset)
         plan = plan_for(config, dataset)
         described = plan.model
         if not plan.trains_head:
@@ -51,8 +52,8 @@ def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
         if not run_folder.has_started(folder):
             # Pre-training reads no labels, but its weights still know those that its start saw.
             seen_labels.record(folder, seen_labels.seen_by(config.init_from, dataset))
-        identity.record_or_check_start(folder, config, described, blueprint)
-        identity.record_data(folder, dataset)
+        inputs.record_or_check_start(folder, config, described, blueprint)
+        inputs.record_data(folder, dataset)
         if result := run_folder.finished_result(folder):
             return result
         outcome = run_job(_job(config, plan, blueprint), config, folder)
@@ -71,7 +72,7 @@ def _without_head(plan: Plan, folder: epath.Path) -> tuple[Plan, SavedModel]:
     described = dataclasses.replace(model, config=dataclasses.replace(model.config, task=None))
     if has_head(model.weights):
         logger.info("The head is dropped, as it would not fit the changed encoder.")
-        if run_record.is_version_1(folder / run_record.CONFIG):
+        if settings.is_version_1(folder / settings.CONFIG):
             return plan, described
         described = dataclasses.replace(described, weights=without(model.weights, ("head/",)))
     return plan._replace(model=described), described

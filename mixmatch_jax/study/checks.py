@@ -11,10 +11,11 @@ from etils import epath
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, hosts
-from mixmatch_jax.study import result_files
+from mixmatch_jax.study import report
 from mixmatch_jax.study.grid import MANIFEST, Grid, Run
-from mixmatch_jax.training import identity, inspection, run_folder, run_record, seen_labels
+from mixmatch_jax.training import inspection
 from mixmatch_jax.training.finetuning import label_split
+from mixmatch_jax.training.records import inputs, run_folder, seen_labels, settings
 from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
 from mixmatch_jax.weights.saved_model import load_model
 
@@ -28,10 +29,10 @@ def require_same_inputs(grid: Grid) -> None:
         path.exists() or not folders.contents(folder),
         f"{folder} holds files that are not a study's; choose a new or empty --workdir.",
     )
-    result_files.require_replaceable(folder)
-    identity.require_same_data(folder, grid.dataset)
+    report.require_replaceable(folder)
+    inputs.require_same_data(folder, grid.dataset)
     if path.exists():
-        old, new = run_record.read_versioned(path), _manifest(grid)
+        old, new = settings.read_versioned(path), _manifest(grid)
         changes = {
             "start": "the model in init_from has changed",
             "data": "the data has changed: the rows or labels of a split changed",
@@ -53,7 +54,7 @@ def predates_named_split(folder: epath.Path) -> bool:
     They cut a test split from train even if the data had `test1`, and allowed an idle co_attention.
     """
     path = folder / MANIFEST
-    return path.exists() and "test_split" not in run_record.read_versioned(path)
+    return path.exists() and "test_split" not in settings.read_versioned(path)
 
 
 def record_inputs(grid: Grid) -> None:
@@ -61,12 +62,12 @@ def record_inputs(grid: Grid) -> None:
     grid.folder.mkdir(parents=True, exist_ok=True)
     if hosts.on_any_host(not (grid.folder / MANIFEST).exists()):
         run_folder.write_json(grid.folder / MANIFEST, _manifest(grid))
-        identity.record_data(grid.folder, grid.dataset)
+        inputs.record_data(grid.folder, grid.dataset)
 
 
 def _manifest(grid: Grid) -> dict[str, Any]:
     return {
-        "format_version": run_record.FORMAT_VERSION,
+        "format_version": settings.FORMAT_VERSION,
         "test_split": grid.config.test_split,
         "start": grid.start and grid.start.fingerprint(),
         "data": zlib.crc32(repr(sorted(grid.dataset.splits.items())).encode()),

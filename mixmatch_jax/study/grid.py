@@ -12,9 +12,9 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.study.config import Arm, StudyConfig, folder_name
-from mixmatch_jax.training import run_folder, run_record
 from mixmatch_jax.training.finetuning import label_split, train
 from mixmatch_jax.training.finetuning_job import steps_of
+from mixmatch_jax.training.records import run_folder, settings
 from mixmatch_jax.weights.saved_model import load_model
 
 MANIFEST = "study.json"
@@ -87,7 +87,7 @@ class Grid:
     def run_config(self, run: Run) -> TrainConfig:
         arm = run.arm
         config = self.config.run_config(arm, arm.candidates[run.candidate], run.fraction, run.seed)
-        config = run_record.with_original_defaults(config, self.folder, MANIFEST)
+        config = settings.with_original_defaults(config, self.folder, MANIFEST)
         if arm is not self.config.ceiling:  # an arm's own batch size must not change its steps
             config.steps = steps_of(self.config, len(label_split(config, self.dataset).labeled))
             config.epochs, config.overridden = None, config.overridden - {"epochs"}

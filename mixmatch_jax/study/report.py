@@ -1,16 +1,19 @@
-"""A study's rows as a Markdown table and as a plot."""
+"""A study's `results.json`, its table and its plot, which never replace a user's own files."""
 
 import io
 import re
+import struct
 from typing import Any
 
 import matplotlib
 import numpy as np
+from etils import epath
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mixmatch_jax.errors import some_of
+from mixmatch_jax.errors import require, some_of
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.study.summary import Row
 
 HEADER = (
@@ -19,6 +22,17 @@ HEADER = (
 )
 PLOT_PIXELS = (1210, 506)
 _DPI = 110
+FORMAT_VERSION = 1
+
+_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", *PLOT_PIXELS)
+# What each file looks like as a study writes it. Anything else may be a user's work.
+_AS_WRITTEN = {
+    "results.json": rb'\{\s*"format_version": \d+,\s*"split": (?s:.*)"rows": (?s:.*)',
+    "results.md": rb".* seeds(, generated data)?\n\n"
+    + re.escape(HEADER.encode())
+    + rb"\n(\|.*\|\n)+(\n(- Warning for .*\n)+)?",
+    "results.png": re.escape(_PNG_START) + rb"(?s:.*)Matplotlib(?s:.*)",
+}
 
 
 def title_of(results: dict[str, Any]) -> str:
@@ -124,3 +138,21 @@ def _draw_intervals(axes: Axes, rows: list[Row], colors: dict) -> None:
     axes.invert_yaxis()
     fraction = _fraction_text(rows[0])
     axes.set_xlabel(f"points over the baseline at {fraction} of the labels, 95% interval")
+
+
+def require_replaceable(folder: epath.Path) -> None:
+    for name, pattern in _AS_WRITTEN.items():
+        path = folder / name
+        require(
+            not path.exists() or (path.is_file() and re.fullmatch(pattern, path.read_bytes())),
+            f"{path} was edited, or is not a study's, and the results would replace it; move it.",
+        )
+
+
+def write(results: dict[str, Any], folder: epath.Path) -> None:
+    """Writes the plot last, so that the numbers are saved even if drawing it fails."""
+    require_replaceable(folder)
+    folders.write_json(folder / "results.json", results)
+    folders.write_text(folder / "results.md", as_page(results))
+    with folders.replacing(folder / "results.png") as draft:
+        draft.write_bytes(as_plot(results["rows"], title_of(results)))

@@ -11,12 +11,12 @@ from mixmatch_jax.data.readers.holdout import hash_to_fraction
 from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders, hosts
-from mixmatch_jax.study import checks, result_files
+from mixmatch_jax.study import checks, report
 from mixmatch_jax.study.config import StudyConfig
 from mixmatch_jax.study.grid import Grid
 from mixmatch_jax.study.scoring import score_cell, score_starting_model
 from mixmatch_jax.study.summary import summarize
-from mixmatch_jax.training import identity
+from mixmatch_jax.training.records import inputs
 
 _TEST_FRACTION = 0.2
 
@@ -48,7 +48,7 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
         return None
 
     # A study of format version 1 gains this record only now, when its runs have checked the data.
-    identity.record_data(grid.folder, grid.dataset)
+    inputs.record_data(grid.folder, grid.dataset)
     cells = [score_cell(grid, *cell) for cell in config.cells()]
     ceiling = cells.pop() if config.ceiling else None
     if start := score_starting_model(grid):
@@ -56,7 +56,7 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
     checks.require_same_start(grid)
     groups = [example.group for example in grid.test]
     results = {
-        "format_version": result_files.FORMAT_VERSION,
+        "format_version": report.FORMAT_VERSION,
         "split": config.test_split,
         "split_from_train": needs_test,
         "examples": len(groups),
@@ -65,7 +65,7 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
         "rows": summarize(cells, ceiling, groups),
     }
     if hosts.is_primary():
-        result_files.write(results, grid.folder)
+        report.write(results, grid.folder)
     return results
 
 

@@ -13,10 +13,11 @@ from mixmatch_jax.study.config import Arm
 from mixmatch_jax.study.grid import Grid, Run
 from mixmatch_jax.study.summary import Cell
 from mixmatch_jax.tasks.task import Label
-from mixmatch_jax.training import inspection, run_folder, run_record
+from mixmatch_jax.training import inspection
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.metrics_log import read_rows
-from mixmatch_jax.training.stored_predictions import predicted_once
+from mixmatch_jax.training.records import run_folder, settings
+from mixmatch_jax.training.records.predictions import predicted_once
 
 
 def score_cell(grid: Grid, arm: Arm, fraction: float) -> Cell:
@@ -38,7 +39,7 @@ def score_cell(grid: Grid, arm: Arm, fraction: float) -> Cell:
         uses_unlabeled=grid.config.uses_unlabeled(arm),
         dev=[result["dev"]["accuracy"] for result in results],
         test=np.array([_correct(grid, grid.test, each) for each in predictions]),
-        chosen=run_record.as_json(arm.candidates[runs[0].candidate]),
+        chosen=settings.as_json(arm.candidates[runs[0].candidate]),
         guess_accuracy=float(np.mean(guess_accuracies)) if guess_accuracies else None,
         real_fraction=num_labeled / inspection.num_labels(grid.dataset),
         warnings=warnings,

@@ -21,13 +21,14 @@ from mixmatch_jax.inference.scoring import predicts_single_class, score
 from mixmatch_jax.methods import BatchSelfTraining, Methods, Supervised
 from mixmatch_jax.models.config import Compute
 from mixmatch_jax.runtime import folders, hosts
-from mixmatch_jax.training import identity, inspection, run_folder, run_record, seen_labels
-from mixmatch_jax.training.diagnostics import accuracy_of, withheld_labels
+from mixmatch_jax.training import inspection
 from mixmatch_jax.training.finetuning_job import finetuning_job, labeled_dev
 from mixmatch_jax.training.loop import run_job
-from mixmatch_jax.training.run_folder import Result
+from mixmatch_jax.training.metrics_log import accuracy_of, withheld_labels
+from mixmatch_jax.training.records import inputs, run_folder, seen_labels, settings
+from mixmatch_jax.training.records.predictions import predicted_once
+from mixmatch_jax.training.records.run_folder import Result
 from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
-from mixmatch_jax.training.stored_predictions import predicted_once
 from mixmatch_jax.weights.checkpoints import Checkpoints, DamagedCheckpoint
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, from_one_version, load_model
 
@@ -48,9 +49,9 @@ def train(
     `dataset` replaces `config.data.path`, for data that is already in memory. Runs that are given
     the same `towers` load each text tower only once.
     """
-    config = run_record.marked_if_begun(config, workdir)
+    config = settings.marked_if_begun(config, workdir)
     config.validate()
-    config = run_record.with_original_defaults(config, workdir)
+    config = settings.with_original_defaults(config, workdir)
     with run_folder.claimed(workdir, config) as folder:
         dataset = dataset or load_dataset(config.data.path)
         run = _Run(config, folder, dataset, towers or Towers())
@@ -89,7 +90,7 @@ class _Run:
     ) -> None:
         self.config, self.folder, self.dataset, self.towers = config, folder, dataset, towers
         config.chosen_method.require_can_learn(dataset.task)
-        identity.require_same_data(folder, dataset)
+        inputs.require_same_data(folder, dataset)
         self.split = label_split(config, dataset)
 
     def train(self) -> Result:
@@ -138,11 +139,11 @@ class _Run:
         record = seen_labels.split_record(self.split)
         run_folder.pin(folder / seen_labels.LABEL_SPLIT, record, change)
         blueprint = backbone_of(model.config).blueprint(model.config, Compute())
-        identity.record_or_check_start(folder, config, model, blueprint)
-        if hosts.on_any_host(not (folder / identity.DATA).exists()):
+        inputs.record_or_check_start(folder, config, model, blueprint)
+        if hosts.on_any_host(not (folder / inputs.DATA).exists()):
             with contextlib.suppress(DamagedCheckpoint):  # the loop replaces damaged weights
                 self._require_same_dev_score()
-        identity.record_data(folder, dataset)
+        inputs.record_data(folder, dataset)
         return model
 
     def _check_and_record_seen_labels(self, seen: SeenLabels) -> None:

@@ -21,10 +21,10 @@ from mixmatch_jax.inference.scoring import score
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.tasks.task import SINGLE
-from mixmatch_jax.training.best_weights import Scores
-from mixmatch_jax.training.diagnostics import GuessScorer, withheld_labels
 from mixmatch_jax.training.inspection import report_word_dropout
 from mixmatch_jax.training.loop import Job
+from mixmatch_jax.training.metrics_log import GuessScorer, withheld_labels
+from mixmatch_jax.training.saving import Scores
 from mixmatch_jax.training.starting_point import completed_weights, compute_of
 from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.saved_model import SavedModel

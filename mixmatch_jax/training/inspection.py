@@ -16,7 +16,7 @@ from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.methods import Method
 from mixmatch_jax.tasks.task import scores_of
 from mixmatch_jax.training.metrics_log import read_rows
-from mixmatch_jax.training.run_folder import Result
+from mixmatch_jax.training.records.run_folder import Result
 
 logger = logging.getLogger(__name__)
 

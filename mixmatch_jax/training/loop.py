@@ -18,13 +18,17 @@ from mixmatch_jax.errors import Diverged
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.runtime import hosts
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.training.best_weights import BestWeights, Scores
-from mixmatch_jax.training.metrics_log import MetricsLog, Row
-from mixmatch_jax.training.run_folder import Result
-from mixmatch_jax.training.running_means import RunningMeans, ScoreGuesses
+from mixmatch_jax.training.metrics_log import MetricsLog, Row, RunningMeans, ScoreGuesses
+from mixmatch_jax.training.records.run_folder import Result
+from mixmatch_jax.training.saving import (
+    BestWeights,
+    Interrupted,
+    Scores,
+    StopRequest,
+    restored,
+    storable,
+)
 from mixmatch_jax.training.step import Learner, TrainState
-from mixmatch_jax.training.stopping import Interrupted, StopRequest
-from mixmatch_jax.training.storable import restored, storable
 from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER
 

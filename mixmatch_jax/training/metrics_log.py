@@ -1,24 +1,37 @@
-"""A run's metrics, as JSON Lines and as TensorBoard events."""
+"""A run's metrics: their means over some steps, and their log as JSON Lines and for TensorBoard."""
 
 import contextlib
+import dataclasses
 import io
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import jax
+import numpy as np
 from etils import epath
+from jaxtyping import Int
 
 # Not tensorboardX or Flax's writer, which import PyTorch and TensorFlow.
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from mixmatch_jax.data.batches import Sampler
+from mixmatch_jax.data.dataset import Dataset, Example
+from mixmatch_jax.errors import Diverged
+from mixmatch_jax.methods.base import UNUSED, Metrics
 from mixmatch_jax.runtime import folders, hosts, lease
+from mixmatch_jax.tasks.task import Label, scores_of
+from mixmatch_jax.training.step import GUESSES
 
 _METRICS = "metrics.jsonl"
 _SECONDS_BETWEEN_REWRITES = 1.0  # Google Cloud Storage's limit for one object
 
 Row = dict[str, Any]
+_STEPS_IN_FLIGHT = 2
+
+ScoreGuesses = Callable[[dict[int, np.ndarray]], Row]
 
 
 def read_rows(folder: epath.Path) -> list[Row]:
@@ -122,3 +135,82 @@ def _record(event: Event) -> bytes:
     record = io.BytesIO()
     RecordWriter(record).write(event.SerializeToString())
     return record.getvalue()
+
+
+class RunningMeans:
+    """Collects each step's metrics, checks that they are finite, and measures the speed.
+
+    Metrics are read from the device two steps late, so that it always has a step queued.
+    """
+
+    def __init__(self, examples_per_step: int, score_guesses: ScoreGuesses | None = None) -> None:
+        self._score_guesses = score_guesses
+        self._guesses: dict[int, np.ndarray] = {}
+        self._examples_per_step = examples_per_step
+        self._in_flight: list[tuple[int, Metrics]] = []
+        self._arrived: list[dict[str, np.ndarray]] = []
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._since, self._timed_steps = time.perf_counter(), 0
+
+    def add(self, step: int, metrics: Metrics) -> None:
+        self._in_flight.append((step, metrics))
+        self._timed_steps += 1
+        self.wait(leaving=_STEPS_IN_FLIGHT)
+
+    def wait(self, leaving: int = 0) -> None:
+        """Waits for all but the newest `leaving` steps. Raises `Diverged` if one was not finite."""
+        while len(self._in_flight) > leaving:
+            step, metrics = self._in_flight.pop(0)
+            values = {name: np.asarray(value) for name, value in metrics.items()}
+            for name in ("loss", "gradient_norm"):
+                if not np.isfinite(values[name]):
+                    raise Diverged(f"The {name.replace('_', ' ')} is {values[name]} at step {step}")
+            if GUESSES in values:
+                self._guesses[step - 1] = values.pop(GUESSES)
+            self._arrived.append(values)
+
+    def take_means(self) -> Row:
+        """The means since the last call, as a row for the metrics log."""
+        self.wait()
+        means = jax.tree.map(lambda *values: np.mean(values, axis=0).tolist(), *self._arrived)
+        rate = self._timed_steps * self._examples_per_step / (time.perf_counter() - self._since)
+        if self._score_guesses and self._guesses:
+            means |= self._score_guesses(self._guesses)
+        self._arrived, self._guesses = [], {}
+        self.restart_clock()
+        return {"loss": means["loss"], **means, "examples_per_second": round(rate, 1)}
+
+
+def withheld_labels(dataset: Dataset, unlabeled: Sequence[Example]) -> list[Label | None]:
+    """The label that the data has for each of these examples, or None where it has none."""
+    known = {each.id: each.label for each in dataset.split("train")}
+    return [known.get(example.id) for example in unlabeled]
+
+
+def accuracy_of(guesses: Iterable[Label], truth: Iterable[Label | None]) -> dict[str, float]:
+    """The mean score of the guessed classes, where a guess was used and the label is known."""
+    scores = [
+        scores_of(label).get(each, 0)
+        for guess, label in zip(guesses, truth, strict=True)
+        if label is not None and guess != UNUSED
+        for each in scores_of(guess)
+    ]
+    return {"guess_accuracy": float(np.mean(scores))} if scores else {}
+
+
+@dataclasses.dataclass(frozen=True)
+class GuessScorer:
+    """Looks up which unlabelled rows were in each batch, to score the steps' guesses for them.
+
+    This happens on the host, for the log only. Withheld labels never enter a training step.
+    """
+
+    sampler: Sampler
+    truth: Sequence[Label | None]
+
+    def __call__(self, guesses: dict[int, Int[np.ndarray, " batch"]]) -> dict[str, float]:
+        """`guesses` maps the index of a batch to the classes that were guessed for its rows."""
+        truth = [self.truth[row] for index in guesses for row in self.sampler.rows(index)]
+        return accuracy_of(np.concatenate(list(guesses.values())).tolist(), truth)

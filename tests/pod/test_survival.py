@@ -15,7 +15,7 @@ from mixmatch_jax.data.batches import TrainingBatches
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.runtime import folders, lease
 from mixmatch_jax.training.finetuning import train
-from mixmatch_jax.training.stopping import Interrupted
+from mixmatch_jax.training.saving import Interrupted
 from mixmatch_jax.weights import checkpoints
 from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import load_model

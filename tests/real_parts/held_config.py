@@ -2,7 +2,7 @@
 
 import time
 
-from mixmatch_jax.training.stopping import StopRequest
+from mixmatch_jax.training.saving import StopRequest
 from tests.pod import stateful_config
 
 STEP = 20

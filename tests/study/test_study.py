@@ -17,9 +17,8 @@ from mixmatch_jax.runtime import folders
 from mixmatch_jax.study import checks, run
 from mixmatch_jax.study.config import Arm, StudyConfig
 from mixmatch_jax.study.grid import Grid
-from mixmatch_jax.study.statistics import paired_difference
-from mixmatch_jax.study.summary import Cell, summarize
-from mixmatch_jax.training import stored_predictions
+from mixmatch_jax.study.summary import Cell, paired_difference, summarize
+from mixmatch_jax.training.records import predictions
 from tests import tiny
 
 
@@ -119,7 +118,7 @@ def test_a_study_chooses_on_dev_resumes_and_scores_test_once(tmp_path, monkeypat
         return json.loads(path.read_text())["labeled"]
 
     assert labeled("fixmatch", 0) == labeled("labelled_only", 0) != labeled("labelled_only", 1)
-    monkeypatch.setattr(stored_predictions, "predict_examples", None)
+    monkeypatch.setattr(predictions, "predict_examples", None)
     assert run.study(config, workdir) == results
     with pytest.raises(UserError, match="another config: steps"):
         run.study(dataclasses.replace(config, steps=61), workdir)

@@ -159,11 +159,11 @@ def test_an_upgrade_of_the_package_and_a_run_without_a_record_go_on(
 
 
 def test_the_digest_is_the_same_in_another_process(method_from):
-    from mixmatch_jax.training.own_code import code_digest
+    from mixmatch_jax.training.records.own_code import code_digest
 
     here = [code_digest(method_from()), code_digest(own_backbones.REGISTERED["mine"])]
     program = (
-        "import mine; from mixmatch_jax.training.own_code import code_digest;"
+        "import mine; from mixmatch_jax.training.records.own_code import code_digest;"
         "print(code_digest(mine.Mine()), code_digest(mine.Net))"
     )
     there = subprocess.check_output(

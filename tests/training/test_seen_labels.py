@@ -10,8 +10,9 @@ from mixmatch_jax.config import DataConfig
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.study import run as studies
 from mixmatch_jax.study.config import Arm, StudyConfig
-from mixmatch_jax.training import finetuning, seen_labels
+from mixmatch_jax.training import finetuning
 from mixmatch_jax.training.finetuning import train
+from mixmatch_jax.training.records import seen_labels
 from tests import tiny
 
 DATA = tiny.clusters(rows={"train": 60, "dev": 12})

@@ -18,7 +18,7 @@ from mixmatch_jax.pretraining.run import pretrain
 from mixmatch_jax.study.config import Arm, StudyConfig
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.training.overrides import overridden
-from mixmatch_jax.training.run_record import record_of
+from mixmatch_jax.training.records.settings import record_of
 from mixmatch_jax.training.starting_point import starting_classifier
 from mixmatch_jax.weights.checkpoints import Checkpoints
 from tests import processes, tiny

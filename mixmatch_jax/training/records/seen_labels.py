@@ -15,7 +15,7 @@ from mixmatch_jax.data.label_split import LabelSplit
 from mixmatch_jax.data.seen_labels import SeenLabels, row_digester
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.training import run_folder
+from mixmatch_jax.training.records import run_folder
 from mixmatch_jax.weights.saved_model import LABELED_ROWS, SEEN_LABELS
 
 LABEL_SPLIT = "label_split.json"

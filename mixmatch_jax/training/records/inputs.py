@@ -22,10 +22,10 @@ from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.own_backbones import REGISTERED
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.tasks.task import Task
-from mixmatch_jax.training import run_folder
 from mixmatch_jax.training.optimizer import transformation_digest
-from mixmatch_jax.training.own_code import code_digest
-from mixmatch_jax.training.run_record import as_json
+from mixmatch_jax.training.records import run_folder
+from mixmatch_jax.training.records.own_code import code_digest
+from mixmatch_jax.training.records.settings import as_json
 from mixmatch_jax.weights.saved_model import SavedModel, write_description
 
 DATA = "data.json"

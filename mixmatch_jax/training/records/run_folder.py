@@ -10,7 +10,7 @@ from etils import epath
 from mixmatch_jax.config import RunConfig
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders, hosts, lease
-from mixmatch_jax.training.run_record import CONFIG, record_of, require_same_settings
+from mixmatch_jax.training.records.settings import CONFIG, record_of, require_same_settings
 
 RESULT = "result.json"
 START = "start.json"

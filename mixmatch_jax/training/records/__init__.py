@@ -1,0 +1,1 @@
+"""A run's folder, and the record in it of the inputs that the run began with."""
