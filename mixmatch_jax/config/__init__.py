@@ -117,8 +117,8 @@ class RunConfig:
         eval_every: steps between evaluations on dev. Unset, a tenth of the run, and at least 100.
         checkpoint_every: steps between checkpoints.
         overridden: the names of the settings that flags or a study's arm have set.
-        begun: whether the run's folder has accepted its settings already, perhaps under a release
-            that checked less.
+        begun: whether the run's folder has accepted its settings already. Some are then not
+            checked again.
     """
 
     may_be_unused: ClassVar[tuple[str, ...]] = ()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import zlib
 from collections.abc import Callable, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
@@ -11,6 +10,7 @@ from jaxtyping import Float, Int
 
 from mixmatch_jax.batch import NO_GROUP, Batch
 from mixmatch_jax.data.loaders import Indices, Loader, View
+from mixmatch_jax.digests import checksum
 
 Sampled = TypeVar("Sampled", bound=Sized)
 
@@ -51,7 +51,7 @@ class Sampler(Generic[Sampled]):
 
     def view_seeds(self, step: int, view_name: str) -> Int[np.ndarray, " batch"]:
         """A seed for each row of the step's batch, which decides how that view is augmented."""
-        random = np.random.default_rng([*self._seed, step, zlib.crc32(view_name.encode())])
+        random = np.random.default_rng([*self._seed, step, checksum(view_name)])
         return random.integers(2**32, size=self.batch_size)
 
     def whole_groups(self, rows: Indices) -> Indices:

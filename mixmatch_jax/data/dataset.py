@@ -1,8 +1,6 @@
 """`Dataset`, the one form that every corpus has once it is read, and its fingerprint."""
 
 import dataclasses
-import hashlib
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from mixmatch_jax import migrations
 from mixmatch_jax.data.augmentation import PictureViews
+from mixmatch_jax.digests import digest, digest_of_bytes
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.tasks.task import Label, Task
@@ -64,12 +63,10 @@ class Image(NamedTuple):
 
     def digest(self) -> str:
         """A hash of the features, the boxes and any object classes."""
-        content = hashlib.sha256()
-        for array in (self.features, self.boxes):
-            content.update(np.ascontiguousarray(array, "<f4").data)
+        arrays = [np.ascontiguousarray(each, "<f4") for each in (self.features, self.boxes)]
         if self.classes is not None and (self.classes != NO_CLASS).any():
-            content.update(np.ascontiguousarray(self.classes, "<i4").data)
-        return content.hexdigest()[:16]
+            arrays.append(np.ascontiguousarray(self.classes, "<i4"))
+        return digest_of_bytes(*(each.data for each in arrays))[:16]
 
 
 class Regions(NamedTuple):
@@ -134,30 +131,34 @@ class Dataset:
         )
         return self.splits[name]
 
+    def labeled(self, name: str) -> list[Example]:
+        """The examples of a split that have a label. There are none if the split is absent."""
+        return [example for example in self.splits.get(name, ()) if example.label is not None]
+
     def fingerprint(self) -> dict[str, Any]:
         """Hashes of the data's parts, which are equal for equal data wherever its files are.
 
         Runs and studies record them, and `changes` describes how two fingerprints differ.
         """
         images, classes = self.image_identities(), self.task.classes
-        # These are left out at their defaults, so that runs recorded by release 0.1.0 resume.
+        # These are left out at their defaults, so that adding one changes no fingerprint.
         optional = {
             "kind": self.task.kind != "single" and self.task.kind,
-            "object_classes": self.object_classes and _digest(self.object_classes),
+            "object_classes": self.object_classes and digest(self.object_classes),
             "views": self.views.count and self._views_digest(images),
             "stored_dtype": self.stored_dtype != "float32" and self.stored_dtype,
         }
         return {name: value for name, value in optional.items() if value} | {
-            "classes": _digest(classes),
-            "images_per_row": _digest([self.task.num_images, self.task.ordered]),
+            "classes": digest(classes),
+            "images_per_row": digest([self.task.num_images, self.task.ordered]),
             "origin": migrations.features_origin(self.extractor),
             "splits": {
                 name: {
                     "size": len(split),
-                    "rows": _digest([(e.id, e.sentence) for e in split]),
-                    "groups": _digest([(e.group, e.statement) for e in split]),
-                    "labels": _digest([_label_by_name(e.label, classes) for e in split]),
-                    "pictures": _digest([[images.get(id) for id in e.images] for e in split]),
+                    "rows": digest([(e.id, e.sentence) for e in split]),
+                    "groups": digest([(e.group, e.statement) for e in split]),
+                    "labels": digest([_label_by_name(e.label, classes) for e in split]),
+                    "pictures": digest([[images.get(id) for id in e.images] for e in split]),
                 }
                 for name, split in self.splits.items()
             },
@@ -166,7 +167,7 @@ class Dataset:
     def _views_digest(self, images: Mapping[str, str]) -> str:
         originals = {id for split in self.splits.values() for e in split for id in e.images}
         views = [images[id] for id in sorted(images.keys() - originals)]
-        return _digest([dataclasses.astuple(self.views), views])
+        return digest([dataclasses.astuple(self.views), views])
 
     def image_identities(self) -> Mapping[str, str]:
         """Maps each image id to a hash of the image's content, to recognise it in other data."""
@@ -235,7 +236,3 @@ def _label_by_name(label: Label | None, classes: Sequence[str]) -> Any:
     if isinstance(label, tuple):
         return [(classes[index], float(score)) for index, score in label]
     return label is not None and classes[label]
-
-
-def _digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]

@@ -1,11 +1,11 @@
 """Choosing which training examples keep their labels."""
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.digests import digest_of_bytes
 from mixmatch_jax.errors import require
 from mixmatch_jax.tasks.task import Label, scores_of
 
@@ -43,7 +43,7 @@ def split_labels(
         wanted <= total,
         f"data.labeled_count is {wanted:,}, but only {total:,} examples have labels; lower it.",
     )
-    order = sorted(labels, key=lambda name: hashlib.sha256(f"{seed}/{name}".encode()).digest())
+    order = sorted(labels, key=lambda name: digest_of_bytes(f"{seed}/{name}"))
     class_groups = _one_group_per_class(order, labels) if every_class else []
     if sum(len(labels[group]) for group in class_groups[:-1]) >= wanted:
         # The labels would run out before every class had one, so take each class's smallest group.

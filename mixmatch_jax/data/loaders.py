@@ -5,7 +5,6 @@ A loader can also return a view of each row: a weakly or a strongly augmented co
 
 import dataclasses
 import itertools
-import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,6 +19,7 @@ from mixmatch_jax.data.encoders import decode_picture
 from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.sources import Towers, pooled
 from mixmatch_jax.data.tokenization import tokenize
+from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.extractor import has_whole_picture
@@ -205,7 +205,7 @@ class _Sentences:
         self._num_views = _VIEWS_PER_SENTENCE if word_dropout > 0 else 0
         self.texts = list(rows.sentences)
         for view, sentence in itertools.product(range(self._num_views), rows.sentences):
-            random = np.random.default_rng([view, zlib.crc32(sentence.encode())])
+            random = np.random.default_rng([view, checksum(sentence)])
             self.texts.append(with_words_dropped(sentence, word_dropout, random))
 
     def indices(self, rows: Indices, view: View | None) -> Indices:

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import io
 import itertools
 import logging
@@ -21,6 +20,7 @@ from tqdm.auto import tqdm
 
 from mixmatch_jax.data import videos
 from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.digests import digest_of_bytes, digest_of_file
 from mixmatch_jax.errors import UserError, some_of
 from mixmatch_jax.runtime import folders
 
@@ -61,9 +61,10 @@ class Decoding:
 
     @classmethod
     def recorded_in(cls, columns: Mapping[str, Any] | None) -> Self:
-        """How a model or a store reads files. Up to release 0.2.0, no record had the key "bits"."""
-        columns = columns or {}
-        return cls(columns.get("frames"), columns.get("bits"), plain="bits" not in columns)
+        """How a model or a store reads files. One without `columns` has the plain rules."""
+        if not columns:
+            return cls(plain=True)
+        return cls(columns.get("frames"), columns.get("bits"), columns.get("plain", False))
 
 
 class Rendering(NamedTuple):
@@ -180,7 +181,7 @@ def open_stored(id: str, location: str) -> Image.Image:
 
 
 def content_digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+    return digest_of_bytes(content)[:32]
 
 
 def checked_files(
@@ -339,7 +340,7 @@ def _video_digest(path: epath.Path) -> str:
 def _digest_of_version(path: epath.Path, *version: object) -> str:
     """`version` is only there to be part of the memo's key."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return digest_of_file(file)
 
 
 @contextlib.contextmanager

@@ -43,7 +43,8 @@ class SeenLabels:
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
-        return cls(frozenset(record["rows"]), frozenset(record.get("links", ())))
+        record = migrations.seen_labels(record)
+        return cls(frozenset(record["rows"]), frozenset(record["links"]))
 
     def to_json(self) -> dict[str, list[str]]:
         return {"rows": sorted(self.rows), "links": sorted(self.links)}

@@ -3,11 +3,9 @@
 The manifest is written last, so a folder that has one is complete.
 """
 
-import contextlib
 import dataclasses
 import functools
 import logging
-import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,6 +13,7 @@ import numpy as np
 from etils import epath
 from tqdm.auto import tqdm
 
+from mixmatch_jax import migrations
 from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import (
     BLANK_ROW,
@@ -29,16 +28,15 @@ from mixmatch_jax.data.dataset import (
 from mixmatch_jax.data.image_records import ImageRecords, write_images
 from mixmatch_jax.data.readers.corpus import Corpus, Splits, image_ids
 from mixmatch_jax.data.readers.coverage import without_tests
+from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import UserError, require, some_of
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders, staging
 from mixmatch_jax.tasks.task import Task
 
-FORMAT_VERSION = 2
 DTYPES = ("float32", "float16")
 _MANIFEST = "store.json"
 _CONTENTS = "examples.json"
-_DIGESTS = "digests.json"
 _IN_MEMORY_BYTES = 2**30
 
 logger = logging.getLogger(__name__)
@@ -122,7 +120,7 @@ def write_store(
     }
     folders.write_json(folder / _CONTENTS, contents, indent=None)
     manifest = {
-        "format_version": FORMAT_VERSION,
+        **migrations.header("store"),
         "task": dataclasses.asdict(corpus.task),
         "extractor": corpus.extractor and dataclasses.asdict(corpus.extractor),
         "columns": corpus.columns and dataclasses.asdict(corpus.columns),
@@ -138,8 +136,7 @@ def write_store(
 
 def _checksum(manifest: Mapping[str, Any], folder: epath.Path) -> int:
     """A checksum of the examples' file, and of the class names that their labels index."""
-    classes = "\n".join(manifest["task"]["classes"]).encode()
-    return zlib.crc32((folder / _CONTENTS).read_bytes(), zlib.crc32(classes))
+    return checksum("\n".join(manifest["task"]["classes"]), (folder / _CONTENTS).read_bytes())
 
 
 def _without_missing_images(splits: Splits, stored: set[str], drop_missing: bool) -> Splits:
@@ -171,20 +168,20 @@ def open_store(path: epath.PathLike) -> Dataset:
     require(
         (folder / _MANIFEST).exists(), f"{folder} is not prepared data; make it with `prepare`."
     )
-    manifest = folders.read_manifest(folder / _MANIFEST, FORMAT_VERSION)
+    manifest = folders.read_manifest(folder / _MANIFEST, "store")
     damaged = f"{folder} is damaged, or was edited; restore it, or run `prepare` again."
     try:
-        if "checksum" in manifest:  # release 0.1.0 wrote none
-            require(manifest["checksum"] == _checksum(manifest, folder), damaged)
-        return _dataset(folder, manifest, folders.read_json(folder / _CONTENTS))
+        require(manifest["checksum"] in (None, _checksum(manifest, folder)), damaged)
+        contents = migrations.store_contents(folders.read_json(folder / _CONTENTS))
+        return _dataset(folder, manifest, contents)
     except (FileNotFoundError, KeyError, TypeError) as error:
         raise UserError(damaged) from error
 
 
 def _dataset(folder: epath.Path, manifest: dict[str, Any], contents: dict[str, Any]) -> Dataset:
     ids, num_regions = contents["images"], manifest["num_regions"]
-    feature_size, digests = manifest["feature_size"], contents.get("digests")
-    dtype, object_classes = manifest.get("dtype", "float32"), contents.get("object_classes", ())
+    feature_size, digests = manifest["feature_size"], contents["digests"]
+    dtype, object_classes = manifest["dtype"], contents["object_classes"]
     splits = {name: list(map(_example, rows)) for name, rows in contents["splits"].items()}
     image_rows = {image: row for row, image in enumerate(ids)}
     if any(NO_IMAGE in each.images for split in splits.values() for each in split):
@@ -207,9 +204,10 @@ def _dataset(folder: epath.Path, manifest: dict[str, Any], contents: dict[str, A
     def image_digests() -> Mapping[str, str]:
         if digests is not None:
             return dict(zip(ids, digests, strict=True))
+        compute = functools.partial(read_digests, images, image_rows)
         if in_memory:
-            return read_digests(images, image_rows)
-        return _digests_of_old_store(folder, images, image_rows)
+            return compute()
+        return migrations.kept_digests(folder, compute, folders.read_json, folders.write_json)
 
     return Dataset(
         name=str(folder),
@@ -218,12 +216,12 @@ def _dataset(folder: epath.Path, manifest: dict[str, Any], contents: dict[str, A
         images=images,
         image_rows=image_rows,
         feature_size=feature_size,
-        extractor=Extractor.from_json(manifest.get("extractor")),
-        pictures=contents.get("pictures", {}),
-        columns=manifest.get("columns"),
+        extractor=Extractor.from_json(manifest["extractor"]),
+        pictures=contents["pictures"],
+        columns=manifest["columns"],
         image_digests=image_digests,
         object_classes=tuple(object_classes),
-        views=PictureViews(**contents.get("views", {})),
+        views=PictureViews(**contents["views"]),
         stored_dtype=dtype,
     )
 
@@ -233,17 +231,3 @@ def _example(row: dict[str, Any]) -> Example:
     label = tuple(map(tuple, row["label"])) if isinstance(row["label"], list) else row["label"]
     fields: dict[str, Any] = row | {"images": tuple(row["images"]), "label": label}
     return Example(**fields)
-
-
-def _digests_of_old_store(
-    folder: epath.Path, images: ImageSource, image_rows: Mapping[str, int]
-) -> Mapping[str, str]:
-    """Computes the digests that a store of release 0.1.0 lacks, and saves them in its folder."""
-    path = folder / _DIGESTS
-    if path.exists():
-        return folders.read_json(path)
-    logger.info(f"Reading all of {folder} once, to be able to tell when it changes.")
-    digests = read_digests(images, image_rows)
-    with contextlib.suppress(OSError):  # the store may be read-only
-        folders.write_json(path, digests, indent=None)
-    return digests

@@ -3,13 +3,13 @@
 import functools
 import os
 import re
-import zlib
 
 import numpy as np
 import platformdirs
 from etils import epath
 from jaxtyping import Float
 
+from mixmatch_jax import digests
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders
@@ -102,4 +102,4 @@ class VectorCache:
 
 def _checksum(path: epath.Path, body: bytes) -> bytes:
     """Covers the file's name and its values, to catch a file that was copied over another."""
-    return zlib.crc32(body, zlib.crc32(f"{path.parent.name}/{path.name}".encode())).to_bytes(4)
+    return digests.checksum(f"{path.parent.name}/{path.name}", body).to_bytes(4)

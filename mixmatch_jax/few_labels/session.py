@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from etils import epath
 
+from mixmatch_jax import migrations
 from mixmatch_jax.backbones.towers import named_blocks
 from mixmatch_jax.data.loaders import VectorLoader
 from mixmatch_jax.data.readers.corpus import table_options
@@ -41,7 +42,6 @@ from mixmatch_jax.runtime import folders, outputs, staging
 from mixmatch_jax.tasks.task import SOFT, Task
 from mixmatch_jax.weights.saved_model import FIT_RECORD, LABELED_ROWS, SavedModel, write_model
 
-FORMAT_VERSION = 1
 PAGE = "report.html"
 _ROWS_AT_ONCE = 4096
 _FILES = ("model.json", "weights", FIT_RECORD, LABELED_ROWS, PAGE)
@@ -286,7 +286,7 @@ def _all_but_test(table: Table) -> Collection[str]:
 def _record(learned: Learned, counts: Counts, task: Task) -> dict[str, Any]:
     figures = ("accuracy", "interval", "gain", "gain_interval", "verdict")
     return {
-        "format_version": FORMAT_VERSION,
+        **migrations.header("fit"),
         "summary": in_words(learned, counts, task),
         **counts._asdict(),
         **{name: getattr(learned, name) for name in figures},
@@ -297,7 +297,7 @@ def _record(learned: Learned, counts: Counts, task: Task) -> dict[str, Any]:
 def is_fitted(folder: epath.PathLike) -> bool:
     """Whether `fit` wrote the model in this folder."""
     record = folders.as_path(folder) / FIT_RECORD
-    return record.exists() and bool(folders.read_manifest(record, FORMAT_VERSION))
+    return record.exists() and bool(folders.read_manifest(record, "fit"))
 
 
 def _earlier_fit(output: epath.PathLike) -> Sequence[str]:

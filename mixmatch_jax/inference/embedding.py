@@ -16,11 +16,10 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.classifier import load
+from mixmatch_jax.migrations import VECTORS_MARK
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import outputs
 
-# The archive's comment, by which a later `embed` knows that it may replace the file.
-_MARK = b"mixmatch_jax vectors, format version 1"
 _ROWS_PER_CHUNK = 2048
 
 Chunks = Iterable[Float[np.ndarray, "rows width"]]
@@ -74,7 +73,7 @@ def _tower_vectors(rows: Rows, model: ModelConfig, towers: Towers) -> Iterator[n
 def _write_vectors(path: epath.PathLike, ids: Sequence[str], chunks: Chunks) -> None:
     """Unlike `np.savez`, it holds one chunk at a time."""
     with outputs.writing(path, VECTORS) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.comment = _MARK
+        archive.comment = VECTORS_MARK
         with archive.open("id.npy", "w", force_zip64=True) as member:
             np.save(member, np.array(ids))
         with archive.open("vectors.npy", "w", force_zip64=True) as member:
@@ -88,7 +87,7 @@ def _write_vectors(path: epath.PathLike, ids: Sequence[str], chunks: Chunks) -> 
 
 def _holds_vectors(path: epath.Path) -> bool:
     with path.open("rb") as file:
-        return zipfile.is_zipfile(file) and zipfile.ZipFile(file).comment == _MARK
+        return zipfile.is_zipfile(file) and zipfile.ZipFile(file).comment == VECTORS_MARK
 
 
 VECTORS = outputs.OutputKind("vectors", _holds_vectors)

@@ -1,7 +1,6 @@
 """Fine-tuning GPT-2 on sentences, through the same loop as every other run."""
 
 import dataclasses
-import hashlib
 import logging
 from typing import Any
 
@@ -11,6 +10,7 @@ import optax
 from etils import epath
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from mixmatch_jax import migrations
 from mixmatch_jax.batch import PADDING, Packed
 from mixmatch_jax.config import OptimizerConfig, RunConfig
 from mixmatch_jax.data.batches import Sampler
@@ -26,7 +26,8 @@ from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.settings import Reasons
 from mixmatch_jax.training.loop import Job, run_job
-from mixmatch_jax.training.records import inputs, run_folder
+from mixmatch_jax.training.records import run_folder
+from mixmatch_jax.training.records.inputs import Inputs
 from mixmatch_jax.training.starting_point import completed_weights
 from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
@@ -102,10 +103,11 @@ def finetune_gpt2(config: TextConfig, workdir: epath.PathLike) -> run_folder.Res
             return perplexity(LanguageModel(load_gpt2(source)).surprisals(held_out))
 
         model = load_gpt2(str(config.init_from))
-        digest = hashlib.sha256(repr((sentences, held_out)).encode()).hexdigest()
+        inputs, digest = Inputs(folder), migrations.text_digest(sentences, held_out)
         files = " or ".join(filter(None, (config.text, config.held_out)))
-        run_folder.pin(folder / "text.json", digest, f"the text has changed in {files}")
-        inputs.record_or_check_start(folder, config, model, Gpt2.blueprint(model.config))
+        inputs.check_equal("text.json", digest, f"the text has changed in {files}")
+        inputs.check_start(config, model, Gpt2.blueprint(model.config))
+        inputs.record(model)
         if result := run_folder.finished_result(folder):
             return result
         result = {

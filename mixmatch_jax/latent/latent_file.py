@@ -8,10 +8,10 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float
 
+from mixmatch_jax import migrations
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.runtime import folders, outputs
 
-FORMAT_VERSION = 1
 LATENTS = outputs.json_kind("latents", "format_version", "latents")
 
 
@@ -40,7 +40,7 @@ class LatentFile:
     def read(self) -> dict[str, Latent]:
         if not self.path.exists() or not folders.size(self.path):
             return {}
-        content = folders.read_manifest(self.path, FORMAT_VERSION)
+        content = folders.read_manifest(self.path, "latents")
         try:
             for name, value in self.fitted_with.items():
                 require(
@@ -64,6 +64,6 @@ class LatentFile:
             for sentence, latent in (self.read() | latents).items()
             if latent.reached
         }
-        content = {"format_version": FORMAT_VERSION, **self.fitted_with, "latents": entries}
+        content = migrations.header("latents") | self.fitted_with | {"latents": entries}
         with outputs.writing(self.path, LATENTS) as file:
             file.write(json.dumps(content).encode())

@@ -1,6 +1,5 @@
 """Models as a fixed structure plus a flat dictionary of weights."""
 
-import zlib
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
@@ -10,6 +9,7 @@ import numpy as np
 from flax import nnx
 
 from mixmatch_jax.batch import AnyArray
+from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import require
 
 Module = TypeVar("Module", bound=nnx.Module)
@@ -94,7 +94,7 @@ class Blueprint(Generic[Module]):
         mean, std = self._declared[name][1].start
         if not std:
             return np.full(self.shapes[name], mean, np.float32)
-        rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        rng = np.random.default_rng([seed, checksum(name)])
         return mean + std * rng.standard_normal(self.shapes[name], np.float32)
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any, ClassVar, Protocol
 
-from mixmatch_jax import migrations
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture
 from mixmatch_jax.tasks.task import Task
@@ -193,15 +192,15 @@ class ModelConfig:
             vocab_size=fields["vocab_size"],
             feature_size=fields["feature_size"],
             task=fields["task"] and Task.from_json(fields["task"]),
-            extractor=Extractor.from_json(fields.get("extractor")),
+            extractor=Extractor.from_json(fields["extractor"]),
             sources=tuple(
                 dataclasses.replace(BlockSpec(**each), record=Extractor(**each["record"]))
-                for each in migrations.sources_in(fields)
+                for each in fields["sources"]
             ),
-            columns=fields.get("columns"),
-            word_width=fields.get("word_width", 0),
-            tuned_picture=fields.get("tuned_picture"),
-            tuned_text=fields.get("tuned_text"),
+            columns=fields["columns"],
+            word_width=fields["word_width"],
+            tuned_picture=fields["tuned_picture"],
+            tuned_text=fields["tuned_text"],
         )
 
 

@@ -23,7 +23,7 @@ class Extractor:
         name: for a tower or detector, its Hub id or folder.
         grid: the number of regions along each side of a picture, or `POOLED`.
         fingerprint: a checksum of the weights, which tells apart two checkpoints of the same name.
-        preprocessing: a checksum of the other settings. Files from release 0.1.0 have none.
+        preprocessing: a checksum of the other settings, if one was recorded.
         revision: the commit that the Hub served.
         precision: the number type that the tower computed in.
         whole_picture: whether the first region holds the whole picture's pooled vector.

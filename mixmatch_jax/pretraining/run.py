@@ -18,7 +18,8 @@ from mixmatch_jax.pretraining.plans import Plan, plan_for
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.training import inspection
 from mixmatch_jax.training.loop import Job, run_job
-from mixmatch_jax.training.records import inputs, run_folder, seen_labels, settings
+from mixmatch_jax.training.records import run_folder, seen_labels, settings
+from mixmatch_jax.training.records.inputs import Inputs
 from mixmatch_jax.training.records.run_folder import Result
 from mixmatch_jax.training.saving import Scores
 from mixmatch_jax.training.starting_point import (
@@ -36,24 +37,23 @@ logger = logging.getLogger(__name__)
 
 def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
     """Runs or resumes pre-training in `workdir`. The dev scores are the objective's metrics."""
-    config = settings.with_original_defaults(settings.marked_if_begun(config, workdir), workdir)
-    config.validate()
+    config = settings.validated(config, workdir)
     with run_folder.claimed(workdir, config) as folder:
         dataset = load_dataset(None if "data.path" in config.unused() else config.data.path)
-        inputs.require_same_data(folder, dataset)
+        inputs = Inputs(folder)
+        inputs.check_data(dataset)
         plan = plan_for(config, dataset)
         described = plan.model
         if not plan.trains_head:
             plan, described = _without_head(plan, folder)
-        reads_pairs = config.chosen_objective != "counting" or config.contrastive_weight
-        if reads_pairs and not run_folder.has_started(folder):
-            inspection.require_known_words(tokenizers_of(plan.model, config, Towers()), dataset)
-        blueprint = Blueprint(plan.module(plan.model.config, compute_of(config, plan.model)))
         if not run_folder.has_started(folder):
+            if config.chosen_objective != "counting" or config.contrastive_weight:  # it reads pairs
+                inspection.require_known_words(tokenizers_of(plan.model, config, Towers()), dataset)
             # Pre-training reads no labels, but its weights still know those that its start saw.
             seen_labels.record(folder, seen_labels.seen_by(config.init_from, dataset))
-        inputs.record_or_check_start(folder, config, described, blueprint)
-        inputs.record_data(folder, dataset)
+        blueprint = Blueprint(plan.module(plan.model.config, compute_of(config, plan.model)))
+        inputs.check_start(config, described, blueprint)
+        inputs.record(described)
         if result := run_folder.finished_result(folder):
             return result
         outcome = run_job(_job(config, plan, blueprint), config, folder)
@@ -66,13 +66,13 @@ def _without_head(plan: Plan, folder: epath.Path) -> tuple[Plan, SavedModel]:
     """Drops the task's head, which would no longer fit the encoder after pre-training.
 
     Returns the plan to train, and the model to describe in the run's folder. They differ only for a
-    run of format version 1, whose checkpoints hold the head: its plan keeps it, so that it resumes.
+    run whose checkpoints hold the head: its plan keeps it, so that it resumes.
     """
     model = plan.model
     described = dataclasses.replace(model, config=dataclasses.replace(model.config, task=None))
     if has_head(model.weights):
         logger.info("The head is dropped, as it would not fit the changed encoder.")
-        if settings.is_version_1(folder / settings.CONFIG):
+        if settings.rules_of(folder / settings.CONFIG).keeps_head:
             return plan, described
         described = dataclasses.replace(described, weights=without(model.weights, ("head/",)))
     return plan._replace(model=described), described

@@ -12,6 +12,7 @@ import fsspec.config
 from etils import epath
 from filelock import FileLock, Timeout
 
+from mixmatch_jax import migrations
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.runtime import lease
 
@@ -104,17 +105,9 @@ def read_json(path: epath.Path) -> Any:
         raise UserError(f"{path} is damaged ({error}); restore it or make it again.") from error
 
 
-def read_manifest(path: epath.Path, version: int) -> dict[str, Any]:
-    """Reads the JSON file that describes a stored folder. Refuses formats newer than `version`."""
-    manifest = read_json(path)
-    found = manifest.get("format_version") if isinstance(manifest, dict) else None
-    require(found is not None, f"{path} was not written by mixmatch_jax; check the path.")
-    require(
-        found in range(1, version + 1),
-        f"{path} has format version {found}, and this release reads up to {version}; "
-        "upgrade mixmatch_jax.",
-    )
-    return manifest
+def read_manifest(path: epath.Path, kind: str) -> dict[str, Any]:
+    """Reads the JSON file that describes a stored thing of this kind, in today's format."""
+    return migrations.upgraded(kind, read_json(path), path)
 
 
 def contents(folder: epath.Path) -> list[epath.Path]:

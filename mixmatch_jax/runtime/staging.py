@@ -6,7 +6,6 @@ readers refuse the folder meanwhile, and lets the next attempt clean up after an
 
 import contextlib
 import os
-import re
 import time
 import uuid
 from collections.abc import Collection, Iterable, Iterator
@@ -14,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator
 import fsspec
 from etils import epath
 
+from mixmatch_jax import migrations
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders, lease
 
@@ -25,12 +25,6 @@ _WRITING = f"Writing into {_DRAFTS}."
 _MOVING = "Replacing these files:"
 # A reader waits this long for files to be moved into place, before it calls the move interrupted.
 _MOVE_SECONDS, _SECONDS_BETWEEN_LOOKS = 20, 0.05
-# Release 0.1.0 wrote these files straight into the folder, and left its marker empty.
-_LEFT_BY_FIRST_RELEASE = re.compile(
-    r"region_features(/(incomplete\.\w+_)?1\.0\.0"
-    r"(/(region_features-images\.array_record-[^/]+|dataset_info\.json|features\.json))?)?"
-    r"|weights(/0(\.orbax-checkpoint-tmp[^/]*)?(/.+)?)?"
-)
 
 
 @contextlib.contextmanager
@@ -96,7 +90,7 @@ def require_free(path: epath.PathLike, earlier: Collection[str] = ()) -> list[st
     foreign = [
         name
         for name in found
-        if stage or os.path.islink(folder / name) or not _LEFT_BY_FIRST_RELEASE.fullmatch(name)
+        if stage or os.path.islink(folder / name) or not migrations.is_unstaged_output(name)
     ]
     require(
         not foreign,

@@ -2,76 +2,57 @@
 
 import itertools
 import logging
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from etils import epath
-
+from mixmatch_jax import migrations
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.errors import require
-from mixmatch_jax.runtime import folders, hosts
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.study import report
 from mixmatch_jax.study.grid import MANIFEST, Grid, Run
 from mixmatch_jax.training import inspection
 from mixmatch_jax.training.finetuning import label_split
-from mixmatch_jax.training.records import inputs, run_folder, seen_labels, settings
+from mixmatch_jax.training.records import run_folder, seen_labels
+from mixmatch_jax.training.records.inputs import Inputs
 from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
 from mixmatch_jax.weights.saved_model import load_model
+
+_CHANGES = {
+    "start": "the model in init_from has changed",
+    "data": "the data has changed: the rows or labels of a split changed",
+}
 
 logger = logging.getLogger(__name__)
 
 
-def require_same_inputs(grid: Grid) -> None:
+def checked_inputs(grid: Grid) -> Inputs:
     """Finished runs are reused, so the data and the starting model must not have changed."""
-    folder, path = grid.folder, grid.folder / MANIFEST
+    folder, inputs = grid.folder, Inputs(grid.folder)
     require(
-        path.exists() or not folders.contents(folder),
+        (folder / MANIFEST).exists() or not folders.contents(folder),
         f"{folder} holds files that are not a study's; choose a new or empty --workdir.",
     )
     report.require_replaceable(folder)
-    inputs.require_same_data(folder, grid.dataset)
-    if path.exists():
-        old, new = settings.read_versioned(path), _manifest(grid)
-        changes = {
-            "start": "the model in init_from has changed",
-            "data": "the data has changed: the rows or labels of a split changed",
-        }
-        found = [change for name, change in changes.items() if old[name] != new[name]]
-        run_folder.require_unchanged(folder, found)
+    manifest = migrations.header("study") | {
+        "test_split": grid.config.test_split,
+        "start": grid.start and grid.start.fingerprint(),
+        "data": migrations.splits_checksum(grid.dataset.splits),
+    }
+    inputs.check_data(grid.dataset)
+    inputs.check(MANIFEST, lambda: manifest, _changes)
+    return inputs
 
 
-def require_same_start(grid: Grid) -> None:
+def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return [change for name, change in _CHANGES.items() if old[name] != new[name]]
+
+
+def require_same_start(grid: Grid, inputs: Inputs) -> None:
     """Each run loads `init_from` for itself, so all had one model only if that is still there."""
     path = grid.config.init_from
     if path and grid.start and load_model(path).fingerprint() != grid.start.fingerprint():
-        run_folder.require_unchanged(grid.folder, ["the model in init_from has changed"])
-
-
-def predates_named_split(folder: epath.Path) -> bool:
-    """Whether release 0.2.0 or 0.1.0 began the study, which then goes on under their rules.
-
-    They cut a test split from train even if the data had `test1`, and allowed an idle co_attention.
-    """
-    path = folder / MANIFEST
-    return path.exists() and "test_split" not in settings.read_versioned(path)
-
-
-def record_inputs(grid: Grid) -> None:
-    """Writes the fingerprints that `require_same_inputs` compares with, if the study is new."""
-    grid.folder.mkdir(parents=True, exist_ok=True)
-    if hosts.on_any_host(not (grid.folder / MANIFEST).exists()):
-        run_folder.write_json(grid.folder / MANIFEST, _manifest(grid))
-        inputs.record_data(grid.folder, grid.dataset)
-
-
-def _manifest(grid: Grid) -> dict[str, Any]:
-    return {
-        "format_version": settings.FORMAT_VERSION,
-        "test_split": grid.config.test_split,
-        "start": grid.start and grid.start.fingerprint(),
-        "data": zlib.crc32(repr(sorted(grid.dataset.splits.items())).encode()),
-    }
+        inputs.refuse([_CHANGES["start"]])
 
 
 def require_runnable(grid: Grid, stored: Dataset) -> None:

@@ -41,6 +41,7 @@ class Grid:
 
     def __init__(self, config: StudyConfig, folder: epath.Path, dataset: Dataset) -> None:
         self.config, self.folder, self.dataset = config, folder, dataset
+        self._rules = settings.rules_of(folder / MANIFEST, "study")
         self.start = load_model(config.init_from) if config.init_from else None
         self.towers = Towers()
         self.seeds = list(range(config.seed, config.seed + config.num_seeds))
@@ -87,7 +88,7 @@ class Grid:
     def run_config(self, run: Run) -> TrainConfig:
         arm = run.arm
         config = self.config.run_config(arm, arm.candidates[run.candidate], run.fraction, run.seed)
-        config = settings.with_original_defaults(config, self.folder, MANIFEST)
+        config = self._rules.with_defaults(config)
         if arm is not self.config.ceiling:  # an arm's own batch size must not change its steps
             config.steps = steps_of(self.config, len(label_split(config, self.dataset).labeled))
             config.epochs, config.overridden = None, config.overridden - {"epochs"}

@@ -22,7 +22,6 @@ HEADER = (
 )
 PLOT_PIXELS = (1210, 506)
 _DPI = 110
-FORMAT_VERSION = 1
 
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", *PLOT_PIXELS)
 # What each file looks like as a study writes it. Anything else may be a user's work.

@@ -6,6 +6,7 @@ from typing import Any
 
 from etils import epath
 
+from mixmatch_jax import migrations
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.readers.holdout import hash_to_fraction
 from mixmatch_jax.datasets import load_dataset
@@ -13,10 +14,10 @@ from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.study import checks, report
 from mixmatch_jax.study.config import StudyConfig
-from mixmatch_jax.study.grid import Grid
+from mixmatch_jax.study.grid import MANIFEST, Grid
 from mixmatch_jax.study.scoring import score_cell, score_starting_model
 from mixmatch_jax.study.summary import summarize
-from mixmatch_jax.training.records import inputs
+from mixmatch_jax.training.records.settings import rules_of
 
 _TEST_FRACTION = 0.2
 
@@ -30,16 +31,19 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
     The last to finish writes the results and returns them, and the others return None.
     """
     folder = folders.as_path(workdir)
-    config = dataclasses.replace(config, begun=checks.predates_named_split(folder))
+    rules = rules_of(folder / MANIFEST, "study")
+    config = dataclasses.replace(config, begun=rules.is_lenient)
     config.validate()
     stored = load_dataset(config.data.path)
-    if config.test_split == "test" and not config.begun:
+    if config.test_split == "test" and not rules.is_lenient:
         config.test_split = _default_test_split(stored)
     needs_test = config.test_split == "test" and "test" not in stored.splits
     grid = Grid(config, folder, with_test(stored) if needs_test else stored)
-    checks.require_same_inputs(grid)
+    inputs = checks.checked_inputs(grid)
     checks.require_runnable(grid, stored)
-    checks.record_inputs(grid)
+    if hosts.on_any_host(not rules.manifest):
+        folder.mkdir(parents=True, exist_ok=True)
+        inputs.record()
     busy = [cell for cell in config.cells() if not grid.train_unless_busy(*cell)]
     # The other process may have finished those cells, or died, in the meantime.
     trained = [grid.train_unless_busy(*cell) for cell in busy]
@@ -47,16 +51,15 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
         logger.info("Another process is still training the rest, and will write the results.")
         return None
 
-    # A study of format version 1 gains this record only now, when its runs have checked the data.
-    inputs.record_data(grid.folder, grid.dataset)
+    inputs.record()  # a resumed study gains a missing file only now, when its runs checked the data
     cells = [score_cell(grid, *cell) for cell in config.cells()]
     ceiling = cells.pop() if config.ceiling else None
     if start := score_starting_model(grid):
         cells.insert(0, start)
-    checks.require_same_start(grid)
+    checks.require_same_start(grid, inputs)
     groups = [example.group for example in grid.test]
     results = {
-        "format_version": report.FORMAT_VERSION,
+        **migrations.header("results"),
         "split": config.test_split,
         "split_from_train": needs_test,
         "examples": len(groups),

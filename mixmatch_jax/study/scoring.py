@@ -98,7 +98,7 @@ def _single_class(grid: Grid, predicted: Sequence[Label]) -> list[str]:
 
 
 def _warnings(grid: Grid, run: Run) -> list[str]:
-    """Worked out again, as the results of release 0.1.0 hold no warnings."""
+    """Worked out again, as a stored result may lack some."""
     config, dataset = grid.run_config(run), grid.dataset
     method, split = config.chosen_method, label_split(config, dataset)
     return inspection.warnings_of(method, grid.result(run), grid.folder_of(run), dataset, split)

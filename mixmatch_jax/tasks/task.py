@@ -85,8 +85,8 @@ class Task:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Task":
-        optional = {name: fields[name] for name in ("kind", "separator") if name in fields}
-        return cls(tuple(fields["classes"]), fields["num_images"], fields["ordered"], **optional)
+        fields = fields | {"classes": tuple(fields["classes"])}
+        return cls(**fields)
 
     def head_fits(self, other: "Task") -> bool:
         """Whether a head that was built for this task can be used on the other.

@@ -1,6 +1,5 @@
 """Fine-tuning a classifier on labelled and unlabelled examples."""
 
-import contextlib
 import dataclasses
 import logging
 from typing import Any
@@ -17,20 +16,20 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.predictor import predict_examples
-from mixmatch_jax.inference.scoring import predicts_single_class, score
+from mixmatch_jax.inference.scoring import predicts_single_class
 from mixmatch_jax.methods import BatchSelfTraining, Methods, Supervised
 from mixmatch_jax.models.config import Compute
-from mixmatch_jax.runtime import folders, hosts
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.training import inspection
-from mixmatch_jax.training.finetuning_job import finetuning_job, labeled_dev
+from mixmatch_jax.training.finetuning_job import finetuning_job
 from mixmatch_jax.training.loop import run_job
 from mixmatch_jax.training.metrics_log import accuracy_of, withheld_labels
-from mixmatch_jax.training.records import inputs, run_folder, seen_labels, settings
+from mixmatch_jax.training.records import run_folder, seen_labels, settings
+from mixmatch_jax.training.records.inputs import Inputs
 from mixmatch_jax.training.records.predictions import predicted_once
 from mixmatch_jax.training.records.run_folder import Result
 from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
-from mixmatch_jax.weights.checkpoints import Checkpoints, DamagedCheckpoint
-from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, from_one_version, load_model
+from mixmatch_jax.weights.saved_model import from_one_version, load_model
 
 _GENERATED_LABELED_FRACTION = 0.1
 _FIRST_ROUND = "first_round"
@@ -49,9 +48,7 @@ def train(
     `dataset` replaces `config.data.path`, for data that is already in memory. Runs that are given
     the same `towers` load each text tower only once.
     """
-    config = settings.marked_if_begun(config, workdir)
-    config.validate()
-    config = settings.with_original_defaults(config, workdir)
+    config = settings.validated(config, workdir)
     with run_folder.claimed(workdir, config) as folder:
         dataset = dataset or load_dataset(config.data.path)
         run = _Run(config, folder, dataset, towers or Towers())
@@ -90,7 +87,8 @@ class _Run:
     ) -> None:
         self.config, self.folder, self.dataset, self.towers = config, folder, dataset, towers
         config.chosen_method.require_can_learn(dataset.task)
-        inputs.require_same_data(folder, dataset)
+        self.inputs = Inputs(folder)
+        self.inputs.check_data(dataset)
         self.split = label_split(config, dataset)
 
     def train(self) -> Result:
@@ -110,69 +108,42 @@ class _Run:
         sizes = {"labeled": len(split.labeled), "unlabeled": len(split.unlabeled)}
         result = {"method": config.method, **sizes, **result}
         if scores := result["dev"]:
-            dev = labeled_dev(dataset)
+            dev = dataset.labeled("dev")
             result["single_class"] = predicts_single_class(scores, dataset.task.classes, dev)
         warnings = inspection.warnings_of(method, result, self.folder, dataset, split)
         return result | ({"warnings": warnings} if warnings else {})
 
     def checked_start(self) -> Model:
-        """Builds the starting model, and checks it and the data.
-
-        A new run checks that they are usable, and records them. A resumed or finished run checks
-        that they are still the recorded ones.
-        """
-        config, folder, dataset = self.config, self.folder, self.dataset
-        is_new = not run_folder.has_started(folder)
-
-        def read_start() -> tuple[Model, SeenLabels]:
-            model = starting_classifier(config, dataset, self.towers, folder)
-            return model, seen_labels.seen_by(config.init_from if is_new else None, dataset)
-
-        source = config.init_from and folders.as_path(config.init_from)
-        model, seen = from_one_version(source, read_start) if source else read_start()
-        if is_new:
-            data = _with_fraction(config.data, dataset)
-            inspection.require_usable_labels(data, dataset, self.split)
-            inspection.require_known_words(tokenizers_of(model, config, self.towers), dataset)
-            self._check_and_record_seen_labels(seen)
+        """The starting model. A new run records its inputs, and any other compares with them."""
+        config, dataset, inputs = self.config, self.dataset, self.inputs
+        if run_folder.has_started(self.folder):
+            model = starting_classifier(config, dataset, self.towers, self.folder)
+        else:
+            model = self._new_start()
         change = "the data has changed: the rows or labels of train changed"
-        record = seen_labels.split_record(self.split)
-        run_folder.pin(folder / seen_labels.LABEL_SPLIT, record, change)
+        inputs.check_equal(seen_labels.LABEL_SPLIT, seen_labels.split_record(self.split), change)
         blueprint = backbone_of(model.config).blueprint(model.config, Compute())
-        inputs.record_or_check_start(folder, config, model, blueprint)
-        if hosts.on_any_host(not (folder / inputs.DATA).exists()):
-            with contextlib.suppress(DamagedCheckpoint):  # the loop replaces damaged weights
-                self._require_same_dev_score()
-        inputs.record_data(folder, dataset)
+        inputs.check_start(config, model, blueprint)
+        inputs.check_dev_score(dataset, config.precision)
+        inputs.record(model)
         return model
 
-    def _check_and_record_seen_labels(self, seen: SeenLabels) -> None:
-        init_from, dataset = self.config.init_from, self.dataset
+    def _new_start(self) -> Model:
+        """Checks that the start and the labels are usable, and records the labels it will see."""
+        config, dataset, init_from = self.config, self.dataset, self.config.init_from
+
+        def read() -> tuple[Model, SeenLabels]:
+            model = starting_classifier(config, dataset, self.towers)
+            return model, seen_labels.seen_by(init_from, dataset)
+
+        model, seen = from_one_version(folders.as_path(init_from), read) if init_from else read()
+        inspection.require_usable_labels(_with_fraction(config.data, dataset), dataset, self.split)
+        inspection.require_known_words(tokenizers_of(model, config, self.towers), dataset)
         # A run whose first round has begun is being resumed, and accepted its start back then.
         if init_from and not run_folder.has_started(self.folder / _FIRST_ROUND):
             seen_labels.require_no_leak(init_from, seen, dataset, self.split)
         seen_labels.record(self.folder, seen | SeenLabels.of_examples(self.split.labeled, dataset))
-
-    def _require_same_dev_score(self) -> None:
-        """Detects a changed dev split in a run of format version 1, which recorded only a score."""
-        steps = folders.contents(self.folder / WEIGHTS_FOLDER)
-        if not hosts.on_any_host(any(step.name.isdigit() for step in steps)):
-            return
-        with Checkpoints(self.folder / WEIGHTS_FOLDER) as saved:
-            before = saved.notes(saved.steps[-1])["dev"] if saved.steps else None
-        if not before:
-            return
-        dev, task, now = labeled_dev(self.dataset), self.dataset.task, 0.0
-        if dev:
-            model = load_model(self.folder)
-            probabilities = predict_examples(model, self.dataset, dev, self.config.precision)
-            now = score(dev, task.decide(probabilities), task)["accuracy"]
-        if abs(now - before["accuracy"]) > 0.005:  # other hardware may change a few predictions
-            change = (
-                f"the data has changed: the run's model scored {before['accuracy']:.1%} on dev, "
-                f"and now scores {now:.1%}"
-            )
-            run_folder.require_unchanged(self.folder, [change])
+        return model
 
     def _first_round(self) -> Result:
         """Trains on the labelled examples only, with otherwise equal settings, in a subfolder."""

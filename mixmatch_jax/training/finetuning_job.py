@@ -109,10 +109,6 @@ def steps_of(config: TrainConfig, num_labeled: int) -> int:
     return config.steps or DEFAULT_STEPS
 
 
-def labeled_dev(dataset: Dataset) -> list[Example]:
-    return [example for example in dataset.splits.get("dev", ()) if example.label is not None]
-
-
 def _augmentation(views: ViewsConfig, model: SavedModel, dataset: Dataset) -> Augmentation:
     if not views.enabled:
         return NO_AUGMENTATION
@@ -192,7 +188,7 @@ def _with_replay(
 def _dev_scorer(
     model: SavedModel, dataset: Dataset, towers: Towers, predictor: Predictor
 ) -> Callable[[Weights], Scores] | None:
-    examples = labeled_dev(dataset)
+    examples = dataset.labeled("dev")
     if not examples:
         logger.warning(
             "There is no labelled dev split, so the run has no score, and keeps its last weights."

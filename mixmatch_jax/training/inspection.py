@@ -12,6 +12,7 @@ from mixmatch_jax.data.augmentation import looks_english
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.label_split import LabelSplit, wanted_labels
 from mixmatch_jax.data.languages import MULTILINGUAL, require_known_language
+from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.methods import Method
 from mixmatch_jax.tasks.task import scores_of
@@ -28,7 +29,7 @@ _MULTILINGUAL_FLAGS = (
 
 
 def num_labels(dataset: Dataset) -> int:
-    return sum(example.label is not None for example in dataset.split("train"))
+    return len(dataset.labeled("train"))
 
 
 def require_usable_labels(data: DataConfig, dataset: Dataset, split: LabelSplit) -> None:
@@ -99,10 +100,23 @@ def warnings_of(
     method: Method, result: Result, folder: epath.Path, dataset: Dataset, split: LabelSplit
 ) -> list[str]:
     """The warnings that a reader of a finished run's score needs."""
-    warnings = missing_classes(dataset, split)
+    warnings = missing_classes(dataset, split) + _related_dev_rows(dataset, split)
     if method.uses_unlabeled and (warning := _no_unlabeled_warning(method, result, folder)):
         warnings.append(warning)
     return warnings
+
+
+def _related_dev_rows(dataset: Dataset, split: LabelSplit) -> list[str]:
+    """A warning if a table's split column has put relatives of the labelled rows into dev."""
+    if not (dataset.columns and dataset.columns["label"]):  # a corpus's own splits are trusted
+        return []
+    dev, seen = dataset.labeled("dev"), SeenLabels.of_examples(split.labeled, dataset)
+    related = [each.id for each in seen.relatives_among(dev, dataset)]
+    warning = (
+        f"{len(related):,} of {len(dev):,} dev rows ({some_of(related)}) share a picture, a group "
+        "or all their content with the labelled rows, so the dev score may be too optimistic."
+    )
+    return [warning] if related else []
 
 
 def _no_unlabeled_warning(method: Method, result: Result, folder: epath.Path) -> str | None:

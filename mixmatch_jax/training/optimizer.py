@@ -1,6 +1,5 @@
 """BertAdam, the optimizer of the original LXMERT, or a user's own Optax transformation."""
 
-import hashlib
 import re
 from typing import Any, NamedTuple, Protocol
 
@@ -11,6 +10,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from mixmatch_jax.config import OptimizerConfig
+from mixmatch_jax.digests import digest_of_bytes
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.models.tuned_towers import TUNED
@@ -91,9 +91,7 @@ def transformation_digest(config: OptimizerConfig, model: Blueprint) -> str:
     traced = jax.make_jaxpr(first_update)(model.abstract_weights, 0.0)
     text = re.sub(r" at 0x\w+", "", str(traced))
     constants = [each for each in traced.consts if jnp.issubdtype(each.dtype, np.number)]
-    return hashlib.sha256(
-        text.encode() + b"".join(c.tobytes() for c in map(np.asarray, constants))
-    ).hexdigest()
+    return digest_of_bytes(text, *(np.asarray(each).tobytes() for each in constants))
 
 
 def _zeros_for_untrained(gradients: Weights, model: Layered) -> Weights:

@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Blueprint, Tensors, Weights
 from mixmatch_jax.models.config import LayerSizes
@@ -106,7 +106,7 @@ def load_detr(repository: Repository) -> SavedDetector:
     shapes, name_of = Blueprint(Detr(config)).shapes, functools.partial(name_in, _KEY_MAP)
     weights = mapped_weights(tensors, shapes, name_of, repository.name, quiet=True)
     fingerprint = SavedModel(config, weights, None).fingerprint()  # type: ignore[type-var]
-    preprocessing = zlib.crc32(json.dumps(dataclasses.asdict(config)).encode())
+    preprocessing = checksum(json.dumps(dataclasses.asdict(config)))
     return SavedDetector(config, weights, repository, (fingerprint, preprocessing))
 
 

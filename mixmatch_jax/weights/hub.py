@@ -65,7 +65,7 @@ class Repository:
             try:
                 folder = _download(name, revision, (*_SMALL_FILES, _PROMPTS))
             except DownloadError as error:
-                folder = _cached_by_release_0_2(name, revision, error)
+                folder = _cached_without_prompts(name, revision, error)
         return cls(name, folder, folder.name)
 
     @classmethod
@@ -128,8 +128,8 @@ class Repository:
         return [self.folder / name for name in names]
 
 
-def _cached_by_release_0_2(name: str, revision: str | None, error: DownloadError) -> epath.Path:
-    """Release 0.2.0 did not fetch the file of prompts, and its caches must still serve offline."""
+def _cached_without_prompts(name: str, revision: str | None, error: DownloadError) -> epath.Path:
+    """A cache that lacks only the file of prompts still serves offline."""
     if not isinstance(error.__cause__, hub_errors.IncompleteSnapshotError):
         raise error
     folder = _download(name, revision, _SMALL_FILES)

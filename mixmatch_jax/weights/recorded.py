@@ -1,12 +1,12 @@
 """Finding the reading of a checkpoint that a model, a store or a run recorded."""
 
 import dataclasses
-import fnmatch
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 from etils import epath
 
+from mixmatch_jax import migrations
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders
@@ -32,7 +32,7 @@ def read_as_recorded(source: str | Extractor, read: Callable[[Repository], Loade
         return read(Repository.named(source))
 
     def matching(repository: Repository) -> Loaded | None:
-        for reading in (repository, _AsReadByRelease02(**vars(repository))):
+        for reading in (repository, _AsReadBefore(**vars(repository))):
             try:
                 loaded = read(reading)
             except DownloadError:
@@ -59,36 +59,13 @@ def read_as_recorded(source: str | Extractor, read: Callable[[Repository], Loade
 
 
 @dataclasses.dataclass(frozen=True)
-class _AsReadByRelease02(Repository):
-    """A checkpoint as release 0.2.0 saw it, so that its models keep the features they learned.
-
-    That release overlooked some files and settings, and merged every file that looked like weights.
-    """
+class _AsReadBefore(Repository):
+    """A checkpoint as it used to be read, so that a model keeps the features that it learned."""
 
     def read_json(self, name: str) -> Any:
-        content, settings = super().read_json(name), super().read_json("config.json") or {}
-        is_bert = settings.get("model_type") in ("bert", "roberta", "xlm-roberta")
-        if content is None or name in ("modules.json", "sentence_bert_config.json"):
-            return content
-        if name == "config.json":
-            return {"pad_token_id": 0} | content if is_bert else content
-        if name == "tokenizer_config.json":
-            known = "model_max_length" if is_bert else "do_lower_case"
-            return {key: value for key, value in content.items() if key == known}
-        if name == "processor_config.json" and content.get("image_processor"):
-            return {"image_processor": _untyped(content["image_processor"])}
-        if name == "preprocessor_config.json":
-            return _untyped(content)
-        return content if name.endswith("/config.json") else None
+        return migrations.checkpoint_json(name, super().read_json)
 
     def weight_files(self) -> list[epath.Path]:
         self.fetch("model*.safetensors")
-        contents = sorted(folders.contents(self.folder))
-        for pattern in ("model*.safetensors", "pytorch_model*.bin"):
-            if files := [file for file in contents if fnmatch.fnmatchcase(file.name, pattern)]:
-                return files
-        return super().weight_files()
-
-
-def _untyped(processor: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in processor.items() if not key.endswith("_type")}
+        files = migrations.checkpoint_weights(folders.contents(self.folder))
+        return files or super().weight_files()

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import zlib
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, overload
 
@@ -10,13 +9,14 @@ import numpy as np
 from etils import epath
 from tokenizers import Tokenizer
 
+from mixmatch_jax import migrations
+from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import folders, staging
 from mixmatch_jax.weights.checkpoints import Checkpoints
 
-FORMAT_VERSION = 3
 WEIGHTS_FOLDER = "weights"
 _MANIFEST = "model.json"
 _TOKENIZER = "tokenizer.json"
@@ -58,10 +58,10 @@ class SavedModel(Generic[Config]):
     def fingerprint(self) -> int:
         """A checksum of the weights and the vocabulary, to notice that a model has changed."""
         vocabulary = sorted(self.tokenizer.get_vocab().items()) if self.tokenizer else []
-        checksum = zlib.crc32(json.dumps(vocabulary).encode())
+        value = checksum(json.dumps(vocabulary))
         for name in sorted(self.weights):
-            checksum = zlib.crc32(np.ascontiguousarray(self.weights[name]).data, checksum)
-        return checksum
+            value = checksum(np.ascontiguousarray(self.weights[name]).data, after=value)
+        return value
 
     def required_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
@@ -74,12 +74,11 @@ def write_description(model: SavedModel, folder: epath.Path) -> None:
     if model.tokenizer:
         folders.write_text(folder / _TOKENIZER, model.tokenizer.to_str())
     manifest = {
-        "format_version": FORMAT_VERSION,
         "family": model.config.family,
         **dataclasses.asdict(model.config),
         "max_tokens": model.max_tokens,
     }
-    folders.write_json(folder / _MANIFEST, manifest)
+    folders.write_json(folder / _MANIFEST, migrations.header("model") | manifest)
 
 
 def write_model(model: SavedModel, folder: epath.Path) -> None:
@@ -110,9 +109,8 @@ def is_model_folder(folder: epath.Path) -> bool:
 
 def load_config(folder: epath.Path, kind: type[Config]) -> tuple[Config, int | None]:
     """A model folder's config and token limit, without its weights."""
-    manifest = folders.read_manifest(folder / _MANIFEST, FORMAT_VERSION)
-    del manifest["format_version"]
-    family, max_tokens = manifest.pop("family", ModelConfig.family), manifest.pop("max_tokens")
+    manifest = folders.read_manifest(folder / _MANIFEST, "model")
+    family, max_tokens = manifest.pop("family"), manifest.pop("max_tokens")
     require(family == kind.family, f"{folder} holds {family}; name {kind.family} here.")
     return kind.from_json(manifest), max_tokens
 

@@ -5,13 +5,14 @@ import functools
 import json
 import logging
 import re
-import zlib
 from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import DecodeError
 from tokenizers import Tokenizer
 
+from mixmatch_jax import migrations
+from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.extractor import Extractor
@@ -34,9 +35,6 @@ from mixmatch_jax.weights.saved_model import (
 
 logger = logging.getLogger(__name__)
 
-# These count towards the checksum only where they are set, so that other towers keep theirs.
-_LATER_SETTINGS = ("prompt", "unpooled_tokens", "cuts_start")
-
 Config = TypeVar("Config", PictureConfig, TextConfig)
 Family = TypeVar("Family", bound=type[Tower])
 
@@ -58,10 +56,8 @@ class SavedTower(Generic[Config]):
         """A checksum of the weights, and one of everything else that decides the outputs."""
         tokenizer = json.loads(self.model.tokenizer.to_str()) if self.model.tokenizer else {}
         steps = [tokenizer.get(step) for step in ("normalizer", "pre_tokenizer", "post_processor")]
-        fields = dataclasses.asdict(self.config).items()
-        config = {name: value for name, value in fields if value or name not in _LATER_SETTINGS}
-        preprocessing = json.dumps([config, steps], sort_keys=True)
-        return self.model.fingerprint(), zlib.crc32(preprocessing.encode())
+        config = migrations.checksummed_settings(dataclasses.asdict(self.config))
+        return self.model.fingerprint(), checksum(json.dumps([config, steps], sort_keys=True))
 
 
 def load_picture_tower(source: str | Extractor) -> SavedTower[PictureConfig]:
@@ -72,7 +68,7 @@ def load_picture_tower(source: str | Extractor) -> SavedTower[PictureConfig]:
         return SavedTower(model, model.config, str(folder))
 
     def read(repository: Repository) -> SavedTower[PictureConfig]:
-        config = _picture_config(repository, bool(recorded and recorded.preprocessing is None))
+        config = _picture_config(repository, recorded)
         family = PICTURE_TOWERS[config.model_type]
         weights = _weights(family, config, _own_tensors(family, repository), repository.name)
         model = SavedModel(config, weights, tokenizer=None)
@@ -140,15 +136,11 @@ def _family(
     return families[kind], settings
 
 
-def _picture_config(repository: Repository, as_first_released: bool = False) -> PictureConfig:
-    """`as_first_released` ignores the processor's size and rescale factor, as release 0.1.0 did."""
+def _picture_config(repository: Repository, recorded: Extractor | None = None) -> PictureConfig:
     family, settings = _family(PICTURE_TOWERS, "picture", repository)
     processor = image_processor(repository)
-    if as_first_released:
-        processor |= {"size": settings.get("image_size"), "rescale_factor": None}
-    else:
-        processor = with_class_defaults(processor)
-    return family.read_config(settings, processor)
+    as_recorded = migrations.recorded_processor(recorded, processor, settings)
+    return family.read_config(settings, as_recorded or with_class_defaults(processor))
 
 
 def image_processor(repository: Repository) -> Settings:

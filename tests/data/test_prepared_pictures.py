@@ -24,6 +24,7 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.errors import UserError
+from mixmatch_jax.few_labels.session import Session
 from tests import photos
 
 
@@ -162,6 +163,12 @@ def test_a_model_reads_pictures_as_it_was_trained(tmp_path, siglip):
     assert "#bits" not in page
 
     manifest = json.loads((saved / "model.json").read_text())
-    del manifest["columns"]["bits"]  # as release 0.2.0 wrote it
+    del manifest["columns"]["bits"], manifest["columns"]["plain"]  # as release 0.2.0 wrote it
     (saved / "model.json").write_text(json.dumps(manifest))
+    check(shift=2, backdrop=255)
+
+    # Fitted again, it records the rules that it has read the table by.
+    session = Session(tmp_path / "table.csv", model=saved, cache=cache)
+    session.fit()
+    session.save(saved)
     check(shift=2, backdrop=255)

@@ -128,6 +128,7 @@ def test_an_earlier_study_keeps_the_test_split_that_it_cut_from_train(tmp_path):
         results = study(tmp_path, WITH_TEST1, ONE_ARM)
     manifest = json.loads((tmp_path / "study.json").read_text())
     del manifest["test_split"]
+    manifest["format_version"] = 2
     (tmp_path / "study.json").write_text(json.dumps(manifest))
     assert study(tmp_path, WITH_TEST1, ONE_ARM) == results
     assert (tmp_path / "results.md").read_text().startswith("test (held out from train): ")

@@ -101,7 +101,10 @@ def test_a_study_chooses_on_dev_resumes_and_scores_test_once(tmp_path, monkeypat
     workdir = tmp_path / "study"
     with pytest.raises(UserError, match="not a study's"):
         run.study(config, source)
-    checks.record_inputs(Grid(config, epath.Path(workdir), open_store(tmp_path / "store")))
+    workdir.mkdir(exist_ok=True)
+    checks.checked_inputs(
+        Grid(config, epath.Path(workdir), open_store(tmp_path / "store"))
+    ).record()
     with folders.exclusive(epath.Path(workdir / "runs/fixmatch/0.5")):
         assert run.study(config, workdir) is None
     assert not list(workdir.rglob("predictions_*"))

@@ -12,12 +12,15 @@ from mixmatch_jax.config import DataConfig, TrainConfig
 from mixmatch_jax.data.batches import Sampler
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.label_split import LabelSplit, split_labels
+from mixmatch_jax.data.prepare import prepare
+from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tokenization import tokenize, unknown_word_fraction, word_tokenizer
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.methods import FixMatch, IterativeSelfTraining, SoftMatch
+from mixmatch_jax.methods import FixMatch, IterativeSelfTraining, SoftMatch, Supervised
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.training.inspection import warnings_of
-from tests import processes, tiny
+from tests import photos, processes, tiny
 
 THAI = ("สวยมาก 😀", "แย่มาก 😡")
 
@@ -116,3 +119,16 @@ def test_a_run_that_keeps_its_start_says_so_for_a_method_without_a_warm_up(tmp_p
     split = LabelSplit(list(data.split("train")), [])
     (warning,) = warnings_of(IterativeSelfTraining(), kept, epath.Path(tmp_path), data, split)
     assert "step 0 of 20, when training had not begun" in warning
+
+
+def test_dev_rows_related_to_labelled_ones_are_named_in_the_result(tmp_path):
+    rows = [["id", "sentence", "label", "group", "split"]]
+    rows += [[f"t{i}", f"word {i}", "ab"[i % 2], f"g{i}", "train"] for i in range(8)]
+    rows += [["kin", "word 8", "a", "g0", "dev"], ["stranger", "word 9", "b", "g9", "dev"]]
+    prepare("table", photos.write_csv(tmp_path / "rows.csv", rows), tmp_path / "store", Options())
+    store = open_store(tmp_path / "store")
+    [warning] = train(tiny.config(tmp_path / "store", steps=2), tmp_path / "run")["warnings"]
+    assert warning.startswith("1 of 2 dev rows (kin) share a picture, a group")
+    # A group whose labels are withheld has taught the model nothing.
+    split = LabelSplit(store.split("train")[1:], store.split("train")[:1])
+    assert warnings_of(Supervised(), {}, epath.Path(tmp_path), store, split) == []

@@ -30,6 +30,7 @@ class Columns:
     Attributes:
         frames: set only once a table with videos has been read, to the frames taken from each.
         bits: set only once a table with 16-bit pictures has been read, to their shared scale.
+        plain: as in `Decoding`. It is set only where a model that has it has read the table.
     """
 
     sentence: str | None = None
@@ -40,6 +41,7 @@ class Columns:
     split: str | None = None
     frames: int | None = None
     bits: int | None = None
+    plain: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

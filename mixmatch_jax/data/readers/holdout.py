@@ -6,13 +6,13 @@ gains labels or rows can be prepared again without moving rows that a model was 
 
 import collections
 import dataclasses
-import hashlib
 from collections.abc import Sequence
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from mixmatch_jax.data.dataset import NO_IMAGE, Example
 from mixmatch_jax.data.readers.corpus import Splits
+from mixmatch_jax.digests import digest_of_bytes
 
 DEV_FRACTION = 0.2
 
@@ -57,4 +57,4 @@ def hash_to_fraction(name: str) -> float:
 
     Splits are decided by it, so changing it would move rows between train, dev and test.
     """
-    return int.from_bytes(hashlib.sha256(name.encode()).digest()) / 2**256
+    return int(digest_of_bytes(name), 16) / 2**256

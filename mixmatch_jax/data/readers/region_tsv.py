@@ -16,6 +16,7 @@ import numpy as np
 from etils import epath
 from jaxtyping import Int, Shaped
 
+from mixmatch_jax import digests
 from mixmatch_jax.data.dataset import NO_CLASS, Image
 from mixmatch_jax.data.readers.regions import checked_image
 from mixmatch_jax.errors import Problems, UserError, require, some_of
@@ -64,7 +65,7 @@ def read_images(
             continue
         with problems.noting(f"{place} ({image_id}, for {some_of(wanted[image_id])})"):
             image = _image(image_id, line.split(b"\t")[1:])
-            checksum = zlib.crc32(image.features.data, zlib.crc32(image.boxes.data))
+            checksum = digests.checksum(image.boxes.data, image.features.data)
             if image_id not in seen:
                 seen[image_id] = checksum, place
                 yield image

@@ -296,7 +296,7 @@ def _with_images(table: Table, options: Options, model: Reader | None) -> Table:
         causes |= {name: bad[path] for name, path in paths.items() if path in bad}
         ids = {name: [p.id for p in found[path]] for name, path in paths.items() if path in found}
         pictures = {each.id: each for of_file in found.values() for each in of_file}
-        columns = dataclasses.replace(columns, frames=decoding.frames, bits=decoding.bits)
+        columns = dataclasses.replace(columns, **dataclasses.asdict(decoding))
 
     def opened(entry: Entry) -> Entry:
         if entry.gap or entry.problem:

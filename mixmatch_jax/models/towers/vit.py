@@ -52,4 +52,4 @@ class VitTower(ClassTokenTower):
     defaults: ClassVar[Settings] = {"patch_size": 16}
     processor_defaults = PROCESSORS["ViT"]
     default_grid = 7
-    grid_has_whole_picture = False  # as in the stores and models of release 0.1.0
+    grid_has_whole_picture = False  # stored features of this family have no such region

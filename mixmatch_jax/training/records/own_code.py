@@ -9,7 +9,6 @@ import bisect
 import contextlib
 import dataclasses
 import dis
-import hashlib
 import importlib.util
 import inspect
 import itertools
@@ -23,6 +22,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mixmatch_jax.digests import digest_of_bytes
 from mixmatch_jax.methods import Method
 
 _PACKAGE = __name__.partition(".")[0]
@@ -47,7 +47,7 @@ def code_digest(part: Any) -> str | None:
             if callable(each) or _package_of(type(each).__module__) not in recorded
         ]
     module = getattr(parts[0], "__module__", "")
-    return hashlib.sha256(repr(_Describer(module).value(parts)).encode()).hexdigest()
+    return digest_of_bytes(repr(_Describer(module).value(parts)))
 
 
 class _Describer:

@@ -1,5 +1,6 @@
-"""Predictions that a run or a study keeps, so that resuming does not make them again."""
+"""The predictions and the dev score that a run or a study keeps of its models."""
 
+import contextlib
 from collections.abc import Sequence
 
 from etils import epath
@@ -8,10 +9,12 @@ from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import predict_examples
+from mixmatch_jax.inference.scoring import score
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.tasks.task import Label, label_from_json
 from mixmatch_jax.training.records import run_folder
-from mixmatch_jax.weights.saved_model import load_model
+from mixmatch_jax.weights.checkpoints import Checkpoints, DamagedCheckpoint
+from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, load_model
 
 
 def predicted_once(
@@ -33,3 +36,19 @@ def predicted_once(
         f"The data has changed since {path} was written; restore it, or choose a new --workdir.",
     )
     return [label_from_json(kept[name]) for name in ids]
+
+
+def dev_accuracies(run: epath.Path, dataset: Dataset, precision: str) -> tuple[float, float] | None:
+    """The accuracy on dev that was saved with the run's model, if any, and what it scores now."""
+    steps = folders.contents(run / WEIGHTS_FOLDER)
+    if not hosts.on_any_host(any(step.name.isdigit() for step in steps)):
+        return None
+    with contextlib.suppress(DamagedCheckpoint):  # the loop replaces damaged weights
+        with Checkpoints(run / WEIGHTS_FOLDER) as saved:
+            before = saved.notes(saved.steps[-1])["dev"] if saved.steps else None
+        dev, task, now = dataset.labeled("dev"), dataset.task, 0.0
+        if before and dev:
+            probabilities = predict_examples(load_model(run), dataset, dev, precision)
+            now = score(dev, task.decide(probabilities), task)["accuracy"]
+        return (before["accuracy"], now) if before else None
+    return None

@@ -151,24 +151,3 @@ def write_json(path: epath.Path, content: Any) -> None:
     with hosts.together():
         if hosts.is_primary():
             folders.write_json(path, content)
-
-
-def pin(path: epath.Path, content: Any, change: str) -> None:
-    """Writes `content` the first time, and afterwards refuses to go on if it differs.
-
-    `change` describes such a difference in the error, as in "the data has changed".
-    """
-    with hosts.together():
-        if not hosts.is_primary():
-            return
-        if not path.exists():
-            folders.write_json(path, content)
-        elif folders.read_json(path) != content:
-            require_unchanged(path.parent, [change])
-
-
-def require_unchanged(folder: epath.Path, changes: list[str]) -> None:
-    require(
-        not changes,
-        f"Since {folder} was begun, {'; '.join(changes)}. Restore that, or choose a new --workdir.",
-    )

@@ -68,8 +68,8 @@ def require_no_leak(init_from: str, seen: SeenLabels, dataset: Dataset, split: L
 def _labeled_in_same_data(folder: epath.Path, dataset: Dataset) -> list[Example]:
     """The examples that the run in `folder` had labels for, if its train split is this data's.
 
-    Runs of release 0.1.0 recorded no digests, so this is all that they can tell. It also
-    recognises the same rows with features from another extractor, which change the digests.
+    This needs no digests of rows, so it also recognises the same rows with features from another
+    extractor, which change them.
     """
     if not (folder / LABEL_SPLIT).exists():
         return []

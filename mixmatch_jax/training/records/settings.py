@@ -1,19 +1,17 @@
 """A run's `config.json`, which records its settings so that it resumes only with the same ones."""
 
-import copy
 import dataclasses
 import json
 from typing import Any, TypeVar
 
 from etils import epath
 
-from mixmatch_jax.config import PretrainConfig, RunConfig, TrainConfig
+from mixmatch_jax import migrations
+from mixmatch_jax.config import RunConfig
 from mixmatch_jax.errors import require
-from mixmatch_jax.methods import GroupMatch
-from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.settings import Settings, flat_settings
 
-FORMAT_VERSION = 2
 CONFIG = "config.json"
 
 # These may change on resuming, as they do not affect what a run computes.
@@ -25,7 +23,7 @@ Config = TypeVar("Config", bound=RunConfig)
 def record_of(config: RunConfig) -> dict[str, Any]:
     """The content of `config.json`. Unused settings are null, and unused methods are left out."""
     names = [name for name in flat_settings(config) if not name.startswith("methods.")]
-    record: dict[str, Any] = {"format_version": FORMAT_VERSION}
+    record = migrations.header("run")
     for name, value in (dict.fromkeys(names) | as_json(config.in_effect())).items():
         *parents, leaf = name.split(".")
         branch = record
@@ -46,53 +44,29 @@ def as_json(settings: Settings) -> Settings:
     return json.loads(json.dumps(settings, default=text))
 
 
-def read_versioned(path: epath.Path) -> dict[str, Any]:
-    """Reads a run's `config.json` or a study's `study.json`, in this or an earlier format."""
-    return folders.read_manifest(path, FORMAT_VERSION)
+def rules_of(manifest: epath.Path, kind: str = "run") -> migrations.Rules:
+    """The rules of the run or study with this `config.json` or `study.json`, or of a new one."""
+    with hosts.together():
+        found = folders.read_manifest(manifest, kind) if manifest.exists() else None
+    return migrations.Rules(found)
 
 
-def is_version_1(path: epath.Path) -> bool:
-    manifest = folders.read_json(path) if path.exists() else None
-    return isinstance(manifest, dict) and manifest.get("format_version") == 1
-
-
-def marked_if_begun(config: Config, workdir: epath.PathLike) -> Config:
-    """A run that has begun goes on, even with a setting that new runs may no longer have."""
-    begun = (folders.as_path(workdir) / CONFIG).exists()
-    return dataclasses.replace(config, begun=True) if begun else config
-
-
-def with_original_defaults(
-    config: Config, workdir: epath.PathLike, manifest: str = CONFIG
-) -> Config:
-    """The config with the defaults that the run or study in `workdir` began under.
-
-    Some defaults have changed since format version 1 (release 0.1.0), whose runs keep the old ones.
-    """
-    if not is_version_1(folders.as_path(workdir) / manifest):
-        return config
-    config = copy.deepcopy(config)
-    if isinstance(config, PretrainConfig):
-        config.objective = config.chosen_objective
-    if isinstance(config, TrainConfig):
-        config.data.every_class = False
-        config.methods.softmatch.equal_classes = config.methods.freematch.equal_classes = True
-        if isinstance(method := config.chosen_method, GroupMatch):
-            method.averaged_guesses = bool(config.average_decay)
-    return config
+def validated(config: Config, workdir: epath.PathLike) -> Config:
+    """The checked config. A run that has begun goes on with the settings and defaults it had."""
+    rules = rules_of(folders.as_path(workdir) / CONFIG)
+    if rules.manifest:
+        config = dataclasses.replace(config, begun=True)
+    config.validate()
+    return rules.with_defaults(config)
 
 
 def require_same_settings(folder: epath.Path, config: RunConfig) -> None:
     """Refuses a config that differs from the folder's in a setting that affects the result."""
-    manifest, wanted = read_versioned(folder / CONFIG), as_json(config.in_effect())
-    # Settings that a later release adds count as having had their defaults.
-    defaults = with_original_defaults(type(config)(), folder)
-    saved = as_json(flat_settings(defaults)) | flat_settings(manifest)
-    if manifest["format_version"] == 1:  # it lacks these, and has 0 for the method's own average
-        unrecorded = [name for name in wanted if name.endswith((".averaged_guesses", ".class"))]
-        saved |= {name: wanted[name] for name in unrecorded}
-        if isinstance(config, TrainConfig) and not saved["optimizer.average_decay"]:
-            saved["optimizer.average_decay"] = config.chosen_method.average_decay
+    rules = migrations.Rules(folders.read_manifest(folder / CONFIG, "run"))
+    # A setting that the folder does not name counts as having had its default.
+    defaults = as_json(flat_settings(rules.with_defaults(type(config)())))
+    wanted = as_json(config.in_effect())
+    saved = rules.settings(defaults | flat_settings(rules.manifest), wanted, config)
     class_setting = f"methods.{wanted.get('method')}.class"
     differences = [
         f"{name} ({saved.get(name)} there, {wanted.get(name)} here)"
