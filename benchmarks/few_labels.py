@@ -1,4 +1,4 @@
-"""Accuracy of `fit` and `suggest` on seven real tasks with few labels, beside scikit-learn.
+"""Accuracy of `fit` and `suggest` on nine real tasks with few labels, beside scikit-learn.
 
 python -m benchmarks.few_labels --data=TABLES --output=build/few_labels
 
@@ -7,6 +7,7 @@ were withheld, and are the ones to develop with. An interrupted run resumes.
 """
 
 import itertools
+import logging
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,17 +19,12 @@ from etils import epath
 from benchmarks import few_labels_report as report
 from benchmarks.few_labels_peers import PEERS, Peers
 from benchmarks.few_labels_report import CHOSEN, FIT, LABELED_ONLY, MAIN_COUNT, Run
-from benchmarks.few_labels_tasks import TASKS, Split, Task, load_tasks
-from mixmatch_jax.data.vector_cache import VectorCache
+from benchmarks.few_labels_tasks import TASKS, Task, load_tasks, probabilities
 from mixmatch_jax.errors import require
-from mixmatch_jax.few_labels.choosing import choose_rows, uncertainty_of
-from mixmatch_jax.few_labels.learned import Learned
-from mixmatch_jax.few_labels.learning import learn, probabilities
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.weights.saved_model import FIT_RECORD
 
 METHODS = (FIT, LABELED_ONLY, CHOSEN, *PEERS)
-FIRST_DEVELOPMENT_DRAW = 100
-ROUNDS = 3
 
 
 def calibration_error(chances: np.ndarray, labels: np.ndarray, bins: int = 15) -> float:
@@ -38,54 +34,33 @@ def calibration_error(chances: np.ndarray, labels: np.ndarray, bins: int = 15) -
     return float(np.abs(np.bincount(place, confidence - right)).sum() / len(labels))
 
 
-def _learned(task: Task, labeled: np.ndarray, draw: int, use_unlabeled: bool = True) -> Learned:
-    train = task.train
-    labels = np.where(labeled, train.labels, np.array(None)).tolist()
-    return learn(
-        train.blocks, labels, train.groups, task.asked, use_unlabeled=use_unlabeled, seed=draw
-    )
-
-
-def _suggested(task: Task, count: int, draw: int) -> np.ndarray:
-    """The first round has no model. Each later one has the model fitted on the rows so far."""
-    blocks, labeled = task.train.blocks, np.zeros(len(task.train.labels), bool)
-    for size in map(len, np.array_split(range(count), ROUNDS)):
-        uncertainties = None
-        if labeled.any():
-            weights = _learned(task, labeled, draw).weights
-            uncertainties = uncertainty_of(task.asked, probabilities(weights, blocks, task.asked))
-        rows = choose_rows(blocks, size, labeled=labeled, uncertainties=uncertainties, seed=draw)
-        labeled[rows] = True
-    return labeled
-
-
-def _scores(task: Task, learned: Learned, scored: Split) -> dict[str, Any]:
-    chances = probabilities(learned.weights, scored.blocks, task.asked)
-    return {
-        "accuracy": {"default": float(np.mean(chances.argmax(-1) == scored.labels))},
-        "calibration_error": calibration_error(chances, scored.labels),
-        "stated": learned.accuracy,
-        "interval": learned.interval,
-        "verdict": learned.verdict,
-    }
-
-
 def measure(task: Task, wanted: Iterable[tuple[int, int, str]]) -> Iterable[Run]:
     """One run for each number of labels, draw and method."""
-    peers_on_test = Peers(task.train, task.test)
+    peers = None
     for count, draw, method in wanted:
-        labeled = (
-            _suggested(task, count, draw) if method == CHOSEN else task.train.drawn(draw, count)
-        )
-        on_test = draw < FIRST_DEVELOPMENT_DRAW
-        scored = task.test if on_test else task.train.rows(~labeled)
+        labeled = task.suggested(draw, count) if method == CHOSEN else task.drawn(draw, count)
+        rows, vectors = task.scored(draw, labeled)
+        truth = np.searchsorted(task.classes, rows.label)
+        scores: dict[str, Any]
         if method in PEERS:
-            peers = peers_on_test if on_test else Peers(task.train, scored)
-            guesses = peers.predictions(method, np.where(labeled, task.train.labels, -1))
-            right = {name: float(np.mean(each == scored.labels)) for name, each in guesses.items()}
-            scores: dict[str, Any] = {"accuracy": right}
+            if not (peers and peers.vectors is vectors):
+                peers = Peers(task.session.blocks(), vectors)
+            labels = np.where(labeled, np.searchsorted(task.classes, task.train.label), -1)
+            guesses = peers.predictions(method, labels)
+            scores = {"accuracy": {k: float(np.mean(each == truth)) for k, each in guesses.items()}}
         else:
-            scores = _scores(task, _learned(task, labeled, draw, method != LABELED_ONLY), scored)
+            model = task.fit(labeled, use_unlabeled=method != LABELED_ONLY, seed=draw)
+            chances, record = (
+                probabilities(model, vectors).to_numpy(),
+                model.saved.records[FIT_RECORD],
+            )
+            scores = {
+                "accuracy": {"default": float(np.mean(chances.argmax(-1) == truth))},
+                "calibration_error": calibration_error(chances, truth),
+                "stated": record["accuracy"],
+                "interval": record["interval"],
+                "verdict": record["verdict"],
+            }
         yield {"task": task.name, "labels": count, "draw": draw, "method": method, **scores}
 
 
@@ -121,8 +96,9 @@ def main(_: list[str]) -> None:
         )
         if method != CHOSEN or count == MAIN_COUNT
     ]
-    cache = VectorCache(settings.cache)
-    tasks = load_tasks(Path(settings.data), settings.tasks, cache, settings.precision)
+    logging.getLogger("mixmatch_jax").setLevel(logging.ERROR)
+    towers = {"cache": settings.cache, "precision": settings.precision}
+    tasks = load_tasks(Path(settings.data), settings.tasks, **towers)
     runs = run(tasks, wanted, output / "runs.json", settings.precision)
     folders.write_text(output / "report.md", text := report.as_markdown(runs))
     report.plot(runs).savefig(output / "few-labels.png", dpi=110)

@@ -1,9 +1,10 @@
 """scikit-learn's classifiers on the vectors that `fit` gets, each with several settings."""
 
+import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
-from benchmarks.few_labels_tasks import Split
-from mixmatch_jax.few_labels.blocks import FeatureSpace
+from mixmatch_jax.few_labels.blocks import Block, FeatureSpace
 
 PEERS = ("logistic regression", "self-training", "label spreading")
 _MAX_NEIGHBOURS = 80
@@ -31,13 +31,14 @@ Predictions = Iterator[tuple[str, np.ndarray]]
 class Peers:
     """Each method yields a setting, and the labels that it predicts for the scored rows."""
 
-    def __init__(self, train: Split, scored: Split) -> None:
-        space = FeatureSpace.centred_on(train.blocks, np.arange(len(train.labels)))
+    def __init__(self, train: Sequence[Block], vectors: Sequence[np.ndarray]) -> None:
+        """`vectors` has each block's for the scored rows."""
+        self.vectors, rows = vectors, np.arange(len(train[0].vectors))
+        space = FeatureSpace.centred_on(train, rows)
         scale = np.sqrt(space.per_column(space.block_weights))
-        self.train = space[np.arange(len(train.labels))] * scale
-        self.scored = (
-            FeatureSpace(scored.blocks, space.center)[np.arange(len(scored.labels))] * scale
-        )
+        scored = [dataclasses.replace(b, vectors=v) for b, v in zip(train, vectors, strict=True)]
+        self.train = space[rows] * scale
+        self.scored = FeatureSpace(scored, space.center)[np.arange(len(vectors[0]))] * scale
 
     def predictions(self, peer: str, labels: np.ndarray) -> dict[str, np.ndarray]:
         method = (self._logistic, self._self_training, self._spreading)[PEERS.index(peer)]

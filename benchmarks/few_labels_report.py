@@ -80,7 +80,7 @@ def plot(runs: Sequence[Run]) -> Figure:
     """Accuracy against the number of labels, in one panel for the mean and one for each task."""
     counts, tasks = sorted(_values(runs, "labels")), _values(runs, "task")
     tables = {count: accuracies(runs, count) for count in counts}
-    figure = Figure(figsize=(11, 6), layout="constrained")
+    figure = Figure(figsize=(13, 6), layout="constrained")
     styles: dict[str, dict[str, Any]] = {
         FIT: {"color": "#0b5cad", "marker": "o", "linewidth": 2.2, "zorder": 3},
         LABELED_ONLY: {"color": "#56b4e9", "marker": "o", "linestyle": "--"},
@@ -91,7 +91,7 @@ def plot(runs: Sequence[Run]) -> Figure:
     ):
         styles[peer] = {"color": "#888888", "marker": marker, "markersize": 4, "linewidth": 0.8}
     for place, (column, title) in enumerate([(-1, "mean of the tasks"), *enumerate(tasks)]):
-        axes = figure.add_subplot(2, 4, place + 1)
+        axes = figure.add_subplot(2, 5, place + 1)
         for method in _values(runs, "method"):
             own = [count for count in counts if method in tables[count]]
             scores = [tables[count][method][column] for count in own]

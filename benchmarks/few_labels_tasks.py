@@ -1,31 +1,26 @@
-"""The seven real tasks, as the vectors that `fit` would make of them."""
+"""The nine real tasks, each with a `Session` of its train rows."""
 
-import csv
 import dataclasses
+import functools
 import hashlib
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any
 
 import numpy as np
-from mixmatch_jax.data.row_encoder import RowEncoder
-from mixmatch_jax.few_labels.class_vectors import named_blocks, paired_tower
+import pandas as pd
 
-from mixmatch_jax.data.encoders import (
-    DEFAULT_PICTURE_TOWER,
-    DEFAULT_TEXT_TOWERS,
-    PictureEncoder,
-    TextEncoder,
-)
-from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax import Classifier, Session
+from mixmatch_jax.data.encoders import DEFAULT_PICTURE_TOWER, DEFAULT_TEXT_TOWERS
+from mixmatch_jax.data.loaders import VectorLoader
+from mixmatch_jax.data.readers.labels import class_name
 from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.tables.opening import open_table
+from mixmatch_jax.data.sources import TextSource, register_source
 from mixmatch_jax.data.vector_cache import VectorCache
-from mixmatch_jax.few_labels.blocks import Block
-from mixmatch_jax.models.extractor import POOLED
-from mixmatch_jax.tasks import task as tasks
+from mixmatch_jax.models.config import BlockSpec
+from mixmatch_jax.models.extractor import Extractor
 
 # Each task's file, and the column that holds its labels.
 TASKS = {
@@ -36,69 +31,111 @@ TASKS = {
     "books": ("books.npz", "label"),
     "rooms": ("rooms.zip", "label"),
     "radiology": ("radiology.zip", "label"),
+    "entailment": ("entailment.zip", "label"),
+    "spatial": ("spatial.zip", "label"),
 }
+FIRST_DEVELOPMENT_DRAW = 100
+ROUNDS = 3
 
 
-@dataclasses.dataclass(frozen=True)
-class Split:
-    blocks: list[Block]
-    labels: np.ndarray
-    groups: np.ndarray
-    ids: np.ndarray
+@dataclasses.dataclass
+class Task:
+    """Fully labelled rows. A session gets only the labels that `fit` is told to keep.
 
-    def rows(self, rows: np.ndarray) -> Self:
-        blocks = [dataclasses.replace(each, vectors=each.vectors[rows]) for each in self.blocks]
-        return type(self)(blocks, self.labels[rows], self.groups[rows], self.ids[rows])
+    Attributes:
+        settings: those of `fit`, such as the cache.
+    """
+
+    name: str
+    train: pd.DataFrame
+    test: pd.DataFrame
+    classes: Sequence[str]
+    settings: dict[str, Any]
+
+    @functools.cached_property
+    def session(self) -> Session:
+        return self._session_of(self.train)
+
+    @functools.cached_property
+    def test_session(self) -> Session:
+        """It only holds the test rows' vectors."""
+        return self._session_of(self.test)
 
     def drawn(self, draw: int, count: int) -> np.ndarray:
         """Whether each row is among the `count` with the smallest hash of the draw and its id."""
-        hashes = [hashlib.sha256(f"{draw}:{name}".encode()).hexdigest() for name in self.ids]
+        hashes = [hashlib.sha256(f"{draw}:{name}".encode()).hexdigest() for name in self.train.id]
         return np.argsort(np.argsort(hashes)) < count
 
+    def suggested(self, draw: int, count: int) -> np.ndarray:
+        """The first round has no model. Each later one has the model fitted on the rows so far."""
+        labeled = np.zeros(len(self.train), bool)
+        self._keep_labels(labeled)
+        self.session.model = None
+        for size in map(len, np.array_split(range(count), ROUNDS)):
+            if labeled.any():
+                self.fit(labeled, seed=draw)
+            labeled |= self.train.id.isin(self.session.suggest(size, seed=draw)).to_numpy()
+        return labeled
 
-@dataclasses.dataclass(frozen=True)
-class Task:
-    name: str
-    asked: tasks.Task
-    train: Split
-    test: Split
+    def fit(self, labeled: np.ndarray, **settings: Any) -> Classifier:
+        self._keep_labels(labeled)
+        return self.session.fit(**settings)
+
+    def scored(self, draw: int, labeled: np.ndarray) -> tuple[pd.DataFrame, list[np.ndarray]]:
+        """The rows that score a draw, with their vectors: test's, or the withheld ones of train."""
+        if draw < FIRST_DEVELOPMENT_DRAW:
+            return self.test, self.test_session.vectors
+        return self.train[~labeled], [each[~labeled] for each in self.session.vectors]
+
+    def _keep_labels(self, labeled: np.ndarray) -> None:
+        self.session.label(dict(zip(self.train.id, self.train.label.where(labeled), strict=True)))
+
+    def _session_of(self, rows: pd.DataFrame) -> Session:
+        inputs = rows.filter(["id", "sentence", "image", "group"]).assign(label=None)
+        return Session(inputs, classes=self.classes, **self.settings)
 
 
-def load_tasks(
-    data: Path, names: Sequence[str], cache: VectorCache, precision: str
-) -> Iterator[Task]:
-    towers = RowEncoder(
-        PictureEncoder(DEFAULT_PICTURE_TOWER, POOLED, precision),
-        [TextEncoder(source, precision) for source in DEFAULT_TEXT_TOWERS],
+def probabilities(model: Classifier, vectors: Sequence[np.ndarray]) -> pd.DataFrame:
+    """The model's probabilities for these rows, with a column for each class."""
+    return pd.DataFrame(
+        model.outputs_of(VectorLoader(vectors)).probabilities, columns=model.classes
     )
-    for file in dict.fromkeys(TASKS[name][0] for name in names):
-        columns, vectors = _encoded(data / file, towers, cache)
-        for name in (name for name in names if TASKS[name][0] == file):
-            labels = columns[TASKS[name][1]]
-            classes = sorted(set(labels.tolist()) - {""})
-            table = Split(
-                named_blocks(vectors, towers.texts, paired_tower(towers), classes, cache),
-                np.searchsorted(classes, labels),
-                np.unique(columns["group"], return_inverse=True)[1],
-                columns["id"],
-            )
-            splits = [(columns["split"] == split) & (labels != "") for split in ("train", "test")]
-            yield Task(name, tasks.Task(tuple(classes), 1, True), *map(table.rows, splits))
 
 
-def _encoded(
-    file: Path, towers: RowEncoder, cache: VectorCache
-) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
-    if file.suffix == ".npz":  # It holds the picture tower's vectors in place of the pictures.
-        columns = dict(np.load(file))
-        sentences = np.char.strip(columns["sentence"]).tolist()
-        texts = [each.vectors(sentences, cache) for each in towers.texts]
-        return columns, [columns["picture"].astype(np.float32), *texts]
-    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(file) as archive:
+@register_source("stored")
+class StoredPictures:
+    """The picture tower's vectors in an .npz table, which holds those in place of its pictures."""
+
+    def __init__(self, source: str | Extractor, precision: str) -> None:
+        name, self._precision = getattr(source, "name", str(source)), precision
+        with np.load(name.removeprefix("stored:")) as table:
+            self._vectors = dict(zip(map(str, table["id"]), table["picture"], strict=True))
+            self.spec = BlockSpec("picture", "picture", table["picture"].shape[1], Extractor(name))
+
+    def vectors(self, rows: Rows, cache: VectorCache | None) -> np.ndarray:
+        return np.array([self._vectors[id] for id in rows.ids], np.float32)
+
+    def class_vectors(self, classes: Sequence[str], cache: VectorCache | None) -> np.ndarray | None:
+        return TextSource(DEFAULT_PICTURE_TOWER, self._precision).class_vectors(classes, cache)
+
+
+def load_tasks(data: Path, names: Sequence[str], **settings: Any) -> Iterator[Task]:
+    """`settings` are those of `fit`. A task's pictures are there until the next task is taken."""
+    for name in names:
+        file, column = TASKS[name]
+        with tempfile.TemporaryDirectory() as folder:
+            table, towers = _table(data / file, Path(folder))
+            table = table.assign(label=table[column].map(class_name)).query("label != ''")
+            train, test = (table[table.split == each] for each in ("train", "test"))
+            yield Task(name, train, test, sorted(set(table.label)), settings | towers)
+
+
+def _table(file: Path, folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:
+    if file.suffix == ".npz":
+        with np.load(file) as arrays:
+            table = pd.DataFrame({name: arrays[name] for name in arrays if name != "picture"})
+        return table.astype(str), {"text_towers": [f"stored:{file}", *DEFAULT_TEXT_TOWERS]}
+    with zipfile.ZipFile(file) as archive:
         archive.extractall(folder)
-        table = next(Path(folder).rglob("table.csv"))
-        with table.open(encoding="utf-8-sig", newline="") as text:
-            entries = list(csv.DictReader(text))
-        rows = Rows.of_table(open_table(table, Options(cache=cache.folder), labels=False))
-        columns = {name: np.array([entry[name] for entry in entries]) for name in entries[0]}
-        return columns, towers.blocks(rows, cache)
+    path = next(folder.rglob("table.csv"))
+    return pd.read_csv(path, dtype=str, keep_default_na=False), {"images": path.parent}

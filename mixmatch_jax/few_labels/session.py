@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from etils import epath
+from jaxtyping import Float
 
 from mixmatch_jax.backbones.towers import named_blocks
 from mixmatch_jax.data.loaders import VectorLoader
@@ -110,7 +111,7 @@ class Session:
         if untaught := [task.classes[index] for index in np.flatnonzero(taught == 0)]:
             logger.warning(f"Only their names can teach these classes: {quoted(untaught, 20)}.")
 
-        blocks, groups = self._blocks(task.classes), [each.group for each in table.examples]
+        blocks, groups = self.blocks(task.classes), [each.group for each in table.examples]
         learned = learn(
             blocks, labels, groups, task, dev=dev, use_unlabeled=use_unlabeled, seed=seed
         )
@@ -181,28 +182,29 @@ class Session:
         return self._towers.linear_model(self._rows, self.table.task, *self._choice)
 
     @functools.cached_property
-    def _vectors(self) -> list[np.ndarray]:
+    def vectors(self) -> list[Float[np.ndarray, "rows width"]]:
+        """Each block's vectors for the table's usable rows."""
         return self._towers.vectors(self._rows, self._config)
 
-    def _blocks(self, classes: Sequence[str]) -> list[Block]:
-        if not self._named or self._named[0] != classes:
+    def blocks(self, classes: Sequence[str] = ()) -> list[Block]:
+        """Those vectors, with the vectors of these classes' names if any are asked for."""
+        if not self._named or (classes and self._named[0] != classes):
             sources = self._towers.sources_of(self._config)
-            self._named = classes, named_blocks(sources, self._vectors, classes, self._towers.cache)
+            self._named = classes, named_blocks(sources, self.vectors, classes, self._towers.cache)
         return self._named[1]
 
     def _as_the_model_sees(self) -> tuple[list[Block], np.ndarray | None]:
         """The vectors by which rows are alike, and the model's uncertainty about each row."""
         model = self.model
         if not model:
-            return self._blocks(()), None
+            return self.blocks(), None
         if model.config.architecture.reads_only_vectors:
-            blocks = self._named[1] if self._named else self._blocks(())
             parts = np.array_split(np.arange(len(self._rows)), 1 + len(self._rows) // _ROWS_AT_ONCE)
-            loaders = (VectorLoader([each[part] for each in self._vectors]) for part in parts)
+            loaders = (VectorLoader([each[part] for each in self.vectors]) for part in parts)
             found = (
                 uncertainty_of(model.task, model.outputs_of(each).probabilities) for each in loaders
             )
-            return blocks, np.concatenate(list(found))
+            return self.blocks(), np.concatenate(list(found))
         chunks = [
             (uncertainty_of(model.task, each.probabilities), each.features)
             for each in model.outputs(self._rows, self._towers.cache, progress=True)

@@ -1,30 +1,36 @@
 """That the benchmark follows its protocol. It runs on generated clusters here."""
 
 import hashlib
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from etils import epath
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import few_labels, few_labels_report
 from benchmarks.few_labels_peers import Peers
-from benchmarks.few_labels_tasks import Split, Task
-from tests.few_labels.clusters import ROWS, clusters, task_of
+from benchmarks.few_labels_tasks import StoredPictures, Task
+from tests.few_labels.clusters import ROWS, clusters
 
 
 @pytest.fixture(scope="module")
-def task():
-    splits = [
-        Split(table.blocks, table.truth, np.arange(len(table.truth)), np.arange(len(table.truth)))
-        for table in clusters()
-    ]
-    return Task("clusters", task_of(), *splits)
+def task(tmp_path_factory):
+    tables, file = clusters(), tmp_path_factory.mktemp("clusters") / "clusters.npz"
+    vectors = np.vstack([np.hstack([each.vectors for each in table.blocks]) for table in tables])
+    np.savez(file, id=np.arange(len(vectors)), picture=vectors)
+    rows = pd.DataFrame({"label": np.concatenate([table.truth for table in tables])})
+    rows = rows.assign(id=rows.index, group=rows.index, sentence="a").astype(str)
+    with mock.patch.object(StoredPictures, "class_vectors", return_value=None):
+        yield Task(
+            "clusters", rows[:ROWS], rows[ROWS:], list("0123"), {"text_towers": f"stored:{file}"}
+        )
 
 
 def test_a_draw_keeps_the_smallest_hashes(task):
     ranked = sorted(range(ROWS), key=lambda row: hashlib.sha256(f"3:{row}".encode()).hexdigest())
-    assert np.flatnonzero(task.train.drawn(3, 20)).tolist() == sorted(ranked[:20])
+    assert np.flatnonzero(task.drawn(3, 20)).tolist() == sorted(ranked[:20])
 
 
 def test_calibration_error_by_hand():
@@ -35,8 +41,8 @@ def test_calibration_error_by_hand():
 
 def test_the_quick_logistic_regression_is_the_plain_one(task):
     peers, labels = (
-        Peers(task.train, task.test),
-        np.where(np.arange(ROWS) < 30, task.train.labels, -1),
+        Peers(task.session.blocks(), task.test_session.vectors),
+        np.where(np.arange(ROWS) < 30, task.train.label.astype(int), -1),
     )
     plain = LogisticRegression(C=10).fit(peers.train[:30], labels[:30]).predict(peers.scored)
     quick = peers.predictions("logistic regression", labels)["C=10, class_weight=None"]
@@ -50,6 +56,6 @@ def test_every_method_learns_and_a_second_run_repeats_nothing(task, tmp_path, mo
     assert list(table) == list(few_labels.METHODS) and min(row[-1] for row in table.values()) > 70
     few_labels_report.plot(runs)
 
-    monkeypatch.setattr(few_labels, "learn", None)
+    monkeypatch.setattr(Task, "fit", None)
     again = few_labels.run([task], wanted, file, "float32")
     assert few_labels_report.as_markdown(again) == few_labels_report.as_markdown(runs)
