@@ -2,6 +2,7 @@
 
 import collections
 import difflib
+import html
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
@@ -20,6 +21,8 @@ _NUMBERS_FOR_MISSING = {"-1", "-9", "-99", "-100", "-999", "-9999"}
 _NUMBER = re.compile(r"[+-]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][+-][0-9]{1,2})?")
 _ANY_NUMBER = re.compile(r"[+-]?[0-9]+([.,][0-9]+)?")
 _INVISIBLE = re.compile("[\xad\u200b\u200e\u200f\u2060\ufeff]")
+# What pasting leaves around a name: HTML's tags, a terminal's colours and Markdown's emphasis.
+_MARKUP = re.compile(r"</?[a-z]+\b[^<>]*>|\x1b\[[0-9;]*m|^[*`]+(?=\w)|(?<=\w)(\*\*|`)$")
 _TO_ASCII = str.maketrans("０１２３４５６７８９．−－–—‘’“”", "0123456789.----''\"\"")
 _MAX_NUMERIC_CLASSES = 20
 _NEAR = 0.8  # difflib's ratio of a five-letter word with one wrong letter
@@ -141,8 +144,8 @@ def require_no_near_match(
 
 def _spelling(name: str) -> Decimal | str:
     """What a name has in common with its other spellings: 7 and 007, or T-shirt and tshirt."""
-    text = unicodedata.normalize("NFKC", name).casefold().translate(_TO_ASCII)
-    text = text.rstrip(" .,;:!?。、").strip("'\"") or text
+    text = unicodedata.normalize("NFKC", html.unescape(name)).casefold().translate(_TO_ASCII)
+    text = _MARKUP.sub("", text).rstrip(" .,;:!?。、").strip(" '\"") or text
     if _ANY_NUMBER.fullmatch(text):
         return _value(text)
     return re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])", "", text)
