@@ -27,7 +27,7 @@ from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.settings import Reasons
 from mixmatch_jax.training.loop import Job, run_job
 from mixmatch_jax.training.records import run_folder
-from mixmatch_jax.training.records.inputs import Inputs
+from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.starting_point import completed_weights
 from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
@@ -103,7 +103,7 @@ def finetune_gpt2(config: TextConfig, workdir: epath.PathLike) -> run_folder.Res
             return perplexity(LanguageModel(load_gpt2(source)).surprisals(held_out))
 
         model = load_gpt2(str(config.init_from))
-        inputs, digest = Inputs(folder), migrations.text_digest(sentences, held_out)
+        inputs, digest = InputRecord(folder), migrations.text_digest(sentences, held_out)
         files = " or ".join(filter(None, (config.text, config.held_out)))
         inputs.check_equal("text.json", digest, f"the text has changed in {files}")
         inputs.check_start(config, model, Gpt2.blueprint(model.config))

@@ -19,7 +19,7 @@ from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.training import inspection
 from mixmatch_jax.training.loop import Job, run_job
 from mixmatch_jax.training.records import run_folder, seen_labels, settings
-from mixmatch_jax.training.records.inputs import Inputs
+from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.records.run_folder import Result
 from mixmatch_jax.training.saving import Scores
 from mixmatch_jax.training.starting_point import (
@@ -40,7 +40,7 @@ def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
     config = settings.validated(config, workdir)
     with run_folder.claimed(workdir, config) as folder:
         dataset = load_dataset(None if "data.path" in config.unused() else config.data.path)
-        inputs = Inputs(folder)
+        inputs = InputRecord(folder)
         inputs.check_data(dataset)
         plan = plan_for(config, dataset)
         described = plan.model

@@ -14,7 +14,7 @@ from mixmatch_jax.study.grid import MANIFEST, Grid, Run
 from mixmatch_jax.training import inspection
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.records import run_folder, seen_labels
-from mixmatch_jax.training.records.inputs import Inputs
+from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
 from mixmatch_jax.weights.saved_model import load_model
 
@@ -26,9 +26,9 @@ _CHANGES = {
 logger = logging.getLogger(__name__)
 
 
-def checked_inputs(grid: Grid) -> Inputs:
+def checked_inputs(grid: Grid) -> InputRecord:
     """Finished runs are reused, so the data and the starting model must not have changed."""
-    folder, inputs = grid.folder, Inputs(grid.folder)
+    folder, inputs = grid.folder, InputRecord(grid.folder)
     require(
         (folder / MANIFEST).exists() or not folders.contents(folder),
         f"{folder} holds files that are not a study's; choose a new or empty --workdir.",
@@ -48,7 +48,7 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [change for name, change in _CHANGES.items() if old[name] != new[name]]
 
 
-def require_same_start(grid: Grid, inputs: Inputs) -> None:
+def require_same_start(grid: Grid, inputs: InputRecord) -> None:
     """Each run loads `init_from` for itself, so all had one model only if that is still there."""
     path = grid.config.init_from
     if path and grid.start and load_model(path).fingerprint() != grid.start.fingerprint():

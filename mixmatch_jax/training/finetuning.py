@@ -25,7 +25,7 @@ from mixmatch_jax.training.finetuning_job import finetuning_job
 from mixmatch_jax.training.loop import run_job
 from mixmatch_jax.training.metrics_log import accuracy_of, withheld_labels
 from mixmatch_jax.training.records import run_folder, seen_labels, settings
-from mixmatch_jax.training.records.inputs import Inputs
+from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.records.predictions import predicted_once
 from mixmatch_jax.training.records.run_folder import Result
 from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
@@ -87,7 +87,7 @@ class _Run:
     ) -> None:
         self.config, self.folder, self.dataset, self.towers = config, folder, dataset, towers
         config.chosen_method.require_can_learn(dataset.task)
-        self.inputs = Inputs(folder)
+        self.inputs = InputRecord(folder)
         self.inputs.check_data(dataset)
         self.split = label_split(config, dataset)
 

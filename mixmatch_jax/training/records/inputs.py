@@ -36,7 +36,7 @@ from mixmatch_jax.weights.saved_model import (
 DATA = "data.json"
 
 
-class Inputs:
+class InputRecord:
     """Compares inputs with a folder's files, and collects those that it lacks for `record`.
 
     Recording comes after every check, so a folder never gains the file of a changed input.

@@ -52,8 +52,8 @@ def require_no_leak(init_from: str, seen: SeenLabels, dataset: Dataset, split: L
         return
     digest = row_digester(dataset)
     extra = seen.rows - set(map(digest, split.labeled))
-    for name, examples in dataset.splits.items():
-        leaked = [each.id for each in examples if each.label is not None and digest(each) in extra]
+    for name in dataset.splits:
+        leaked = [each.id for each in dataset.labeled(name) if digest(each) in extra]
         kind = "withheld" if name == "train" else name
         require(
             not leaked,
