@@ -26,7 +26,7 @@ def digest_of_bytes(*parts: Content) -> str:
 
 def digest_of_file(file: IO[bytes]) -> str:
     """`digest_of_bytes` of a file that may be too large for memory."""
-    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+    return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 def checksum(*parts: Content, after: int = 0) -> int:

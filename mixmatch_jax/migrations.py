@@ -53,7 +53,7 @@ def upgraded(kind: str, manifest: Any, path: epath.Path) -> Json:
 
 
 def _model(manifest: Json) -> Json:
-    model = {"family": "a vision-and-language model"} | manifest
+    model: Json = {"family": "a vision-and-language model"} | manifest
     del model["format_version"]
     if "architecture" not in model:  # GPT-2 and picture towers are stored as they always were
         return model

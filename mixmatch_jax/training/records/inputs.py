@@ -86,7 +86,7 @@ class InputRecord:
             versions = [jax.__version__, optax.__version__]
             self._check_digest("optimizer.json", digest, versions, "optimizer.transformation")
         if isinstance(config, TrainConfig):
-            self._check_code("method", config.method, config.chosen_method)
+            self._check_code("method", str(config.method), config.chosen_method)
             backbone = model.config.architecture.backbone
             self._check_code("backbone", backbone, REGISTERED.get(backbone))
 
