@@ -204,10 +204,11 @@ def _dataset(folder: epath.Path, manifest: dict[str, Any], contents: dict[str, A
     def image_digests() -> Mapping[str, str]:
         if digests is not None:
             return dict(zip(ids, digests, strict=True))
-        compute = functools.partial(read_digests, images, image_rows)
         if in_memory:
-            return compute()
-        return migrations.kept_digests(folder, compute, folders.read_json, folders.write_json)
+            return read_digests(images, image_rows)
+        return migrations.kept_digests(
+            folder, lambda: read_digests(images, image_rows), folders.read_json, folders.write_json
+        )
 
     return Dataset(
         name=str(folder),
