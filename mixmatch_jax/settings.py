@@ -1,9 +1,9 @@
 """Listing and checking the values of any config, by the dotted names that flags use."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from mixmatch_jax.errors import require
 
@@ -13,6 +13,18 @@ Settings = dict[str, Any]
 """Values by the dotted names that flags use, such as {"methods.mixmatch.alpha": 0.5}."""
 Reasons = dict[str, str]
 """For each setting that has no effect, why it has none."""
+
+
+class OneOf(NamedTuple):
+    """In a field's `Annotated` type, the values that its flag takes."""
+
+    choices: Collection[str]
+
+
+class AtLeast(NamedTuple):
+    """In a field's `Annotated` type, the least value that its flag takes."""
+
+    least: int
 
 
 def flat_settings(config: Any, prefix: str = "") -> Settings:

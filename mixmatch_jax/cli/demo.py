@@ -5,26 +5,27 @@ import shlex
 from typing import Any
 
 import numpy as np
-from absl import flags
 
+from mixmatch_jax.cli.declaring import Flags
 from mixmatch_jax.study.demo import demo, trained_model
 from mixmatch_jax.study.demo_table import FEW_LABELS, ROWS
 from mixmatch_jax.training.compilation import cache_compilations
 
 
-def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
-    flags.DEFINE_string(
-        "workdir",
-        "runs/demo",
-        "The folder for the generated table, the towers and the study. A rerun resumes there.",
-        values,
-    )
+class Command(Flags):
+    """Runs a small study on a generated table.
 
+    Attributes:
+        workdir: the folder for the generated table, the towers and the study. A rerun resumes
+            there.
+    """
 
-def run(values: flags.FlagValues) -> None:
-    cache_compilations()
-    results = demo(values.workdir)
-    print(report(results), next_steps(values.workdir, trained_model(results)), sep="\n")
+    workdir: str = "runs/demo"
+
+    def run(self) -> None:
+        cache_compilations()
+        results = demo(self.workdir)
+        print(report(results), next_steps(self.workdir, trained_model(results)), sep="\n")
 
 
 def report(results: dict[str, Any]) -> str:

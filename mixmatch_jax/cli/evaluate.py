@@ -2,101 +2,67 @@
 
 import json
 import sys
+from collections.abc import Sequence
+from typing import Any
 
-from absl import flags
-
-from mixmatch_jax.cli import model_flags, runtime, table_flags
-from mixmatch_jax.data.readers.corpus import SETTINGS
+from mixmatch_jax.cli.model_flags import ClassifierFlags, table_flags
+from mixmatch_jax.cli.runtime import HostFlags
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.breakdown import in_words
 from mixmatch_jax.inference.evaluation import evaluate, evaluate_table
 from mixmatch_jax.runtime import hosts
 
-_FOR_STORES = ("data", "subsets", "phenomena")
-_FOR_TABLES = ("extractor", "text_towers", "features", *SETTINGS)
 
+class Command(ClassifierFlags, HostFlags):
+    """Scores a model on a table or a store.
 
-def define_flags(values: flags.FlagValues, argv: list[str]) -> None:
-    model_flags.define_flags(values, model=True, towers=False)
-    flags.DEFINE_string(
-        "table", None, "A table of sentences, pictures and labels to score on.", values
-    )
-    flags.DEFINE_string(
-        "data",
-        None,
-        "A store from `prepare` to score on, instead of --table. With neither, generated "
-        "NLVR-style examples are scored.",
-        values,
-    )
-    flags.DEFINE_string(
-        "split",
-        None,
-        "The split to score; for a table, `all` means every row. Unset, dev for a store; for a "
-        "table, its test rows, or else its dev rows, or else all.",
-        values,
-    )
-    flags.DEFINE_string(
-        "output",
-        None,
-        "A CSV file to write, with a line `id,prediction` for each row and no header.",
-        values,
-    )
-    flags.DEFINE_string(
-        "mistakes",
-        None,
-        "An HTML file to write, showing the model's most confident mistakes.",
-        values,
-    )
-    flags.DEFINE_list(
-        "subsets",
-        [],
-        "With --data, NLVR2's files of subsets to score separately, such as balanced_dev.json.",
-        values,
-    )
-    flags.DEFINE_string(
-        "phenomena",
-        None,
-        "With --data, NLVR2's file of sentences tagged by phenomenon, to score each tag.",
-        values,
-    )
-    flags.DEFINE_bool(
-        "json",
-        False,
-        "Print every score as JSON, with the summary on stderr. This is always done when stdout "
-        "is not a terminal.",
-        values,
-    )
-    table_flags.define_flags(values, "sentence", "id", "label", "group", "split")
-    runtime.define_flags(values)
+    Attributes:
+        table: a table of sentences, pictures and labels to score on.
+        data: a store from `prepare` to score on, instead of --table. With neither, generated
+            NLVR-style examples are scored.
+        split: the split to score; for a table, `all` means every row. Unset, dev for a store; for a
+            table, its test rows, or else its dev rows, or else all.
+        output: a CSV file to write, with a line `id,prediction` for each row and no header.
+        mistakes: an HTML file to write, showing the model's most confident mistakes.
+        subsets: with --data, NLVR2's files of subsets to score separately, such as
+            balanced_dev.json.
+        phenomena: with --data, NLVR2's file of sentences tagged by phenomenon, to score each tag.
+        json: print every score as JSON, with the summary on stderr. This is always done when stdout
+            is not a terminal.
+    """
 
+    table: str | None = None
+    data: str | None = None
+    split: str | None = None
+    output: str | None = None
+    mistakes: str | None = None
+    subsets: Sequence[str] = ()
+    phenomena: str | None = None
+    json: bool = False
+    borrowed = table_flags("features", labels=True)
 
-def run(values: flags.FlagValues) -> None:
-    for_tables = [name for name in values if name in _FOR_TABLES or name.endswith("_column")]
-    conflict = "cannot go with" if values.table else "needs"
-    for name in _FOR_STORES if values.table else for_tables:
-        require(not values[name].present, f"--{name} {conflict} --table; leave it out.")
-    runtime.start(values)
-    files = {"output": values.output, "mistakes": values.mistakes}
-    if values.table:
-        options, loading = table_flags.options(values), model_flags.load_arguments(values)
-        scores = evaluate_table(
-            values.model, values.table, values.split, options, **files, **loading
+    def run(self) -> None:
+        for_stores = ["data", "subsets", "phenomena"]
+        for_tables = ["extractor", "text_towers", *self.settings]
+        conflict = "cannot go with" if self.table else "needs"
+        for name in for_stores if self.table else for_tables:
+            require(name not in self.given, f"--{name} {conflict} --table; leave it out.")
+        self.start()
+        scores = self._scores(
+            output=self.output, mistakes=self.mistakes, max_tokens=self.max_tokens
         )
-    else:
-        scores = evaluate(
-            values.model,
-            values.data,
-            values.split or "dev",
-            **files,
-            subsets=values.subsets,
-            phenomena=values.phenomena,
-            precision=values.precision,
-            max_tokens=values.max_tokens,
-        )
-    if not hosts.is_primary():
-        return
-    as_json = values.json or not sys.stdout.isatty()
-    print(in_words(scores), file=sys.stderr if as_json else sys.stdout)
-    if as_json:  # a line for each key, however many classes there are
-        lines = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in scores.items())
-        print("{", ",\n".join(lines), "}", sep="\n")
+        if not hosts.is_primary():
+            return
+        as_json = self.json or not sys.stdout.isatty()
+        print(in_words(scores), file=sys.stderr if as_json else sys.stdout)
+        if as_json:  # a line for each key, however many classes there are
+            lines = (f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in scores.items())
+            print("{", ",\n".join(lines), "}", sep="\n")
+
+    def _scores(self, **shared: Any) -> dict[str, Any]:
+        if self.table:
+            shared |= self.encoders
+            return evaluate_table(self.model, self.table, self.split, self.options, **shared)
+        shared |= {"subsets": self.subsets, "phenomena": self.phenomena}
+        split = self.split or "dev"
+        return evaluate(self.model, self.data, split, precision=self.precision, **shared)

@@ -14,30 +14,19 @@ _INDENT = " " * 6
 _ADDED_BY_ABSL = re.compile(r"^<\S+>: |;\s+repeat this option.*$")
 
 
-def command_help(name: str, summary: str, values: flags.FlagValues) -> str:
-    """Lists the required flags, then the command's own, then those that it shares with others."""
-    required = [flag for flag in values if _is_required(values, flag)]
-    module = f"mixmatch_jax.cli.{name}"
-    own = [flag for flag in values if values.find_module_defining_flag(flag) == module]
+def command_help(name: str, summary: str, values: flags.FlagValues, required: list[str]) -> str:
     usage = ["Usage: mixmatch-jax", name, *(_syntax(values[flag]) for flag in required)]
     lines = [" ".join([*usage, "[--flag=value ...]"]), "", summary, ""]
-    for each in dict.fromkeys([*required, *own, *values]):
+    for each in values:
         flag = values[each]
         lines.append(f"  {_syntax(flag)}{'  (required)' if each in required else _default(flag)}")
-        for paragraph in _ADDED_BY_ABSL.sub("", flag.help).splitlines():
+        text = _ADDED_BY_ABSL.sub("", flag.help)
+        for other in values:  # a field's description names other fields as Python does
+            text = text.replace(f"`{other}`", f"--{other}")
+        for paragraph in text.splitlines():
             wrapped = textwrap.wrap(paragraph, _WIDTH - len(_INDENT), break_on_hyphens=False)
             lines += [_INDENT + line for line in wrapped]
     return "\n".join(lines)
-
-
-def _is_required(values: flags.FlagValues, name: str) -> bool:
-    """absl records a requirement only as a validator, which the flag's default then fails."""
-    try:
-        for validator in values[name].validators:
-            validator.verify(values)
-    except flags.ValidationError:
-        return True
-    return False
 
 
 def _syntax(flag: flags.Flag) -> str:

@@ -104,17 +104,17 @@ def _dispatch(arguments: Sequence[str]) -> None:
         return
     name = arguments[0]
     require(name in COMMANDS, f"There is no command {name!r}; choose from {', '.join(COMMANDS)}.")
-    command = importlib.import_module(f"mixmatch_jax.cli.{name}")
+    command = importlib.import_module(f"mixmatch_jax.cli.{name}").Command
     values = flags.FlagValues()
     argv = [name, *values.read_flags_from_files(list(arguments[1:]))]
     if _HELP_FLAGS.intersection(argv):
-        command.define_flags(values, [name])
-        print(command_help(name, COMMANDS[name], values))
+        command.define(values, [name])
+        required = [flag.name for flag in command.declared() if flag.required]
+        print(command_help(name, COMMANDS[name], values, required))
         return
-    argv = command.define_flags(values, argv) or argv
-    _, *stray = values(argv)
+    _, *stray = values(command.define(values, argv))
     require(not stray, f"Unexpected argument {' '.join(stray)!r}; flags look like --name=value.")
-    if (result := command.run(values)) is not None:
+    if (result := command.parsed(values).run()) is not None:
         print(json.dumps(result, indent=2))
 
 

@@ -1,85 +1,85 @@
-"""Flags of the commands that use towers or a trained model."""
+"""The flags of the commands that read a table with towers or with a trained model."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import field
+from typing import Annotated, Any
 
-from absl import flags
-
-from mixmatch_jax.data.encoders import DEFAULT_PICTURE_TOWER, DEFAULT_TEXT_TOWERS
-from mixmatch_jax.inference.classifier import Classifier, load
+from mixmatch_jax.cli.declaring import Flag, Flags, flags_of
+from mixmatch_jax.cli.runtime import CodeFlags
+from mixmatch_jax.data.readers.corpus import COLUMNS, Columns, Options, table_settings
 from mixmatch_jax.runtime.precision import PRECISIONS
+from mixmatch_jax.settings import AtLeast, OneOf
 
 
-def define_flags(values: flags.FlagValues, *, model: bool, towers: bool) -> None:
-    """Defines the flags that choose a model, its towers, and how a table's pictures are read.
+def table_flags(*others: str, labels: bool) -> list[Flag]:
+    """The flags for reading a table, with or without its labels, and `others` of `Options`."""
+    names = [*others, *table_settings(labels=labels)]
+    fields = {flag.name: flag for flag in flags_of(Columns)}
+    columns = [fields[COLUMNS[name]]._replace(name=name) for name in names if name in COLUMNS]
+    return columns + flags_of(Options, *names)
 
-    Args:
-        values: the command's flags.
-        model: whether the command takes a trained model, in --model.
-        towers: whether it can work from pre-trained towers, with no trained model.
+
+class _EncoderFlags(Flags):
+    """The towers mean one thing with a model and another without, so subclasses describe them.
+
+    Attributes:
+        precision: the number type to compute in. auto is bfloat16 where the hardware supports it,
+            and float32 elsewhere.
     """
-    picture_help, text_help = [], []
-    if towers:
-        picture_help.append(
-            "The pre-trained picture encoder (tower), as a Hugging Face Hub id or a folder. "
-            f"Unset, {DEFAULT_PICTURE_TOWER}."
-        )
-        text_help.append(
-            "The pre-trained text encoders (towers), as Hugging Face Hub ids or folders. "
-            f"Unset, {','.join(DEFAULT_TEXT_TOWERS)}."
-        )
-    if model:
-        picture_help.append(
-            "With --model, needed only if the folder of its picture tower has moved: the new path."
-        )
-        text_help.append(
-            "With --model, needed only if the folders of its text towers have moved: the new paths."
-        )
-    flags.DEFINE_string("extractor", None, " ".join(picture_help), values)
-    flags.DEFINE_list("text_towers", None, " ".join(text_help), values)
-    flags.DEFINE_enum(
-        "precision",
-        "auto",
-        PRECISIONS,
-        "The number type to compute in. auto is bfloat16 where the hardware supports it, and "
-        "float32 elsewhere.",
-        values,
-    )
-    flags.DEFINE_string(
-        "images",
-        None,
-        "The folder that the table's picture paths are relative to. Unset, the table's folder.",
-        values,
-    )
-    flags.DEFINE_bool(
-        "drop_missing",
-        False,
-        "Skip the rows that lack a sentence or a readable picture, or that cannot be used for "
-        "another reason. Otherwise a row with an empty cell is kept, and the rest are errors.",
-        values,
-    )
-    if model:
-        flags.DEFINE_string(
-            "model",
-            None,
-            "A model's folder, from `fit`, `train` or `convert`.",
-            values,
-            required=not towers,
-        )
-    if model and not towers:
-        flags.DEFINE_integer(
-            "max_tokens",
-            None,
-            "Cut sentences to this many tokens. Unset, the limit that the model was trained with.",
-            lower_bound=3,
-            flag_values=values,
-        )
+
+    extractor: str | None = None
+    text_towers: Sequence[str] | None = None
+    precision: Annotated[str, OneOf(PRECISIONS)] = "auto"
+
+    @property
+    def encoders(self) -> dict[str, Any]:
+        """Keyword arguments for a function that takes the picture tower in its `options`."""
+        return {"text_towers": self.text_towers, "precision": self.precision}
+
+    @property
+    def towers(self) -> dict[str, Any]:
+        return {"extractor": self.extractor, **self.encoders}
+
+    @property
+    def options(self) -> Options:
+        return Options.named(extractor=self.extractor, **self.settings)
 
 
-def load_arguments(values: flags.FlagValues) -> dict[str, Any]:
-    """The keyword arguments for `load`, except `extractor`, from the flags that the command has."""
-    names = ("text_towers", "precision", "max_tokens")
-    return {name: values[name].value for name in names if name in values}
+class TowerFlags(_EncoderFlags):
+    """For a command that can work from pre-trained towers, with no trained model.
+
+    Attributes:
+        extractor: the pre-trained picture encoder (tower), as a Hugging Face Hub id or a folder.
+            Unset, google/siglip-base-patch16-224.
+        text_towers: the pre-trained text encoders (towers), as Hugging Face Hub ids or folders.
+            Unset, google/siglip-base-patch16-224,sentence-transformers/all-MiniLM-L6-v2. For
+            sentences that are not in Latin letters the default is the multilingual
+            sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2, and for a mixture of
+            scripts it is all three.
+    """
 
 
-def loaded_model(values: flags.FlagValues) -> Classifier:
-    return load(values.model, extractor=values.extractor, **load_arguments(values))
+class ModelFlags(_EncoderFlags, CodeFlags):
+    """For a command that can use a trained model.
+
+    Attributes:
+        model: a model's folder, from `fit`, `train` or `convert`.
+        extractor: with --model, needed only if the folder of its picture tower has moved: the new
+            path.
+        text_towers: with --model, needed only if the folders of its text towers have moved: the new
+            paths.
+    """
+
+    model: str | None = None
+
+
+class ClassifierFlags(ModelFlags):
+    """For a command that needs a trained model.
+
+    Attributes:
+        max_tokens: cut sentences to this many tokens. Unset, the limit that the model was trained
+            with.
+    """
+
+    model: str = field()  # drops the inherited default
+    max_tokens: Annotated[int | None, AtLeast(3)] = None

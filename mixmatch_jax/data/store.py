@@ -27,7 +27,7 @@ from mixmatch_jax.data.dataset import (
     read_digests,
 )
 from mixmatch_jax.data.image_records import ImageRecords, write_images
-from mixmatch_jax.data.readers.corpus import Corpus, Splits, image_ids
+from mixmatch_jax.data.readers.corpus import DTYPES, Corpus, Splits, image_ids
 from mixmatch_jax.data.readers.coverage import without_tests
 from mixmatch_jax.errors import UserError, require, some_of
 from mixmatch_jax.models.extractor import Extractor
@@ -35,7 +35,6 @@ from mixmatch_jax.runtime import folders, staging
 from mixmatch_jax.tasks.task import Task
 
 FORMAT_VERSION = 2
-DTYPES = ("float32", "float16")
 _MANIFEST = "store.json"
 _CONTENTS = "examples.json"
 _DIGESTS = "digests.json"

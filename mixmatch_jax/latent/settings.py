@@ -1,8 +1,11 @@
 """The settings of `interpolate`."""
 
 import dataclasses
+from typing import Annotated
 
 from mixmatch_jax.errors import require
+from mixmatch_jax.runtime.precision import PRECISIONS
+from mixmatch_jax.settings import OneOf
 
 _RANGES = {
     "points": (2, 1001),
@@ -21,16 +24,18 @@ class Settings:
     Attributes:
         points: how many evenly spaced values of λ to decode, including 0 and 1.
         beams: the width of the beam search. 1 decodes greedily.
-        latent_size: the length of a latent, which a fixed random matrix projects to the model's
-            width. Unset, the latent has the model's width.
-        learning_rate: Adam's, for fitting the latents.
-        margin: fitting stops once each token's logit exceeds all others by this much. The default
-            is just enough that rounding cannot change what is decoded. With a wider margin, a
-            sentence survives more mixing.
-        temperature: divides the logits in the loss. A low one concentrates the gradient on the
-            tokens that are not yet the likeliest, and 1 suits a wide margin.
-        max_steps: the most optimizer steps to spend on one sentence.
-        precision: the number type to compute in.
+        latent_size: the length of a latent vector, which a fixed random matrix projects to the
+            model's width. Unset, the latent has the model's width and is not projected.
+        learning_rate: Adam's learning rate for fitting the latents.
+        margin: fitting stops once each of the sentence's tokens has a logit this far above all
+            others. The default is just enough that rounding cannot change what is decoded. With a
+            wide margin such as 6, the two sentences survive more mixing.
+        temperature: divides the logits in the fitting loss. A low one concentrates the gradient on
+            the tokens that are not yet the likeliest. Use 1 with a wide margin.
+        max_steps: the most optimizer steps to spend on fitting one sentence's latent: the vector
+            from which GPT-2 decodes that sentence.
+        precision: the number type to compute in. auto is bfloat16 where the hardware supports it,
+            and float32 elsewhere.
     """
 
     points: int = 6
@@ -40,7 +45,7 @@ class Settings:
     margin: float = 0.05
     temperature: float = 0.3
     max_steps: int = 400
-    precision: str = "float32"
+    precision: Annotated[str, OneOf(PRECISIONS)] = "float32"
 
     def validate(self) -> None:
         for name, (least, most) in _RANGES.items():

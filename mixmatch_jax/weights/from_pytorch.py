@@ -4,15 +4,17 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable
+from typing import Annotated
 
 from etils import epath
 from tokenizers import Tokenizer
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import BACKBONES, Classifier
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS
+from mixmatch_jax.settings import AtLeast, OneOf
 from mixmatch_jax.weights import hf_tokenizers
 from mixmatch_jax.weights.gpt2 import gpt2_from
 from mixmatch_jax.weights.key_map import bare_name, pytorch_name
@@ -41,15 +43,21 @@ class LayersAroundBert:
     layers after them. The fields that are not listed here are `Architecture`'s.
 
     Attributes:
-        layers: the numbers of language, object and cross layers. Unset, LXMERT's 9, 5 and 5, or for
-            a single stream as many cross layers as BERT has layers.
-        feature_size: the length of a region's features. Unset, 2,048; training adapts it to the
-            data.
+        layers: for a BERT source, how many layers read only the words, only the regions, and both.
+            Unset, 9,5,5 for lxmert, and for single_stream 0,0,N, where N is the number of
+            BERT's layers.
+        feature_size: for a BERT source, the length of each region's feature vector. Unset, 2048.
+            Training adapts it to the data.
+        backbone: for a BERT source, the backbone to build, starting from BERT's weights.
+        co_attention: for a BERT source and lxmert, give each direction of cross-attention its own
+            weights. This changes a classifier only if it has two or more cross layers.
+        box_embeddings: for a BERT source and single_stream, embed each region's box, as UNITER
+            does. Turn it off for a model that can be exported as VisualBERT.
     """
 
     layers: tuple[int, int, int] | None = None
-    feature_size: int | None = None
-    backbone: str = "lxmert"
+    feature_size: Annotated[int | None, AtLeast(1)] = None
+    backbone: Annotated[str, OneOf(BACKBONES)] = "lxmert"
     co_attention: bool = False
     box_embeddings: bool = True
     region_encoder: str = "transformer"

@@ -16,10 +16,10 @@ def train_each(store, folder, mode, *names):
 
 
 def main(argv):
-    runtime.start(flags.FLAGS)
+    runtime.HostFlags.parsed(flags.FLAGS).start()
     train_each(*argv[1:])
 
 
 if __name__ == "__main__":
-    runtime.define_flags(flags.FLAGS)
+    runtime.HostFlags.define(flags.FLAGS, [])
     app.run(main)

@@ -33,9 +33,9 @@ def test_several_gpu_processes_get_no_default_compilation_cache(
     monkeypatch.setattr(jax.config, "update", settings.__setitem__)
     monkeypatch.setattr(runtime, "release_memory_after_compiling", lambda: None)
     monkeypatch.setattr(runtime, "reuse_cuda_graphs", reuse := mock.Mock())
-    runtime.define_flags(values := flags.FlagValues())
+    runtime.HostFlags.define(values := flags.FlagValues(), [])
     values(["train", "--distributed"])
-    runtime.start(values)
+    runtime.HostFlags.parsed(values).start()
     assert (settings["jax_compilation_cache_dir"] is not None) == cached
     reuse.assert_not_called()
 

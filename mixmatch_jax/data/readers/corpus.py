@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 from etils import epath
 
@@ -11,10 +11,15 @@ from mixmatch_jax.data.dataset import NO_IMAGE, Example, Image
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.runtime.precision import PRECISIONS
+from mixmatch_jax.settings import AtLeast, OneOf
 from mixmatch_jax.tasks.task import Task
 
 MAX_VIEWS = 64
 MAX_FRAMES = 64
+DTYPES = ("float32", "float16")
+# These mark the fields that are flags of each command that reads a table, or its labels too.
+_INPUTS, _LABELS = "inputs", "labels"
 
 Splits = dict[str, list[Example]]
 
@@ -28,16 +33,28 @@ class Columns:
     record what was found.
 
     Attributes:
+        sentence: the column that holds the text. Unset, the one named sentence. An empty value
+            means none.
+        images: the columns that hold the paths of pictures or videos. Unset, they are image, video,
+            or image0, image1 and so on. An empty value means no pictures.
+        label: the column that holds the labels. Unset, the one named label. An empty value means
+            none.
+        id: the column that holds each row's unique id. Unset, the one named id. An empty value
+            means none.
+        group: the column that holds the groups, whose rows are never divided between training and
+            validation. Unset, the one named group. An empty value means none.
+        split: the column that holds each row's split (train, dev or test). Unset, the one named
+            split. An empty value means none.
         frames: set only once a table with videos has been read, to the frames taken from each.
         bits: set only once a table with 16-bit pictures has been read, to their shared scale.
     """
 
-    sentence: str | None = None
-    images: tuple[str, ...] = ()
-    label: str | None = None
-    id: str | None = None
-    group: str | None = None
-    split: str | None = None
+    sentence: Annotated[str | None, _INPUTS] = None
+    images: Annotated[tuple[str, ...], _INPUTS] = ()
+    label: Annotated[str | None, _LABELS] = None
+    id: Annotated[str | None, _INPUTS] = None
+    group: Annotated[str | None, _LABELS] = None
+    split: Annotated[str | None, _LABELS] = None
     frames: int | None = None
     bits: int | None = None
 
@@ -47,48 +64,64 @@ class Options:
     """Settings for reading a table or corpus. Each has the name of its command-line flag.
 
     Attributes:
-        features: precomputed features: a TSV file, its zip, or a folder of those or of .npz files.
-        images: the folder of the pictures. Unset, a table's paths are relative to its own folder.
-        extractor: the Hub id or folder of a picture tower or detector. With `features`, it is only
-            a name to record for whatever computed them.
-        grid: the number of regions along each side of a picture, or 0 for one pooled vector.
-        cache: a folder that keeps the extractor's features for later commands.
-        drop_missing: leaves out examples that lack a sentence, a readable picture or features.
+        features: precomputed region features to use in place of pictures: a TSV file, its zip, or a
+            folder of those or of .npz files.
+        images: the folder that a table's picture paths are relative to. Unset, the table's folder.
+        extractor: the pre-trained model that encodes the pictures: the Hub id or folder of a
+            SigLIP, CLIP, DINOv2 or ViT, or of a DETR detector. Unset, a store is made with
+            google/vit-base-patch16-224. With `features`, it is only a name to record for whatever
+            computed them.
+        grid: store each picture as a grid with this many regions along each side, or with 0 as one
+            pooled vector. Unset, it is 7 for a ViT and 0 for the others.
+        cache: a folder in which to keep the features of pictures and sentences, so that later
+            commands need not encode them again. Unset, pooled vectors are read from your user cache
+            folder, which fit, suggest and prepare also add to.
+        drop_missing: skip the rows that lack a sentence, a readable picture or its features, or
+            that cannot be used for another reason. Otherwise a row with an empty cell is kept, and
+            the rest are errors.
         columns: the names of a table's columns, where they are not the usual ones.
-        missing_labels: labels such as -1 or NA that mark a row as unlabelled.
-        literal_labels: takes every other label as a class, even one that looks like a missing
-            value, a measurement or a list.
-        label_separator: allows several labels per row, separated by this text.
-        soft_labels: reads a cell's labels as several annotators' answers, scored as in VQA.
-        objects: how many of a detector's most confident objects to keep.
-        classes: a file that lists VQA's answers, in the order of a model's outputs.
-        frames: how many frames to take from each video. Unset, it is the number that the model was
-            trained with, or else 8.
-        views: how many weak and how many strong augmented views of each training picture to store.
-        change_hue: lets the strong views change hues, for labels that do not depend on colour.
+        missing_labels: values in the label column that mark a row as unlabelled, such as -1,NA.
+        literal_labels: take every label that `missing_labels` does not list as a class name, even
+            if it looks like a missing value, a measurement or a list.
+        label_separator: allow several labels per row, separated by this text, such as ';'. Write
+            none for a row that has none of the classes. Unset, a row has one label, unless the
+            model was trained with a separator.
+        soft_labels: read the labels in a cell as the answers of several annotators, and score each
+            answer by how many gave it, as VQA does.
+        objects: with a detector as `extractor`, how many of each picture's most confident objects
+            to keep. Unset, it is 36.
+        classes: for VQA, a file that lists the answers to use as classes, in order. Unset, LXMERT's
+            trainval_label2ans.json is used if it is in the source's folder, or else every answer
+            that is the most common one for at least nine questions.
+        frames: how many evenly spaced frames to take from each video. Unset, it is the number that
+            the model was trained with, or else 8.
+        views: also encode and store this many weakly and this many strongly augmented copies
+            (views) of each training picture.
+        change_hue: let the strong views shift hues too. Use it only if no label depends on colour.
         precision: the number type that the extractor computes in. With float32, a store made on one
-            machine suits a model from another.
-        store_dtype: the number type that the store keeps features in, float32 or float16.
+            machine suits a model from another. auto is bfloat16 where the hardware supports it, and
+            float32 elsewhere.
+        store_dtype: the number type to store the features in. float16 halves the store's size.
     """
 
     features: epath.PathLike | None = None
-    images: epath.PathLike | None = None
+    images: Annotated[epath.PathLike | None, _INPUTS] = None
     extractor: str | None = None
-    grid: int | None = None
-    cache: epath.PathLike | None = None
-    drop_missing: bool = False
+    grid: Annotated[int | None, AtLeast(0)] = None
+    cache: Annotated[epath.PathLike | None, _INPUTS] = None
+    drop_missing: Annotated[bool, _INPUTS] = False
     columns: Columns = dataclasses.field(default_factory=Columns)
-    missing_labels: tuple[str, ...] = ()
-    literal_labels: bool = False
-    label_separator: str | None = None
-    soft_labels: bool = False
+    missing_labels: Annotated[tuple[str, ...], _LABELS] = ()
+    literal_labels: Annotated[bool, _LABELS] = False
+    label_separator: Annotated[str | None, _LABELS] = None
+    soft_labels: Annotated[bool, _LABELS] = False
     objects: int | None = None
     classes: epath.PathLike | None = None
-    frames: int | None = None
+    frames: Annotated[int | None, _INPUTS] = None
     views: int = 0
     change_hue: bool = False
-    precision: str = "float32"
-    store_dtype: str = "float32"
+    precision: Annotated[str, OneOf(PRECISIONS)] = "float32"
+    store_dtype: Annotated[str, OneOf(DTYPES)] = "float32"
 
     def __post_init__(self) -> None:
         require(0 <= self.views <= MAX_VIEWS, f"--views is {self.views}; use 0 to {MAX_VIEWS}.")
@@ -96,6 +129,20 @@ class Options:
         require(
             self.frames is None or 1 <= self.frames <= MAX_FRAMES,
             f"--frames is {self.frames}; use 1 to {MAX_FRAMES}.",
+        )
+
+    @classmethod
+    def named(cls, **settings: Any) -> Self:
+        """The options for keyword arguments that are named like the flags, such as `id_column`."""
+        columns = {field: settings.pop(flag, None) for flag, field in COLUMNS.items()}
+        images = columns.pop("images")
+        images = [images] if isinstance(images, str) else images
+        marks = settings.pop("missing_labels", ())
+        marks = [marks] if isinstance(marks, str | int) else marks
+        return cls(
+            columns=Columns(images=() if images is None else tuple(images or [""]), **columns),
+            missing_labels=tuple(map(str, marks)),
+            **settings,
         )
 
     def prediction_cache(self) -> VectorCache:
@@ -111,38 +158,30 @@ class Options:
             )
 
 
-SETTINGS = (
-    *("images", "cache", "drop_missing", "frames"),
-    *("missing_labels", "literal_labels", "label_separator", "soft_labels"),
-)
-"""The keyword arguments of `table_options`, besides those that name columns."""
+def _marked(owner: type, *marks: str) -> dict[str, str]:
+    """The fields with any of these marks, by the names of their flags."""
+    return {
+        f"{each.name.removesuffix('s')}_column" if owner is Columns else each.name: each.name
+        for each in dataclasses.fields(owner)
+        if any(mark in marks for mark in getattr(each.type, "__metadata__", ()))
+    }
 
 
-def table_options(
-    *,
-    sentence_column: str | None = None,
-    image_column: str | list[str] | None = None,
-    label_column: str | None = None,
-    id_column: str | None = None,
-    group_column: str | None = None,
-    split_column: str | None = None,
-    **others: Any,
-) -> Options:
-    """The `Options` for reading a table, from keyword arguments that are named like the flags."""
-    images = [image_column] if isinstance(image_column, str) else image_column
-    columns = Columns(
-        sentence_column,
-        () if images is None else tuple(images or [""]),
-        label_column,
-        id_column,
-        group_column,
-        split_column,
-    )
-    unknown = others.keys() - SETTINGS
+COLUMNS = _marked(Columns, _INPUTS, _LABELS)
+"""The field of `Columns` that each flag sets, as in {"image_column": "images"}."""
+
+
+def table_settings(*, labels: bool = True) -> list[str]:
+    """The names of the settings for reading a table, with or without its labels."""
+    marks = (_INPUTS, _LABELS) if labels else (_INPUTS,)
+    return [*_marked(Columns, *marks), *_marked(Options, *marks)]
+
+
+def table_options(**settings: Any) -> Options:
+    """Like `Options.named`, but refuses any setting that is not for reading a table."""
+    unknown = settings.keys() - table_settings()
     require(not unknown, f"There is no setting {some_of(unknown)}; check its spelling.")
-    marks = others.pop("missing_labels", ())
-    marks = [marks] if isinstance(marks, str | int) else marks
-    return Options(columns=columns, missing_labels=tuple(map(str, marks)), **others)
+    return Options.named(**settings)
 
 
 class Corpus(NamedTuple):
