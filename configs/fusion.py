@@ -8,8 +8,7 @@ On the rooms table of docs/results.md, with all labels, expect about 47% on test
 starts from scores 44%.
 """
 
-from mixmatch_jax.config import OptimizerConfig, TrainConfig
-from mixmatch_jax.models.config import Architecture
+from mixmatch_jax import Architecture, OptimizerConfig, TrainConfig
 
 
 def get_config() -> TrainConfig:

@@ -14,8 +14,7 @@ FRACTION is the fraction of the train labels to keep.
 We have not reproduced these: they need NLVR2's features and LXMERT's weights.
 """
 
-from mixmatch_jax.config import DataConfig, OptimizerConfig, TrainConfig
-from mixmatch_jax.methods import MixMatch, Mixup
+from mixmatch_jax import DataConfig, MixMatch, Mixup, OptimizerConfig, TrainConfig
 
 
 def get_config(method_and_fraction: str = "mixmatch,0.1") -> TrainConfig:

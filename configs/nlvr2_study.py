@@ -7,8 +7,7 @@ methods take 16 labelled examples per step, so that they train for the same step
 `nlvr2_paper.py` has the paper's exact settings and its scores.
 """
 
-from mixmatch_jax.config import DataConfig, OptimizerConfig
-from mixmatch_jax.study.config import Arm, StudyConfig
+from mixmatch_jax import Arm, DataConfig, OptimizerConfig, StudyConfig
 
 RATES = ({"optimizer.learning_rate": 5e-5}, {"optimizer.learning_rate": 2e-5})
 FULL = {"method": "full_mixmatch"}

@@ -12,8 +12,8 @@ after contrastive pre-training (docs/results.md).
 
 import dataclasses
 
+from mixmatch_jax import Arm, StudyConfig
 from mixmatch_jax.configs import nlvr_study
-from mixmatch_jax.study.config import Arm, StudyConfig
 
 
 def get_config() -> StudyConfig:

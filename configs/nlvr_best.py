@@ -6,7 +6,7 @@ Expect about 91.5% on dev. It uses no unlabelled data, as no semi-supervised met
 more than noise (docs/results.md). --config.method=NAME runs any of them with the same settings.
 """
 
-from mixmatch_jax.config import DataConfig, OptimizerConfig, TrainConfig
+from mixmatch_jax import DataConfig, OptimizerConfig, TrainConfig
 
 
 def get_config() -> TrainConfig:

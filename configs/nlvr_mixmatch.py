@@ -7,7 +7,7 @@ Run `nlvr_pretrain.py` first. Expect about 91% on dev.
 
 import dataclasses
 
-from mixmatch_jax.config import TrainConfig
+from mixmatch_jax import TrainConfig
 from mixmatch_jax.configs import nlvr_best
 
 

@@ -7,7 +7,7 @@ Expect about 96% on generated statements and 91% on NLVR dev, with no NLVR label
 which score about 91% and 87% on NLVR dev.
 """
 
-from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig
+from mixmatch_jax import DataConfig, OptimizerConfig, PretrainConfig
 
 # The same total cost: XLA counts 2.10, 1.61 and 3.40 GFLOP in one step of each.
 STEPS = {"lxmert": 7000, "single_stream": 9100, "contrastive": 4300}

@@ -6,7 +6,7 @@ The name after the colon is transformer, mean, gcn, gat or local. Expect 71% to 
 with any of them (docs/results.md).
 """
 
-from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig
+from mixmatch_jax import DataConfig, OptimizerConfig, PretrainConfig
 
 
 def get_config(region_encoder: str = "transformer") -> PretrainConfig:

@@ -6,8 +6,7 @@ Each `Arm` is one way to train. Expect about 88% on test from every arm, and 89%
 (docs/results.md).
 """
 
-from mixmatch_jax.config import DataConfig, OptimizerConfig
-from mixmatch_jax.study.config import Arm, StudyConfig
+from mixmatch_jax import Arm, DataConfig, OptimizerConfig, StudyConfig
 
 EVERY_FRACTION = (0.1, 0.25, 0.5)
 # Two views of 16 examples cost what one view of 32 does.

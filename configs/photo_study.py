@@ -6,9 +6,8 @@ docs/results.md shows how to prepare the rooms table. Expect about 35%, 40% and 
 split with 10%, 25% and 50% of the labels, whatever the method, and 47% with all labels.
 """
 
+from mixmatch_jax import Arm, FlexMatch, StudyConfig
 from mixmatch_jax.configs import fusion, table_study
-from mixmatch_jax.methods import FlexMatch
-from mixmatch_jax.study.config import Arm, StudyConfig
 
 WITHOUT_VIEWS = {
     "batch-wise self-training": "batch_self_training",

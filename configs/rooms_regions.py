@@ -5,7 +5,7 @@
 Expect about 46% on test with SigLIP's 4 × 4 grid, and 43% with DETR's objects (docs/results.md).
 """
 
-from mixmatch_jax.config import TrainConfig
+from mixmatch_jax import TrainConfig
 from mixmatch_jax.configs import fusion
 
 

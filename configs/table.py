@@ -4,9 +4,7 @@ mixmatch-jax prepare --format=table --source=mine.csv --output=data/mine
 mixmatch-jax train --config=table --config.data.path=data/mine --workdir=runs/mine
 """
 
-from mixmatch_jax.config import OptimizerConfig, TrainConfig
-from mixmatch_jax.methods import Methods, SoftMatch
-from mixmatch_jax.models.config import Architecture
+from mixmatch_jax import Architecture, Methods, OptimizerConfig, SoftMatch, TrainConfig
 
 
 def get_config() -> TrainConfig:

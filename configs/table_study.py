@@ -8,9 +8,8 @@ fractions of the labels to keep, as in --config=table_study:0.1,0.5.
 
 from dataclasses import fields
 
+from mixmatch_jax import Arm, FullMixMatch, Methods, StudyConfig
 from mixmatch_jax.configs import fusion
-from mixmatch_jax.methods import FullMixMatch, Methods
-from mixmatch_jax.study.config import Arm, StudyConfig
 
 RATES = ({"optimizer.learning_rate": 1.5e-4}, {"optimizer.learning_rate": 6e-4})
 STRONG = {"method": "supervised", "methods.supervised.strong_views": True}

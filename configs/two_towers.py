@@ -7,9 +7,7 @@
 It trains on the labelled rows only. --config.method=NAME runs any method with the same settings.
 """
 
-from mixmatch_jax.config import OptimizerConfig, TrainConfig
-from mixmatch_jax.methods import Methods, SoftMatch
-from mixmatch_jax.models.config import Architecture
+from mixmatch_jax import Architecture, Methods, OptimizerConfig, SoftMatch, TrainConfig
 
 
 def get_config() -> TrainConfig:

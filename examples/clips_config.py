@@ -3,8 +3,7 @@
 docs/video.md has the commands that use it.
 """
 
-from mixmatch_jax.config import OptimizerConfig, TrainConfig
-from mixmatch_jax.models.config import Architecture
+from mixmatch_jax import Architecture, OptimizerConfig, TrainConfig
 
 
 def get_config() -> TrainConfig:

@@ -7,10 +7,11 @@ import csv
 import random
 import sys
 
-from mixmatch_jax.data.readers.sentences import read_sentences
-from mixmatch_jax.runtime.folders import as_path
+from etils import epath
+
+from mixmatch_jax import read_sentences
 
 if __name__ == "__main__":
     _, source, count = sys.argv
-    drawn = random.Random(0).sample(read_sentences(as_path(source)), 2 * int(count))
+    drawn = random.Random(0).sample(read_sentences(epath.Path(source)), 2 * int(count))
     csv.writer(sys.stdout).writerows([("start", "end"), *zip(drawn[::2], drawn[1::2], strict=True)])

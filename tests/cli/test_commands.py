@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import subprocess
@@ -10,6 +11,7 @@ from mixmatch_jax import methods
 from mixmatch_jax.cli import main
 from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import PretrainConfig, TrainConfig
+from mixmatch_jax.data import detection, encoders, languages, videos
 from mixmatch_jax.study.config import StudyConfig
 from tests import processes, tiny
 from tests.pytorch_models import small_lxmert
@@ -74,6 +76,10 @@ def test_from_pytorch_weights_through_the_papers_config_and_back(tmp_path, capsy
         ("prepare --format=table --source=absent.csv --output=out", "absent.csv does not exist"),
         ("prepare --format=nlvr --source=. --output=out", "holds none of train.json"),
         ("convert --source=model_LXRT.pth --output=out", "model_LXRT.pth does not exist"),
+        ("convert --source=a --output=b --feature_size=0", "not a positive integer"),
+        ("prepare --format=table --source=a --output=b --store_dtype=int8", "float32|float16"),
+        ("evaluate --model=. --label_column=a", "--label_column needs --table"),
+        ("evaluate --model=. --table=a --subsets=b", "--subsets cannot go with --table"),
         ("evaluate --model=. --data=.", "is not a model"),
         ("predict --model=.", "Give --sentence and --images"),
         ("interpolate --start=Dogs", "Give --start and --end"),
@@ -93,6 +99,23 @@ def test_help(capsys, command):
     printed = capsys.readouterr().out
     assert "  --" in printed and "mixmatch_jax.cli" not in printed
     assert ">: " not in printed and "repeat this option" not in printed
+    declared = importlib.import_module(f"mixmatch_jax.cli.{command}").Command.declared()
+    assert all(flag.description.strip().endswith(".") for flag in declared)
+
+
+def test_help_gives_the_defaults_that_apply_to_unset_flags(capsys):
+    main.run(["fit", "--help"])
+    main.run(["prepare", "--help"])
+    printed = " ".join(capsys.readouterr().out.split())
+    for default in (
+        f"Unset, {encoders.DEFAULT_PICTURE_TOWER}.",
+        f"Unset, {','.join(encoders.DEFAULT_TEXT_TOWERS)}.",
+        f"multilingual {languages.MULTILINGUAL},",
+        f"a store is made with {encoders.DEFAULT_VIT}.",
+        f"to keep. Unset, it is {detection.DEFAULT_OBJECTS}.",
+        f"or else {videos.DEFAULT_FRAMES}.",
+    ):
+        assert default in printed
 
 
 def test_help_says_which_flags_are_required_and_gives_defaults(capsys):
