@@ -26,7 +26,7 @@ from mixmatch_jax.data.dataset import (
     read_digests,
 )
 from mixmatch_jax.data.image_records import ImageRecords, write_images
-from mixmatch_jax.data.readers.corpus import Corpus, Splits, image_ids
+from mixmatch_jax.data.readers.corpus import DTYPES, Corpus, Splits, image_ids
 from mixmatch_jax.data.readers.coverage import without_tests
 from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import UserError, require, some_of
@@ -34,7 +34,6 @@ from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders, staging
 from mixmatch_jax.tasks.task import Task
 
-DTYPES = ("float32", "float16")
 _MANIFEST = "store.json"
 _CONTENTS = "examples.json"
 _IN_MEMORY_BYTES = 2**30
