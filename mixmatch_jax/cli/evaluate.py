@@ -8,9 +8,9 @@ from absl import flags
 from mixmatch_jax.cli import model_flags, runtime, table_flags
 from mixmatch_jax.data.readers.corpus import SETTINGS
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference.breakdown import in_words
 from mixmatch_jax.inference.evaluation import evaluate, evaluate_table
 from mixmatch_jax.runtime import hosts
+from mixmatch_jax.scores.report import in_words
 
 _FOR_STORES = ("data", "subsets", "phenomena")
 _FOR_TABLES = ("extractor", "text_towers", "features", *SETTINGS)

@@ -2,55 +2,72 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from mixmatch_jax.few_labels.blending import Blend
-from mixmatch_jax.few_labels.blocks import Indices
-from mixmatch_jax.few_labels.estimates import HeldOutSample, verdict
+from mixmatch_jax.few_labels.blocks import Indices, spread
 from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import LABELS, NAMES
-from mixmatch_jax.few_labels.learned import Candidate, HeldOut, Learned
+from mixmatch_jax.few_labels.learned import Basis, Candidate, HeldOut, Learned, Verdict
 from mixmatch_jax.few_labels.mixture import ANCHOR_STRENGTH
 from mixmatch_jax.few_labels.numerics import to_probabilities
 from mixmatch_jax.models.two_towers import linear_weights
+from mixmatch_jax.scores.intervals import Credits, Interval
+from mixmatch_jax.tasks.task import MULTIPLE
 
 # A sample of this size is enough for a mean confidence, or a candidate's accuracy and weight.
 _ENOUGH_ROWS, _MAX_LOGITS = 4096, 2**22
+# If a gain's whole interval lies below this, the verdict is "did not help".
+_SMALL_GAIN = 0.02
 
 
-def scored_rows(folds: Folds) -> Indices:
-    """The rows that give the accuracy: dev's if there are enough, or else all that are held out."""
-    return folds.dev if _sample(folds.dev, folds).is_enough else folds.held_out
+class Evidence(NamedTuple):
+    """The held-out rows that stand for the table, and why others do not, as in `Learned`."""
+
+    rows: Indices
+    on_dev: bool
+    doubt: str | None
+    dev_doubt: str | None
+    leaked: int
+    used_labels: bool
 
 
-def assess(final: Blend, credit_before: Float[np.ndarray, " rows"] | None, folds: Folds) -> Learned:
+def assess(
+    final: Blend, credit_before: Credits | None, folds: Folds, evidence: Evidence
+) -> Learned:
     """Packs the classifier together with what to expect of it.
 
     Args:
-        credit_before: the accuracy on each of `scored_rows` without the unlabelled rows. It is
+        credit_before: the accuracy on each row of `evidence` without the unlabelled rows. It is
             None if no unlabelled row was used.
     """
-    rows = scored_rows(folds)
-    sample, on_dev = _sample(rows, folds), rows is folds.dev
-    held_out = final.held_out(folds, folds.held_out)
-    credit = folds.credit(rows, held_out[: len(rows)])
+    rows, on_dev = evidence.rows, evidence.on_dev
+    sample, probabilities = folds.sample(rows), final.held_out(folds, rows)
+    credit = folds.credit(rows, probabilities)
 
-    accuracy = interval = gain = gain_interval = None
-    if on_dev or (sample.is_enough and folds.keeps_groups):
+    accuracy = interval = gain = gain_interval = basis = None
+    if folds.are_enough(rows):
         shift = 0.0
         if credit_before is not None:
             gain, gain_interval = sample.gain(credit, credit_before)
             if not on_dev:
-                shift = _selection_shift(final, folds, sample.mean(folds.task.confidence(held_out)))
-        accuracy, interval = sample.accuracy(credit, shift, cross_validated=not on_dev)
+                confidence = sample.mean(folds.task.confidence(probabilities))
+                shift = _selection_shift(final, folds, confidence)
+        interval = sample.interval(credit, shift, cross_validated=not on_dev)
+        # The weights follow chance patterns too, so an estimate that could be luck is too high.
+        chance = _chance(final, folds, _enough(rows, folds))
+        basis = Basis(on_dev, len(rows), float(credit.mean()), shift, interval[0] > chance)
+        accuracy = float(
+            np.clip(sample.mean(credit) + shift, 0, 1 if basis.beats_chance else chance)
+        )
 
     before = (
         sample.mean(credit if credit_before is None else credit_before) if sample.size else None
     )
-    head, order = final.total, np.argsort(folds.held_out)
+    head, held_out = final.total, np.sort(folds.held_out)
     return Learned(
         linear_weights(final.space.center, head.kernel[-1], head.bias[-1]),
         tuple(_candidates(final, folds, _enough(rows, folds), before)),
@@ -59,16 +76,34 @@ def assess(final: Blend, credit_before: Float[np.ndarray, " rows"] | None, folds
         gain,
         gain_interval,
         verdict(gain_interval),
-        HeldOut(folds.held_out[order], held_out[order]),
+        HeldOut(held_out, final.held_out(folds, held_out)),
+        basis,
+        evidence.doubt,
+        evidence.dev_doubt,
+        evidence.leaked,
+        evidence.used_labels,
+        used_names=any(head.family == NAMES for head in final.heads),
     )
 
 
+def verdict(gain_interval: Interval | None) -> Verdict:
+    if gain_interval and gain_interval[0] > 0:
+        return "helped"
+    if gain_interval and gain_interval[1] < _SMALL_GAIN:
+        return "did not help"
+    return "too few labels to tell"
+
+
+def _chance(final: Blend, folds: Folds, rows: Indices) -> float:
+    """The accuracy of a random class or, with several labels, of the answers for other rows."""
+    if folds.task.kind != MULTIPLE:
+        return float(folds.truth(rows).mean(dtype=float))
+    answers, random = final.held_out(folds, rows), np.random.default_rng(0)
+    return float(np.mean([folds.credit(rows, random.permutation(answers)) for _ in range(8)]))
+
+
 def _enough(rows: Indices, folds: Folds) -> Indices:
-    return rows[: min(_ENOUGH_ROWS, _MAX_LOGITS // folds.num_classes)]
-
-
-def _sample(rows: Indices, folds: Folds) -> HeldOutSample:
-    return HeldOutSample(folds.groups[rows], folds.relevance(rows))
+    return spread(rows, min(_ENOUGH_ROWS, _MAX_LOGITS // folds.num_classes))
 
 
 def _selection_shift(final: Blend, folds: Folds, confidence_on_labeled: float) -> float:
@@ -84,7 +119,7 @@ def _selection_shift(final: Blend, folds: Folds, confidence_on_labeled: float) -
 def _candidates(
     final: Blend, folds: Folds, rows: Indices, labeled_only_accuracy: float | None
 ) -> Iterator[Candidate]:
-    sample, vectors, fits = _sample(rows, folds), final.space[rows], folds.of_row[rows]
+    sample, vectors, fits = folds.sample(rows), final.space[rows], folds.of_row[rows]
     families = np.array([head.family for head in final.heads])
     contributions = _contributions(final, folds)
 

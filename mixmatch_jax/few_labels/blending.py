@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy import optimize
+from scipy import optimize, special
 
-from mixmatch_jax.few_labels.blocks import FeatureSpace, Indices
+from mixmatch_jax.few_labels.blocks import FeatureSpace, Indices, spread
 from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import NAMES, Head, Prior
 from mixmatch_jax.few_labels.numerics import to_probabilities
@@ -54,9 +54,21 @@ class Blend:
         """Each row's probabilities under the fit that did not see it."""
         return to_probabilities(folds.task, self.total.held_out(self.space, folds, rows))
 
+    def cross_entropy(self, folds: Folds) -> Float[np.ndarray, " rows"]:
+        """The loss on each of the held-out rows that set the weights."""
+        rows = _weighing_rows(folds)
+        logits, truth = self.total.held_out(self.space, folds, rows), folds.truth(rows)
+        if folds.is_single:
+            return -(truth * special.log_softmax(logits, -1)).sum(-1)
+        return (np.logaddexp(0, logits) - truth * logits).sum(-1)
+
+
+def _weighing_rows(folds: Folds) -> Indices:
+    return spread(folds.held_out, min(_MAX_ROWS, _MAX_LOGITS // folds.num_classes))
+
 
 def blend(heads: Sequence[Head], space: FeatureSpace, folds: Folds) -> Blend:
-    rows = folds.held_out[: min(_MAX_ROWS, _MAX_LOGITS // folds.num_classes)]
+    rows = _weighing_rows(folds)
     vectors, fold = space[rows], folds.of_row[rows]
     logits = np.stack([head.logits(vectors, fold) for head in heads])
     if folds.is_single:
@@ -121,7 +133,7 @@ def best_class_weights(
     a class with few labels gets weights like those of the others.
     """
     mean, deviation, least = np.array(priors).T[..., None]
-    classes, spread = logits.shape[-1], CLASS_SPREAD * deviation
+    classes, scatter = logits.shape[-1], CLASS_SPREAD * deviation
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         total = np.einsum("hc,hrc->rc", weights.astype(np.float32), logits)
@@ -129,7 +141,7 @@ def best_class_weights(
         gradient = np.einsum("rc,hrc->hc", np.exp(total - softplus) - truth, logits)
         # The common mean is solved for in closed form, given these weights.
         offsets = weights - mean
-        pull = (offsets - offsets.sum(1, keepdims=True) / (classes + CLASS_SPREAD**2)) / spread**2
+        pull = (offsets - offsets.sum(1, keepdims=True) / (classes + CLASS_SPREAD**2)) / scatter**2
         value = (softplus - truth * total).sum(dtype=float) + np.vdot(offsets, pull) / 2
         return value, gradient + pull
 
@@ -140,7 +152,7 @@ def best_class_weights(
     # Start from the best shared weights, as L-BFGS is slow to move thousands of them together.
     curvature = np.einsum("hrc,hrc->hc", logits, logits) * truth.sum(0) / (2 + 2 * len(truth))
     shared = _minimum(shared_loss, mean, least, curvature.sum(1, keepdims=True) + deviation**-2)
-    return _minimum(loss, shared.repeat(classes, 1), least, curvature + spread**-2)
+    return _minimum(loss, shared.repeat(classes, 1), least, curvature + scatter**-2)
 
 
 def _minimum(

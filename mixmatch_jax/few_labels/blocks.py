@@ -39,13 +39,19 @@ def chunks(rows: Indices) -> Iterator[Indices]:
 
 
 def content_order(blocks: Sequence[Block], seed: int) -> Indices:
-    """A random order of the rows that depends on their vectors, and not on the table's order."""
+    """The rows sorted along a random direction, so that the table's own order does not matter."""
     random = np.random.default_rng(seed)
     keys = sum(
         np.einsum("rw,w->r", block.vectors, random.standard_normal(block.vectors.shape[1], "f"))
         for block in blocks
     )
     return np.argsort(keys, kind="stable")
+
+
+def spread(rows: Indices, most: int) -> Indices:
+    """A fair sample of rows that are in `content_order`. The first few would all be alike."""
+    count = min(most, len(rows))
+    return rows[(2 * np.arange(count) + 1) * len(rows) // max(1, 2 * count)]
 
 
 class FeatureSpace:

@@ -13,14 +13,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from mixmatch_jax.few_labels.blocks import Block, FeatureSpace, Indices, content_order
+from mixmatch_jax.few_labels.blocks import Block, FeatureSpace, Indices, content_order, spread
 from mixmatch_jax.few_labels.components import principal_components
 from mixmatch_jax.few_labels.numerics import small_solves
 from mixmatch_jax.tasks.task import MULTIPLE, Task
 
 # The variance of the label noise that the regression assumes, for feature vectors of length 1.
 NOISE = 0.3
-# A larger table is sampled. Picks past the limit are random, as the choice matters little by then.
+# A larger table is sampled. So are the picks past the limit, as they matter little by then.
 _MAX_ROWS, _MAX_PICKS = 16_384, 2048
 # Rows within this squared distance of a labelled one are copies, and come last.
 _SAME = 1e-4
@@ -37,7 +37,7 @@ def choose_rows(
     """Up to `count` rows that are not yet `labeled`, the most useful first."""
     order = content_order(blocks, seed)
     free = order[~labeled[order]]
-    rows = np.concatenate([free[:_MAX_ROWS], order[labeled[order]][:_MAX_ROWS]])
+    rows = np.concatenate([spread(free, _MAX_ROWS), spread(order[labeled[order]], _MAX_ROWS)])
     picks = min(count, len(free), _MAX_PICKS)
     if not picks:
         return free[:0]
@@ -47,7 +47,7 @@ def choose_rows(
             _points(blocks, rows), uncertainty / uncertainty.mean(), labeled[rows], picks
         )
     chosen = rows[np.asarray(places)[:picks]]
-    return np.concatenate([chosen, free[~np.isin(free, chosen)]])[:count]
+    return np.concatenate([chosen, spread(free[~np.isin(free, chosen)], count - picks)])
 
 
 def uncertainty_of(

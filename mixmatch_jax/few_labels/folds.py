@@ -6,11 +6,13 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from mixmatch_jax.few_labels.blocks import Indices
+from mixmatch_jax.few_labels.blocks import Indices, spread
+from mixmatch_jax.scores.intervals import Sample
 from mixmatch_jax.tasks.task import SINGLE, Label, Task, scores_of
 
 # With thousands of classes, a sample of a large table's labels is scored.
 _MAX_SCORES = 2**25
+_MIN_LABELS = 10
 
 
 class Folds:
@@ -24,7 +26,9 @@ class Folds:
         fits: the number of fits, which is also the number of folds.
         of_row: each row's fold.
         labeled: the labelled training rows, in the given `order`, as are `unlabeled` and `dev`.
-        dev: the labelled dev rows.
+        dev: the labelled dev rows, less those in `leaked`.
+        leaked: the labelled dev rows that share a group with a labelled training row. Every fit
+            may have learned their answers, so they score none.
         held_out: the rows whose labels score the fits, the dev rows first.
         rarest: each row's class, or the rarest of its classes. It is -1 for a row without any.
         keeps_groups: False if all the labels lie in one group, which then has to be split.
@@ -43,8 +47,11 @@ class Folds:
         self.known = np.array([label is not None for label in labels])
         known, train = self.known[order], ~dev[order]
         self.labeled, self.unlabeled = order[known & train], order[~known & train]
-        self.dev = order[known & ~train][: _MAX_SCORES // self.num_classes]
-        self.held_out = np.append(self.dev, self.labeled)[: _MAX_SCORES // self.num_classes]
+        trained_on = np.isin(groups[order], groups[self.labeled])
+        self.leaked = order[known & ~train & trained_on]
+        most = _MAX_SCORES // self.num_classes
+        self.dev = spread(order[known & ~train & ~trained_on], most)
+        self.held_out = np.append(self.dev, spread(self.labeled, most - len(self.dev)))
         self.keeps_groups = len(np.unique(groups[self.labeled])) > 1
         self.fits = 1 + (10 if max(len(self.labeled), self.num_classes) <= 1000 else 5)
         self._scores = _score_matrix(labels, self.num_classes)
@@ -78,6 +85,14 @@ class Folds:
     def counts(self) -> Float[np.ndarray, "fits classes"]:
         """How many labels of each class each fit trains on."""
         return self.seen(self.labeled).astype(np.float32) @ self._scores[self.labeled]
+
+    def sample(self, rows: Indices) -> Sample:
+        return Sample(self.groups[rows], self.relevance(rows))
+
+    def are_enough(self, rows: Indices) -> bool:
+        """Whether these held-out rows are enough to give an accuracy."""
+        sample = self.sample(rows)
+        return sample.size >= _MIN_LABELS and sample.groups > 1
 
     def relevance(self, rows: Indices) -> Float[np.ndarray, " rows"]:
         """Each held-out row's weight, from 0 to 1: how well its fit stands for the last fit.

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from mixmatch_jax.scores.intervals import Interval
+
 Verdict = Literal["helped", "did not help", "too few labels to tell"]
-Interval = tuple[float, float]
 
 
 class Candidate(NamedTuple):
@@ -31,15 +32,39 @@ class HeldOut(NamedTuple):
     probabilities: Float[np.ndarray, "held_out classes"]
 
 
+class Basis(NamedTuple):
+    """What a stated accuracy rests on.
+
+    Attributes:
+        on_dev: whether the rows are dev rows. Otherwise they are cross-validated training rows.
+        measured: the plain accuracy on them.
+        shift: what is added because the model is more, or less, sure of the rest of the table.
+        beats_chance: if not, the stated accuracy is at most that of guessing.
+    """
+
+    on_dev: bool
+    rows: int
+    measured: float
+    shift: float
+    beats_chance: bool
+
+
 @dataclasses.dataclass(frozen=True)
 class Learned:
     """A classifier, and what to expect of it. Accuracies and gains are fractions of 1.
 
     Attributes:
         weights: the weights of a `TwoTowers` model without adapters.
-        accuracy: what to expect on new rows, or None if the labels are too few to tell.
+        accuracy: what to expect on new rows. It is None, as are `interval` and `basis`, if the
+            labelled rows are too few or do not stand for the table.
         gain: the accuracy minus that of the same procedure without the unlabelled rows. It is
-            None if the labels are too few to tell, or if no unlabelled row was used.
+            None if there is no accuracy, or if no unlabelled row was used.
+        doubt: why the labelled training rows do not stand for the table, if they do not. It
+            completes a sentence that begins "They".
+        dev_doubt: the same for the dev rows, if they are enough to give an accuracy.
+        leaked: how many dev rows were not scored, as they share a group with a labelled row.
+        used_labels: False if the training rows' labels are lopsided, and were set aside.
+        used_names: False if there are no names' vectors, or if they do not describe the rows.
     """
 
     weights: dict[str, np.ndarray]
@@ -50,3 +75,9 @@ class Learned:
     gain_interval: Interval | None
     verdict: Verdict
     held_out: HeldOut
+    basis: Basis | None
+    doubt: str | None
+    dev_doubt: str | None
+    leaked: int
+    used_labels: bool
+    used_names: bool

@@ -12,9 +12,17 @@ from jaxtyping import Bool, Float, Int
 from tqdm.auto import tqdm
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.few_labels.assessment import assess, scored_rows
+from mixmatch_jax.few_labels.assessment import Evidence, assess
 from mixmatch_jax.few_labels.blending import Blend, blend
-from mixmatch_jax.few_labels.blocks import Block, FeatureSpace, Indices, chunks, content_order
+from mixmatch_jax.few_labels.blocks import (
+    Block,
+    FeatureSpace,
+    Indices,
+    chunks,
+    content_order,
+    spread,
+)
+from mixmatch_jax.few_labels.coverage import doubt_about
 from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import frequency_heads, name_heads
 from mixmatch_jax.few_labels.learned import Learned
@@ -24,8 +32,12 @@ from mixmatch_jax.few_labels.ridge import ridge_heads
 from mixmatch_jax.models import two_towers
 from mixmatch_jax.tasks.task import Label, Task
 
-# The mixtures see a random sample of a larger table, which bounds their time and memory.
+# The mixtures see a sample of a larger table, which bounds their time and memory.
 MAX_POOL_ROWS, _MAX_POOL_SCORES = 32_768, 2**24
+_ROWS_TO_CENTRE = 2048
+# Names describe the rows if they save this fraction of the labels' cross-entropy, up to a bit for
+# each row. They have this many nats in hand, so that a few labels cannot refute them by chance.
+_NAMES_SAVE, _NAMES_IN_HAND = 0.08, 1.5
 
 
 def learn(
@@ -44,37 +56,82 @@ def learn(
         labels: None marks an unlabelled row.
         groups: each row's group. Cross-validation holds the rows of one group out together.
         dev: rows that are never trained on. Their labels help to weigh the heads, and give the
-            accuracy if there are enough of them.
-        use_unlabeled: if False, the result is that of a table without the unlabelled rows.
+            accuracy if there are enough of them and they stand for the table.
+        use_unlabeled: if False, the unlabelled rows only show whether the others stand for them.
     """
     dev = np.zeros(len(labels), bool) if dev is None else dev
     group_numbers = np.unique(np.array(groups, object), return_inverse=True)[1]
-    folds = Folds(content_order(blocks, seed), labels, group_numbers, dev, task)
+    order = content_order(blocks, seed)
+    folds = Folds(order, labels, group_numbers, dev, task)
     require(
         len(folds.labeled) or any(block.names is not None for block in blocks),
         "No training row has a label, and these towers cannot compare the rows with the class "
         "names; label some rows.",
     )
     with small_solves():
+        evidence, ignored = _weigh_evidence(blocks, order[folds.known[order] | ~dev[order]], folds)
+        if ignored.any():
+            labels = [None if out else label for label, out in zip(labels, ignored, strict=True)]
+            folds = Folds(order, labels, group_numbers, dev, task)
+        if evidence.on_dev and evidence.doubt:
+            folds.held_out = folds.dev
         final = _from_labels(FeatureSpace.centred_on(blocks, folds.labeled), folds)
         credit_before = None
         # Without labels to validate them, the mixtures would follow clusters that are not classes.
         if use_unlabeled and len(folds.unlabeled) and len(folds.held_out):
-            rows = scored_rows(folds)
-            credit_before = folds.credit(rows, final.held_out(folds, rows))
+            credit_before = folds.credit(evidence.rows, final.held_out(folds, evidence.rows))
             del final  # With thousands of classes, its heads take a gigabyte.
             most = min(MAX_POOL_ROWS, _MAX_POOL_SCORES // folds.num_classes)
-            pool = np.concatenate([folds.labeled[: most // 2], folds.unlabeled])
-            final = _from_all_rows(blocks, folds, pool[:most])
-    return assess(final, credit_before, folds)
+            labeled = spread(folds.labeled, most // 2)
+            pool = np.append(labeled, spread(folds.unlabeled, most - len(labeled)))
+            final = _from_all_rows(blocks, folds, pool)
+    return assess(final, credit_before, folds, evidence)
+
+
+def _weigh_evidence(
+    blocks: Sequence[Block], table: Indices, folds: Folds
+) -> tuple[Evidence, Bool[np.ndarray, " rows"]]:
+    """Which rows give the accuracy, and which rows' labels must not shape the model."""
+    space = FeatureSpace.centred_on(blocks, spread(table, _ROWS_TO_CENTRE))
+    train, dev = (doubt_about(rows, table, space, folds) for rows in (folds.labeled, folds.dev))
+    enough_dev = folds.are_enough(folds.dev)
+    on_dev = enough_dev and not dev.reason
+    # Lopsided labels would reward a model for forgetting the other classes, unless dev rows object.
+    named = any(block.names is not None for block in blocks)
+    use_labels = on_dev or not (train.lopsided and named)
+
+    ignored = np.zeros(len(folds.labels), bool)
+    ignored[folds.labeled] = not use_labels
+    ignored[folds.dev] = dev.lopsided or bool(enough_dev and dev.reason) or not use_labels
+    ignored[folds.leaked] = not use_labels
+    rows = folds.dev if on_dev else folds.held_out[len(folds.dev) :]
+    if not on_dev and (train.reason or not folds.keeps_groups):
+        rows = rows[:0]
+    dev_doubt = dev.reason if enough_dev else None
+    return Evidence(rows, on_dev, train.reason, dev_doubt, len(folds.leaked), use_labels), ignored
 
 
 def _from_labels(space: FeatureSpace, folds: Folds) -> Blend:
     """The first two stages, which need no unlabelled row."""
-    start = blend([*name_heads(space, folds), *frequency_heads(space, folds)], space, folds)
+    start = _from_names(space, folds)
     if not len(folds.labeled):
         return start
     return blend([*start.heads, *ridge_heads(space, folds, start.total)], space, folds)
+
+
+def _from_names(space: FeatureSpace, folds: Folds) -> Blend:
+    """The classes' frequencies, and their names if the labels show that those describe the rows.
+
+    Names such as "yes" and "no" resemble some rows more than others by accident. A small weight
+    would not make them harmless, since the later stages build on this one.
+    """
+    names, plain = name_heads(space, folds), blend(frequency_heads(space, folds), space, folds)
+    if not names:
+        return plain
+    named = blend([*names, *plain.heads], space, folds)
+    before, after = plain.cross_entropy(folds), named.cross_entropy(folds)
+    needed = _NAMES_SAVE * min(before.sum(), np.log(2) * len(before)) - _NAMES_IN_HAND
+    return named if before.sum() - after.sum() > needed or not len(folds.labeled) else plain
 
 
 def _from_all_rows(blocks: Sequence[Block], folds: Folds, pool: Indices) -> Blend:

@@ -1,16 +1,17 @@
 """The summary that `fit` prints, and its HTML report."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.few_labels.learned import Learned
+from mixmatch_jax.few_labels.learned import Basis, Learned
 from mixmatch_jax.inference import pages
-from mixmatch_jax.inference.breakdown import ACCURACY_MEANS, class_scores
 from mixmatch_jax.inference.mistakes import PredictedExamples
+from mixmatch_jax.scores.metrics import class_scores
+from mixmatch_jax.scores.report import ACCURACY_MEANS
 from mixmatch_jax.tasks.task import SINGLE, Task, scores_of
 
 _MAX_DOUBTED, _MAX_CLASSES = 24, 200
@@ -36,32 +37,23 @@ class Counts(NamedTuple):
 
 
 def in_words(learned: Learned, counts: Counts, task: Task) -> str:
-    lines = [
-        f"Learned {counts.classes:,} classes from {counts.labeled:,} labelled rows, "
-        f"{counts.unlabeled:,} unlabelled rows{' and the class names' * counts.named}."
-    ]
-    if not counts.labeled + counts.dev:
-        lines = [
-            f"Learned {counts.classes:,} classes from their names alone. Label some rows to make "
-            "use of the others; `suggest` says which."
-        ]
-    if learned.accuracy is None or learned.interval is None:
-        lines.append("There are too few labels to say what accuracy to expect.")
-    else:
-        low, high = learned.interval
-        basis = f"your {counts.dev:,} dev rows" if counts.dev else "cross-validation"
+    lines = [*_sources(learned, counts), *_expectation(learned, task)]
+    if learned.dev_doubt:
         lines.append(
-            f"Expect about {learned.accuracy:.0%} accuracy on new rows like these "
-            f"(between {low:.0%} and {high:.0%}), going by {basis}."
+            f"The dev rows were not used, as they do not stand for the table: they "
+            f"{learned.dev_doubt}."
         )
-        if task.kind != SINGLE:
-            lines.append(ACCURACY_MEANS[task.kind])
+    if learned.leaked:
+        lines.append(
+            f"{learned.leaked:,} of the dev rows were not used, as they share a group, a picture "
+            "or a sentence with a labelled train row."
+        )
     if counts.unlisted_singles >= _SINGLES_THAT_SUGGEST_MORE:
         lines.append(
             f"{counts.unlisted_singles:,} classes have one label, so others may have none. The "
             "model cannot predict a class that it does not know; list them all with --classes."
         )
-    if not counts.unlabeled:
+    if not counts.unlabeled or (learned.doubt and not learned.basis):
         return "\n".join(lines)
     verdict = f"The unlabelled rows {learned.verdict}"
     if learned.verdict == "too few labels to tell":
@@ -70,6 +62,60 @@ def in_words(learned: Learned, counts: Counts, task: Task) -> str:
         low, high = (100 * each for each in learned.gain_interval)
         verdict += f": {100 * learned.gain:+.1f} points (between {low:+.1f} and {high:+.1f})"
     return "\n".join([*lines, f"{verdict}."])
+
+
+def _sources(learned: Learned, counts: Counts) -> Iterator[str]:
+    start = f"Learned {counts.classes:,} classes from"
+    if not counts.labeled + counts.dev:
+        yield (
+            f"{start} their names alone. Label some rows to make use of the others; `suggest` "
+            "says which."
+        )
+    elif not learned.used_labels:
+        yield f"{start} their names alone, since such lopsided labels would mislead the model."
+    else:
+        yield (
+            f"{start} {counts.labeled:,} labelled rows, {counts.unlabeled:,} unlabelled rows"
+            f"{' and the class names' * learned.used_names}."
+        )
+        if counts.named and not learned.used_names:
+            yield "The class names were not used, as the labels show that they describe no row."
+
+
+def _expectation(learned: Learned, task: Task) -> Iterator[str]:
+    """The accuracy to expect and what it rests on, or why none is stated."""
+    if not (learned.basis and learned.interval):
+        yield (
+            "No accuracy is stated, because the labelled rows do not stand for the table: they "
+            f"{learned.doubt}. Label rows from all over the table; `suggest` says which."
+            if learned.doubt
+            else "There are too few labels to say what accuracy to expect."
+        )
+        return
+    basis, between = learned.basis, "between {:.0%} and {:.0%}".format(*learned.interval)
+    source = f"your {basis.rows:,} dev rows" if basis.on_dev else "cross-validation"
+    yield (
+        f"Expect about {learned.accuracy:.0%} accuracy on new rows like these ({between}), "
+        f"going by {source}."
+    )
+    measured = f"The model scored {basis.measured:.0%} on the {basis.rows:,} held-out rows"
+    if not basis.beats_chance:
+        yield f"{measured}, which could be luck, so expect no more than from guessing."
+    elif _percent(basis.measured) != _percent(learned.accuracy):
+        yield f"{measured}. The figure above {_adjustments(basis, learned.accuracy)}."
+    if task.kind != SINGLE:
+        yield ACCURACY_MEANS[task.kind]
+
+
+def _adjustments(basis: Basis, accuracy: Any) -> str:
+    reasons = []
+    discounted = abs(min(1, max(0, basis.measured + basis.shift)) - accuracy) > 1e-6
+    if abs(basis.shift) >= 0.005 or not discounted:
+        side = "more" if basis.shift > 0 else "less"
+        reasons.append(f"allows for its being {side} sure of the unlabelled rows than of those")
+    if discounted:
+        reasons.append("counts a row for less if it holds its class's only label")
+    return ", and ".join(reasons)
 
 
 def fit_page(
@@ -112,7 +158,8 @@ def fit_page(
         pages.element(
             "p",
             "Recall is the fraction of a class's rows that were found, and precision that of "
-            "its predictions that were right. With a handful of labels, both are rough."
+            "its predictions that were right. With a handful of labels, both are rough. "
+            + _tally(answers, learned)
             + f" These are the {_MAX_CLASSES} with the most labels."
             * (len(task.classes) > _MAX_CLASSES),
         ),
@@ -120,6 +167,22 @@ def fit_page(
         pages.element("h2", "Labels most likely to be wrong"),
         *_doubted(answers, counts, probabilities),
     )
+
+
+def _tally(answers: PredictedExamples, learned: Learned) -> str:
+    """Says which rows the table of classes counts, as they may not be those of the headline."""
+    count = len(answers.examples)
+    tally = (
+        f"The table counts {count:,} held-out rows, of which {len(answers.wrong()):,} are wrong."
+    )
+    if not learned.basis:
+        return f"{tally} That does not show what to expect of other rows."
+    if learned.basis.rows != count:
+        kind = "dev" if learned.basis.on_dev else "train"
+        return (
+            f"{tally} The accuracy above comes from the {learned.basis.rows:,} {kind} rows alone."
+        )
+    return tally
 
 
 def _class_rows(answers: PredictedExamples, counts: Mapping[int, int]) -> list[tuple[str, ...]]:

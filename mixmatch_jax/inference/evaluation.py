@@ -22,8 +22,8 @@ from mixmatch_jax.inference.batched import predict_examples, task_of
 from mixmatch_jax.inference.evaluation_files import EvaluationFiles
 from mixmatch_jax.inference.loading import LABELED_ROWS, load, with_token_limit
 from mixmatch_jax.inference.mistakes import PredictedExamples, detected_outlines, stored_outlines
-from mixmatch_jax.inference.score_report import score_report
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.scores.report import score_report
 from mixmatch_jax.sources import load_dataset
 from mixmatch_jax.tasks.task import MULTIPLE, SOFT, Label, Task, map_classes, scores_of
 from mixmatch_jax.weights.saved_model import load_model

@@ -7,12 +7,13 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from mixmatch_jax.few_labels import components, mixture, ridge
+from mixmatch_jax.few_labels.assessment import verdict
 from mixmatch_jax.few_labels.blending import best_weights
 from mixmatch_jax.few_labels.blocks import FeatureSpace
-from mixmatch_jax.few_labels.estimates import HeldOutSample, verdict
 from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import Prior
 from mixmatch_jax.few_labels.numerics import small_solves
+from mixmatch_jax.scores.intervals import Sample
 from tests.few_labels.clusters import CLASSES, ROWS, as_labels, clusters, task_of
 
 
@@ -106,19 +107,6 @@ def test_without_labels_the_blend_is_its_prior():
     np.testing.assert_allclose(weights, [3, 1])
 
 
-def test_the_interval_of_independent_rows_is_wilsons():
-    _, interval = HeldOutSample(np.arange(1000), np.ones(1000)).accuracy(np.arange(1000) < 900)
-    theirs = stats.binomtest(900, 1000).proportion_ci(method="wilson")
-    np.testing.assert_allclose(interval, theirs, atol=1e-4)
-
-
-def test_rows_that_are_right_or_wrong_together_count_once():
-    groups = np.arange(200) // 5
-    together = HeldOutSample(groups, np.ones(200)).accuracy(groups < 30)
-    alone = HeldOutSample(np.arange(40), np.ones(40)).accuracy(np.arange(40) < 30)
-    np.testing.assert_allclose(together[1], alone[1])
-
-
 @pytest.mark.parametrize(
     ("rows", "wins", "losses", "said"),
     [
@@ -131,8 +119,6 @@ def test_rows_that_are_right_or_wrong_together_count_once():
 )
 def test_the_verdict_follows_the_rows_that_changed(rows, wins, losses, said):
     numbers = np.arange(rows)
-    gain, interval = HeldOutSample(numbers, np.ones(rows)).gain(
-        numbers < rows - losses, numbers >= wins
-    )
+    gain, interval = Sample(numbers).gain(numbers < rows - losses, numbers >= wins)
     assert gain == pytest.approx((wins - losses) / rows)
     assert verdict(interval) == said

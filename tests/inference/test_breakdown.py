@@ -10,7 +10,8 @@ from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
 from mixmatch_jax.data.readers.subsets import read_parts
 from mixmatch_jax.data.tables.writing import as_csv
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.inference.breakdown import accuracy_interval, class_scores, confusion, score_parts
+from mixmatch_jax.scores.intervals import Sample
+from mixmatch_jax.scores.metrics import class_scores, confusion, score_parts
 
 
 def test_nlvr2s_subset_and_phenomena(shared):
@@ -43,11 +44,29 @@ def test_a_spreadsheet_runs_no_cell_and_numbers_stay_numbers():
 
 def test_rows_that_err_together_count_as_one():
     def interval(copies):
-        examples = [Example("", "", (), 0, str(n), "") for n in range(20) for _ in range(copies)]
-        return accuracy_interval(examples, np.repeat(np.arange(20) >= 5, copies).astype(float))
+        groups = np.arange(20).repeat(copies)
+        return Sample(groups).interval(np.float64(groups >= 5))
 
     wilson = stats.binomtest(15, 20).proportion_ci(method="wilson")
     assert interval(1) == pytest.approx(wilson) and interval(7) == pytest.approx(wilson)
+
+
+def test_one_more_error_never_raises_the_interval():
+    sample, rows = Sample(np.arange(40) % 4), np.arange(40)
+    lows = [sample.interval(np.float64(rows >= errors))[0] for errors in range(3)]
+    assert lows == sorted(lows, reverse=True)
+
+
+@pytest.mark.parametrize(("groups", "together"), [(4, 1), (12, 0.5), (60, 0)])
+def test_the_interval_holds_however_much_a_groups_rows_err_together(groups, together):
+    random, group = np.random.default_rng(0), np.arange(240) % groups
+    held = []
+    for _ in range(300):
+        noise = together**0.5 * random.normal(size=groups)[group]
+        noise += (1 - together) ** 0.5 * random.normal(size=240)
+        low, high = Sample(group).interval(np.float64(noise < stats.norm.ppf(0.8)))
+        held.append(low < 0.8 < high and (together > 0 or high - low < 0.15))
+    assert np.mean(held) > 0.9
 
 
 def test_the_scores_of_a_thousand_classes_stay_short():

@@ -15,8 +15,9 @@ from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.label_split import split_labels
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference import evaluation
-from mixmatch_jax.inference.breakdown import in_words, mean_average_precision
 from mixmatch_jax.inference.prediction import Prediction, prediction_rows
+from mixmatch_jax.scores.metrics import mean_average_precision
+from mixmatch_jax.scores.report import in_words
 from mixmatch_jax.tasks.task import Task, label_from_json, vqa_score
 from mixmatch_jax.training.finetuning import train
 from tests import photos, tiny

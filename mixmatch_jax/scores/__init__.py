@@ -1,0 +1,1 @@
+"""Scores of predictions against labels, and their intervals, for every command."""
