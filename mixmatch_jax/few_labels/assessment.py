@@ -59,7 +59,8 @@ def assess(
         interval = sample.interval(credit, shift, cross_validated=not on_dev)
         # The weights follow chance patterns too, so an estimate that could be luck is too high.
         chance = _chance(final, folds, _enough(rows, folds))
-        basis = Basis(on_dev, len(rows), float(credit.mean()), shift, interval[0] > chance)
+        measured, discounted = float(credit.mean()), sample.size < len(rows)
+        basis = Basis(on_dev, len(rows), measured, shift, discounted, interval[0] > chance)
         accuracy = float(
             np.clip(sample.mean(credit) + shift, 0, 1 if basis.beats_chance else chance)
         )

@@ -39,6 +39,7 @@ class Basis(NamedTuple):
         on_dev: whether the rows are dev rows. Otherwise they are cross-validated training rows.
         measured: the plain accuracy on them.
         shift: what is added because the model is more, or less, sure of the rest of the table.
+        discounted: whether some rows count for less, as `Folds.relevance` explains.
         beats_chance: if not, the stated accuracy is at most that of guessing.
     """
 
@@ -46,6 +47,7 @@ class Basis(NamedTuple):
     rows: int
     measured: float
     shift: float
+    discounted: bool
     beats_chance: bool
 
 

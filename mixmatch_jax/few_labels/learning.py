@@ -85,7 +85,7 @@ def learn(
             labeled = spread(folds.labeled, most // 2)
             pool = np.append(labeled, spread(folds.unlabeled, most - len(labeled)))
             final = _from_all_rows(blocks, folds, pool)
-    return assess(final, credit_before, folds, evidence)
+        return assess(final, credit_before, folds, evidence)
 
 
 def _weigh_evidence(

@@ -79,7 +79,7 @@ def _sources(learned: Learned, counts: Counts) -> Iterator[str]:
             f"{' and the class names' * learned.used_names}."
         )
         if counts.named and not learned.used_names:
-            yield "The class names were not used, as the labels show that they describe no row."
+            yield "The class names were not used: going by the labels, they do not describe a row."
 
 
 def _expectation(learned: Learned, task: Task) -> Iterator[str]:
@@ -102,18 +102,17 @@ def _expectation(learned: Learned, task: Task) -> Iterator[str]:
     if not basis.beats_chance:
         yield f"{measured}, which could be luck, so expect no more than from guessing."
     elif _percent(basis.measured) != _percent(learned.accuracy):
-        yield f"{measured}. The figure above {_adjustments(basis, learned.accuracy)}."
+        yield f"{measured}. The figure above {_adjustments(basis)}."
     if task.kind != SINGLE:
         yield ACCURACY_MEANS[task.kind]
 
 
-def _adjustments(basis: Basis, accuracy: Any) -> str:
+def _adjustments(basis: Basis) -> str:
     reasons = []
-    discounted = abs(min(1, max(0, basis.measured + basis.shift)) - accuracy) > 1e-6
-    if abs(basis.shift) >= 0.005 or not discounted:
+    if abs(basis.shift) >= 0.005 or not basis.discounted:
         side = "more" if basis.shift > 0 else "less"
         reasons.append(f"allows for its being {side} sure of the unlabelled rows than of those")
-    if discounted:
+    if basis.discounted:
         reasons.append("counts a row for less if it holds its class's only label")
     return ", and ".join(reasons)
 

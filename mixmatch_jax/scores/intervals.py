@@ -14,6 +14,16 @@ _Z = special.ndtri(0.975)
 # In cross-validation each row helps to predict the others, so their errors correlate. On
 # generated noise, the accuracy's variance exceeds that of independent rows by about this fraction.
 _SHARED_TRAINING = 0.5
+# The folds also share chance patterns, such as which class happens to be the commonest. On noise,
+# that raises the accuracy by about this many error rates over the square root of the rows.
+_OPTIMISM = 0.7
+
+
+def _wilson(rate: float, size: float) -> Interval:
+    rate, spread = np.clip(rate, 0, 1), _Z**2 / size
+    half = np.sqrt(spread * rate * (1 - rate) + spread**2 / 4)
+    low, high = np.clip((rate + spread / 2 + np.array([-half, half])) / (1 + spread), 0, 1).tolist()
+    return low, high
 
 
 class Sample:
@@ -36,18 +46,13 @@ class Sample:
         self, credit: Credits, shift: float = 0, cross_validated: bool = False
     ) -> Interval:
         """Wilson's interval for the mean of the rows' accuracies plus `shift`."""
-        size = self._effective_size(credit)
-        if cross_validated:  # Without any error, there are none to correlate.
-            errors = self.size * self.mean((credit - self.mean(credit)) ** 2)
+        mean, size, optimism = self.mean(credit), self._effective_size(credit), 0.0
+        if cross_validated:
+            errors = self.size * self.mean((credit - mean) ** 2)  # Without any, none correlate.
             size /= 1 + _SHARED_TRAINING * min(1, errors)
-        spread, margin = _Z**2 / size, abs(shift) / 4  # The shift is itself an estimate.
-
-        def bound(side: int) -> float:
-            rate = np.clip(np.clip(self.mean(credit) + shift, 0, 1) + side * margin, 0, 1)
-            half = np.sqrt(spread * rate * (1 - rate) + spread**2 / 4)
-            return float(np.clip((rate + spread / 2 + side * half) / (1 + spread), 0, 1))
-
-        return bound(-1), bound(1)
+            optimism = _OPTIMISM * (1 - mean) / self.size**0.5
+        expected, margin = np.clip(mean + shift, 0, 1), abs(shift) / 4  # It is itself an estimate.
+        return _wilson(expected - margin - optimism, size)[0], _wilson(expected + margin, size)[1]
 
     def gain(self, credit: Credits, credit_before: Credits) -> tuple[float, Interval]:
         """The paired difference in accuracy, with its interval.
