@@ -94,6 +94,6 @@ def main(_: list[str]) -> None:
 if __name__ == "__main__":
     flags.DEFINE_string("data", None, "The folder that holds the tables.", required=True)
     flags.DEFINE_string("cache", None, "The folder of encoded vectors. Unset, the user's cache.")
-    flags.DEFINE_list("labels", ["60", "120"], "The numbers of labels.")
+    flags.DEFINE_list("labels", ["120"], "The numbers of labels.")
     flags.DEFINE_list("draws", ["100"], "Which random draws of labelled rows.")
     app.run(main)
