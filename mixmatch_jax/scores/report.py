@@ -124,6 +124,13 @@ def in_words(scores: dict[str, Any]) -> str:
             f"The model learned from the labels of {scores['trained_on']:,} of these rows, "
             "so these scores are too optimistic."
         )
+    if related := scores.get("related_to_training"):
+        others = scores["accuracy_on_unrelated"]
+        lines.append(
+            f"{related:,} scored rows share their content, a picture or a group with rows whose "
+            "labels the model learned. "
+            + ("No other is left." if others is None else f"On the others it has {others:.1%}.")
+        )
     for name, part in (scores.get("subsets", {}) | scores.get("phenomena", {})).items():
         if part["examples"]:
             lines.append(f"  {name}: {part['accuracy']:.1%} of {part['examples']:,}")

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mixmatch_jax
+from mixmatch_jax.cli.main import run
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
@@ -173,7 +174,7 @@ def test_another_machines_paths_are_found_under_images(towers, tmp_path, prefix)
 
 
 @pytest.mark.parametrize("link", ["image", "group"])
-def test_evaluate_counts_the_rows_that_are_related_to_training(towers, tmp_path, link):
+def test_evaluate_counts_the_rows_that_are_related_to_training(towers, tmp_path, capsys, link):
     names = pictures(tmp_path, [f"{n}.png" for n in range(8)])
     table = frame(sentence=WORDS * 2, image=names, label=list("ab") * 4)
     table["split"] = ["train"] * 4 + ["test"] * 4
@@ -194,6 +195,8 @@ def test_evaluate_counts_the_rows_that_are_related_to_training(towers, tmp_path,
     ):
         assert (scores["trained_on"], scores["related_to_training"]) == (0, 2)
         assert scores["accuracy_on_unrelated"] == (table.label[6:] == predicted).mean()
+    assert run(["evaluate", f"--model={tmp_path}/model", f"--table={tmp_path}/table.csv"]) == 0
+    assert "2 scored rows share their content, a picture or a group" in capsys.readouterr().err
 
 
 def mostly(usual, rare):
