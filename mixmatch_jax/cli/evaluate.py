@@ -8,9 +8,9 @@ from typing import Any
 from mixmatch_jax.cli.model_flags import ClassifierFlags, table_flags
 from mixmatch_jax.cli.runtime import HostFlags
 from mixmatch_jax.errors import require
-from mixmatch_jax.inference.breakdown import in_words
 from mixmatch_jax.inference.evaluation import evaluate, evaluate_table
 from mixmatch_jax.runtime import hosts
+from mixmatch_jax.scores.report import in_words
 
 
 class Command(ClassifierFlags, HostFlags):
