@@ -43,6 +43,7 @@ class Task:
     """Fully labelled rows. A session gets only the labels that `fit` is told to keep.
 
     Attributes:
+        train: besides `label`, it has the labels of each task of its file, under that task's name.
         settings: those of `fit`, such as the cache.
     """
 
@@ -125,6 +126,9 @@ def load_tasks(data: Path, names: Sequence[str], **settings: Any) -> Iterator[Ta
         file, column = TASKS[name]
         with tempfile.TemporaryDirectory() as folder:
             table, towers = _table(data / file, Path(folder))
+            table = table.assign(
+                **{each: table[TASKS[each][1]] for each in TASKS if TASKS[each][0] == file}
+            )
             table = table.assign(label=table[column].map(class_name)).query("label != ''")
             train, test = (table[table.split == each] for each in ("train", "test"))
             yield Task(name, train, test, sorted(set(table.label)), settings | towers)

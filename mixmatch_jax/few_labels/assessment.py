@@ -20,6 +20,7 @@ from mixmatch_jax.tasks.task import MULTIPLE
 
 # A sample of this size is enough for a mean confidence, or a candidate's accuracy and weight.
 _ENOUGH_ROWS, _MAX_LOGITS = 4096, 2**22
+_ROWS_FOR_SHARES = 512
 # If a gain's whole interval lies below this, the verdict is "did not help".
 _SMALL_GAIN = 0.02
 
@@ -154,7 +155,7 @@ def _contributions(final: Blend, folds: Folds) -> Float[np.ndarray, " heads"]:
     """The fraction of the final logits' spread between classes that each head contributes."""
     uses_unlabeled = any(head.family not in (NAMES, LABELS) for head in final.heads)
     rows = folds.unlabeled if uses_unlabeled or not len(folds.labeled) else folds.labeled
-    vectors = final.space[_enough(rows, folds)]
+    vectors = final.space[spread(_enough(rows, folds), _ROWS_FOR_SHARES)]
     spreads = [
         (weight * (vectors @ head.kernel[-1] + head.bias[-1])).std(-1).sum()
         for head, weight in zip(final.heads, final.weights[-1], strict=True)

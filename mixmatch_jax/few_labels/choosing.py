@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from mixmatch_jax.few_labels.blocks import Block, FeatureSpace, Indices, content_order, spread
-from mixmatch_jax.few_labels.components import principal_components
+from mixmatch_jax.few_labels.blocks import Block, Indices, content_order, spread
 from mixmatch_jax.few_labels.numerics import small_solves
+from mixmatch_jax.few_labels.pool import Pools
 from mixmatch_jax.tasks.task import MULTIPLE, Task
 
 # The variance of the label noise that the regression assumes, for feature vectors of length 1.
@@ -32,20 +32,25 @@ def choose_rows(
     *,
     labeled: Bool[np.ndarray, " rows"],
     uncertainties: Float[np.ndarray, " rows"] | None = None,
+    dev: Bool[np.ndarray, " rows"] | None = None,
     seed: int = 0,
+    pools: Pools | None = None,
 ) -> Indices:
-    """Up to `count` rows that are not yet `labeled`, the most useful first."""
+    """Up to `count` rows that are neither `labeled` yet nor `dev`, the most useful first."""
     order = content_order(blocks, seed)
+    order = order if dev is None else order[~dev[order]]
     free = order[~labeled[order]]
     rows = np.concatenate([spread(free, _MAX_ROWS), spread(order[labeled[order]], _MAX_ROWS)])
     picks = min(count, len(free), _MAX_PICKS)
     if not picks:
         return free[:0]
-    uncertainty = np.ones(len(rows)) if uncertainties is None else uncertainties[rows]
     with small_solves():
-        places = _greedy_picks(
-            _points(blocks, rows), uncertainty / uncertainty.mean(), labeled[rows], picks
-        )
+        pool = (pools or Pools()).of(blocks, rows, order)
+        labeled_last = np.argsort(labeled[pool.rows], kind="stable")
+        # Without an intercept, labels elsewhere would seem to settle the cluster at the centre.
+        points = np.pad(pool.points[labeled_last], ((0, 0), (0, 1)), constant_values=0.2)
+        uncertainty = np.ones(len(rows)) if uncertainties is None else uncertainties[rows]
+        places = _greedy_picks(points, uncertainty / uncertainty.mean(), labeled[rows], picks)
     chosen = rows[np.asarray(places)[:picks]]
     return np.concatenate([chosen, spread(free[~np.isin(free, chosen)], count - picks)])
 
@@ -58,15 +63,6 @@ def uncertainty_of(
         return 1.001 - task.confidence(probabilities)
     second, first = np.partition(probabilities, -2)[:, -2:].T
     return 1.001 - (first - second)
-
-
-def _points(blocks: Sequence[Block], rows: Indices) -> Float[np.ndarray, "rows components"]:
-    space = FeatureSpace.centred_on(blocks, rows)
-    vectors = space[rows] * np.sqrt(space.per_column(space.block_weights))
-    parts = [principal_components(vectors[:, columns]).points for columns in space.columns.values()]
-    points = principal_components(np.hstack(parts)).points
-    # Without an intercept, labels elsewhere would seem to settle the cluster at the centre.
-    return np.pad(points, ((0, 0), (0, 1)), constant_values=0.2)
 
 
 @jax.jit

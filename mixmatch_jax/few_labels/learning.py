@@ -8,8 +8,7 @@ the labelled rows, and Gaussian mixtures on all rows. docs/few-labels.md explain
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
-from tqdm.auto import tqdm
+from jaxtyping import Bool, Int
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.few_labels.assessment import Evidence, assess
@@ -18,7 +17,6 @@ from mixmatch_jax.few_labels.blocks import (
     Block,
     FeatureSpace,
     Indices,
-    chunks,
     content_order,
     spread,
 )
@@ -27,9 +25,9 @@ from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import frequency_heads, name_heads
 from mixmatch_jax.few_labels.learned import Learned
 from mixmatch_jax.few_labels.mixture import mixture_heads
-from mixmatch_jax.few_labels.numerics import small_solves, to_probabilities
+from mixmatch_jax.few_labels.numerics import small_solves
+from mixmatch_jax.few_labels.pool import Pool, Pools
 from mixmatch_jax.few_labels.ridge import ridge_heads
-from mixmatch_jax.models import two_towers
 from mixmatch_jax.tasks.task import Label, Task
 
 # The mixtures see a sample of a larger table, which bounds their time and memory.
@@ -49,6 +47,7 @@ def learn(
     dev: Bool[np.ndarray, " rows"] | None = None,
     use_unlabeled: bool = True,
     seed: int = 0,
+    pools: Pools | None = None,
 ) -> Learned:
     """Fits a classifier, and estimates its accuracy on new rows.
 
@@ -58,6 +57,7 @@ def learn(
         dev: rows that are never trained on. Their labels help to weigh the heads, and give the
             accuracy if there are enough of them and they stand for the table.
         use_unlabeled: if False, the unlabelled rows only show whether the others stand for them.
+        pools: those of earlier calls on the same vectors.
     """
     dev = np.zeros(len(labels), bool) if dev is None else dev
     group_numbers = np.unique(np.array(groups, object), return_inverse=True)[1]
@@ -83,8 +83,8 @@ def learn(
             del final  # With thousands of classes, its heads take a gigabyte.
             most = min(MAX_POOL_ROWS, _MAX_POOL_SCORES // folds.num_classes)
             labeled = spread(folds.labeled, most // 2)
-            pool = np.append(labeled, spread(folds.unlabeled, most - len(labeled)))
-            final = _from_all_rows(blocks, folds, pool)
+            rows = np.append(labeled, spread(folds.unlabeled, most - len(labeled)))
+            final = _from_all_rows(blocks, folds, (pools or Pools()).of(blocks, rows, order))
         return assess(final, credit_before, folds, evidence)
 
 
@@ -134,20 +134,8 @@ def _from_names(space: FeatureSpace, folds: Folds) -> Blend:
     return named if before.sum() - after.sum() > needed or not len(folds.labeled) else plain
 
 
-def _from_all_rows(blocks: Sequence[Block], folds: Folds, pool: Indices) -> Blend:
+def _from_all_rows(blocks: Sequence[Block], folds: Folds, pool: Pool) -> Blend:
     """All three stages. `pool` has the labelled and unlabelled rows that the mixtures see."""
-    space = FeatureSpace.centred_on(blocks, pool)
+    space = FeatureSpace(blocks, pool.center)
     anchor = _from_labels(space, folds)
-    mixtures = mixture_heads(space, folds, pool, anchor.total)
-    bar = tqdm(mixtures, "mixtures", len(blocks), leave=False, disable=None, unit="")
-    return blend([*anchor.heads, *bar], space, folds)
-
-
-def probabilities(
-    weights: dict[str, np.ndarray], blocks: Sequence[Block], task: Task
-) -> Float[np.ndarray, "rows classes"]:
-    """What `TwoTowers` would predict with these weights, computed in NumPy."""
-    space = FeatureSpace(blocks, weights[two_towers.CENTER])
-    kernel, bias = two_towers.SCALE * weights["head/kernel"], weights["head/bias"]
-    rows = np.arange(len(blocks[0].vectors))
-    return np.concatenate([to_probabilities(task, space[c] @ kernel + bias) for c in chunks(rows)])
+    return blend([*anchor.heads, *mixture_heads(space, folds, pool, anchor.total)], space, folds)

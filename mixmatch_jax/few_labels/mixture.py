@@ -15,10 +15,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from mixmatch_jax.batch import AnyArray
-from mixmatch_jax.few_labels.blocks import FeatureSpace, Indices
-from mixmatch_jax.few_labels.components import principal_components
+from mixmatch_jax.few_labels.blocks import FeatureSpace
 from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import Head, Prior
+from mixmatch_jax.few_labels.pool import Pool
 
 MIXTURE_PRIOR = Prior(0.2, 0.1)
 ANCHOR_STRENGTH = 2.0
@@ -40,17 +40,15 @@ class Labels(NamedTuple):
         return jnp.where(self.known[:, None], self.scores, guesses)
 
 
-def mixture_heads(space: FeatureSpace, folds: Folds, pool: Indices, anchor: Head) -> Iterator[Head]:
+def mixture_heads(space: FeatureSpace, folds: Folds, pool: Pool, anchor: Head) -> Iterator[Head]:
     """One mixture for each block, fitted to the rows of `pool`."""
-    vectors, labels = space[pool], Labels(folds.truth(pool), folds.known[pool])
+    labels, seen = Labels(folds.truth(pool.rows), folds.known[pool.rows]), folds.seen(pool.rows)
     fit = anchored_mixture if folds.is_single else anchored_pairs
-    for (name, columns), block_weight in zip(
-        space.columns.items(), space.block_weights, strict=True
+    points = [each.points for each in pool.components]
+    fitted = _each_fit(fit, points, pool.vectors, labels, seen, anchor.kernel, anchor.bias)
+    for (name, columns), block_weight, (_, axes, mean), (slopes, bias) in zip(
+        space.columns.items(), space.block_weights, pool.components, fitted, strict=True
     ):
-        points, axes, mean = principal_components(vectors[:, columns])
-        slopes, bias = _each_fit(
-            fit, points, vectors, labels, folds.seen(pool), anchor.kernel, anchor.bias
-        )
         kernel = np.zeros(anchor.kernel.shape, np.float32)
         kernel[:, columns] = np.asarray(axes) @ np.asarray(slopes)
         yield Head(
@@ -64,17 +62,18 @@ def mixture_heads(space: FeatureSpace, folds: Folds, pool: Indices, anchor: Head
 @functools.partial(jax.jit, static_argnums=0)
 def _each_fit(
     mixture: Callable[..., Linear],
-    points: Float[Array, "rows components"],
+    points: list[Float[Array, "rows components"]],
     vectors: Float[Array, "rows width"],
     labels: Labels,
     seen: Bool[Array, "fits rows"],
     kernel: Float[Array, "fits width classes"],
     bias: Float[Array, "fits classes"],
-) -> tuple[Float[Array, "fits components classes"], Float[Array, "fits classes"]]:
-    return jax.lax.map(
-        lambda fit: mixture(points, labels, fit[0], vectors @ fit[1] + fit[2]),
-        (seen, kernel, bias),
-    )
+) -> list[tuple[Float[Array, "fits components classes"], Float[Array, "fits classes"]]]:
+    def each_block(fit: tuple[Array, Array, Array]) -> list[Linear]:
+        anchor = vectors @ fit[1] + fit[2]
+        return [mixture(each, labels, fit[0], anchor) for each in points]
+
+    return jax.lax.map(each_block, (seen, kernel, bias))
 
 
 def anchored_mixture(

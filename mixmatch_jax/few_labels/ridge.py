@@ -60,7 +60,7 @@ def regress(
     rows = folds.labeled
     if len(rows) <= _MAX_ROWS_FOR_DUAL:
         # Padding to a power of two lets most refits use the same compiled program.
-        padded = np.resize(rows, ops.next_power_of_two(len(rows), minimum=128))
+        padded = np.resize(rows, ops.next_power_of_two(len(rows), minimum=256))
         seen = folds.seen(padded) & (np.arange(len(padded)) < len(rows))
         vectors = space[padded]
         return np.asarray(_dual(vectors, targets(padded, vectors), seen, variances))

@@ -34,6 +34,7 @@ from mixmatch_jax.few_labels.choosing import choose_rows, uncertainty_of
 from mixmatch_jax.few_labels.learned import Learned
 from mixmatch_jax.few_labels.learning import learn
 from mixmatch_jax.few_labels.page import Counts, fit_page, in_words
+from mixmatch_jax.few_labels.pool import Pools
 from mixmatch_jax.few_labels.suggestions import SUGGESTIONS, write_suggestions
 from mixmatch_jax.inference.classifier import Classifier, load
 from mixmatch_jax.models.config import ModelConfig
@@ -82,6 +83,7 @@ class Session:
         )
         self._rows = Rows.of_table(self.table)
         self._dev = np.array([entry.split == "dev" for entry in self.table.usable])
+        self._pools = Pools()
         self._named: tuple[Sequence[str], list[Block]] | None = None
         self._fitted: tuple[Learned, Table] | None = None
 
@@ -113,7 +115,14 @@ class Session:
 
         blocks, groups = self.blocks(task.classes), [each.group for each in table.examples]
         learned = learn(
-            blocks, labels, groups, task, dev=dev, use_unlabeled=use_unlabeled, seed=seed
+            blocks,
+            labels,
+            groups,
+            task,
+            dev=dev,
+            use_unlabeled=use_unlabeled,
+            seed=seed,
+            pools=self._pools,
         )
         singles = int(sum(task.counts(labels) == 1))
         counts = Counts(
@@ -153,20 +162,24 @@ class Session:
     ) -> list[str]:
         """The ids of the rows to label next, which are also written to `output` if it is given."""
         require(count >= 1, f"count is {count}; use 1 or more.")
-        train = np.flatnonzero(~self._dev)
-        labeled = self._labeled()[train]
+        labeled = self._labeled()
         require(
-            not labeled.all(),
+            not (labeled | self._dev).all(),
             f"Every train row of {self.table.name} has a label, so there is none to suggest.",
         )
-        blocks, uncertainties = self._as_the_model_sees()
-        if self._dev.any():
-            blocks = [dataclasses.replace(each, vectors=each.vectors[train]) for each in blocks]
-            uncertainties = None if uncertainties is None else uncertainties[train]
-        rows = choose_rows(blocks, count, labeled=labeled, uncertainties=uncertainties, seed=seed)
+        blocks, uncertainties, pools = self._as_the_model_sees()
+        rows = choose_rows(
+            blocks,
+            count,
+            labeled=labeled,
+            uncertainties=uncertainties,
+            dev=self._dev,
+            seed=seed,
+            pools=pools,
+        )
         if len(rows) < count:
             logger.warning(f"Only {len(rows):,} rows are left to label.")
-        chosen = [self.table.usable[row] for row in train[rows]]
+        chosen = [self.table.usable[row] for row in rows]
         if output:
             write_suggestions(output_table(output, SUGGESTIONS, ()), chosen, self.table)
         return [entry.id for entry in chosen]
@@ -193,24 +206,24 @@ class Session:
             self._named = classes, named_blocks(sources, self.vectors, classes, self._towers.cache)
         return self._named[1]
 
-    def _as_the_model_sees(self) -> tuple[list[Block], np.ndarray | None]:
-        """The vectors by which rows are alike, and the model's uncertainty about each row."""
+    def _as_the_model_sees(self) -> tuple[list[Block], np.ndarray | None, Pools]:
+        """The vectors by which rows are alike, the model's uncertainty, and the vectors' pools."""
         model = self.model
         if not model:
-            return self.blocks(), None
+            return self.blocks(), None, self._pools
         if model.config.architecture.reads_only_vectors:
             parts = np.array_split(np.arange(len(self._rows)), 1 + len(self._rows) // _ROWS_AT_ONCE)
             loaders = (VectorLoader([each[part] for each in self.vectors]) for part in parts)
             found = (
                 uncertainty_of(model.task, model.outputs_of(each).probabilities) for each in loaders
             )
-            return self.blocks(), np.concatenate(list(found))
+            return self.blocks(), np.concatenate(list(found)), self._pools
         chunks = [
             (uncertainty_of(model.task, each.probabilities), each.features)
             for each in model.outputs(self._rows, self._towers.cache, progress=True)
         ]
         uncertainties, features = map(np.concatenate, zip(*chunks, strict=True))
-        return [Block("pair", features)], uncertainties
+        return [Block("pair", features)], uncertainties, Pools()
 
 
 def fit(

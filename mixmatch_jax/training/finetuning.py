@@ -17,10 +17,10 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.predictor import predict_examples
-from mixmatch_jax.inference.scoring import predicts_single_class, score
 from mixmatch_jax.methods import BatchSelfTraining, Methods, Supervised
 from mixmatch_jax.models.config import Compute
 from mixmatch_jax.runtime import folders, hosts
+from mixmatch_jax.scores.metrics import predicts_single_class, score
 from mixmatch_jax.training import identity, inspection, run_folder, run_record, seen_labels
 from mixmatch_jax.training.diagnostics import accuracy_of, withheld_labels
 from mixmatch_jax.training.finetuning_job import finetuning_job, labeled_dev

@@ -17,9 +17,9 @@ from mixmatch_jax.data.loaders import NO_AUGMENTATION, Augmentation, Indices, Lo
 from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import Predictor, loader_for
-from mixmatch_jax.inference.scoring import score
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.runtime.sharding import Sharding
+from mixmatch_jax.scores.metrics import score
 from mixmatch_jax.tasks.task import SINGLE
 from mixmatch_jax.training.best_weights import Scores
 from mixmatch_jax.training.diagnostics import GuessScorer, withheld_labels

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixmatch_jax.few_labels.blocks import Block
-from mixmatch_jax.few_labels.learning import learn, probabilities
+from mixmatch_jax.few_labels.blocks import Block, FeatureSpace
+from mixmatch_jax.few_labels.learning import learn
+from mixmatch_jax.few_labels.numerics import to_probabilities
+from mixmatch_jax.models import two_towers
 from mixmatch_jax.tasks.task import Task
 
 CLASSES, ROWS, WIDTH = 4, 600, 48
@@ -17,6 +19,13 @@ def task_of(classes=CLASSES, kind="single"):
 
 def as_labels(numbers):
     return [None if number < 0 else number for number in np.asarray(numbers).tolist()]
+
+
+def probabilities(weights, blocks, task):
+    """What a saved model would predict, in NumPy, which spares a compilation for each test."""
+    vectors = FeatureSpace(blocks, weights[two_towers.CENTER])[np.arange(len(blocks[0].vectors))]
+    logits = vectors @ (two_towers.SCALE * weights["head/kernel"]) + weights["head/bias"]
+    return to_probabilities(task, logits)
 
 
 class Table(NamedTuple):

@@ -8,13 +8,13 @@ import pytest
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.few_labels import learning, mixture
 from mixmatch_jax.few_labels.blocks import Block
-from mixmatch_jax.few_labels.learning import probabilities
+from mixmatch_jax.few_labels.pool import Pool
 from mixmatch_jax.models.config import BlockSpec, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.two_towers import linear_architecture
 from mixmatch_jax.tasks.task import Task
 from tests import tiny
-from tests.few_labels.clusters import CLASSES, ROWS, WIDTH, Table, clusters
+from tests.few_labels.clusters import CLASSES, ROWS, WIDTH, Table, clusters, probabilities
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def test_each_mixture_gains_from_the_unlabelled_rows_and_from_nothing_else(apart
     assert with_them > accuracy(use_unlabeled=False) + 0.07
 
     def on_labeled_rows(space, folds, pool, anchor):
-        return mixture.mixture_heads(space, folds, folds.labeled, anchor)
+        return mixture.mixture_heads(space, folds, Pool(space.blocks, folds.labeled), anchor)
 
     monkeypatch.setattr(learning, "mixture_heads", on_labeled_rows)
     assert with_them > accuracy() + 0.05

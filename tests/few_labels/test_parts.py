@@ -6,7 +6,7 @@ from scipy import special, stats
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from mixmatch_jax.few_labels import components, mixture, ridge
+from mixmatch_jax.few_labels import mixture, pool, ridge
 from mixmatch_jax.few_labels.assessment import verdict
 from mixmatch_jax.few_labels.blending import best_weights
 from mixmatch_jax.few_labels.blocks import FeatureSpace
@@ -57,8 +57,8 @@ def test_each_fit_is_scikit_learns_ridge_on_the_rows_it_may_see(most_for_dual, m
 @small_solves()
 def test_the_components_are_scikit_learns():
     vectors = np.float32(np.random.default_rng(0).normal(size=(400, 260)) * 0.98 ** np.arange(260))
-    ours = np.asarray(components.principal_components(vectors).points)
-    theirs = PCA(components.COMPONENTS, svd_solver="full").fit_transform(vectors)
+    ours = np.asarray(pool.principal_components(vectors).points)
+    theirs = PCA(pool.COMPONENTS, svd_solver="full").fit_transform(vectors)
     assert ours.shape == theirs.shape
     np.testing.assert_allclose(np.abs(ours[:, ::-1][:, :20]), np.abs(theirs[:, :20]), atol=2e-3)
 

@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from mixmatch_jax.few_labels import blending, folds, mixture
 from mixmatch_jax.few_labels.blocks import Block, FeatureSpace, unit
 from mixmatch_jax.few_labels.heads import Prior, name_heads
-from mixmatch_jax.few_labels.learning import learn, probabilities
+from mixmatch_jax.few_labels.learning import learn
 from mixmatch_jax.few_labels.numerics import small_solves
-from tests.few_labels.clusters import CLASSES, ROWS, clusters, task_of
+from tests.few_labels.clusters import CLASSES, ROWS, clusters, probabilities, task_of
 
 TASK = task_of(CLASSES + 1, "multiple")
 

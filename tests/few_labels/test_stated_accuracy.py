@@ -8,9 +8,9 @@ from scipy import linalg, stats
 
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.few_labels import choosing, folds
-from mixmatch_jax.few_labels.learning import learn, probabilities
+from mixmatch_jax.few_labels.learning import learn
 from mixmatch_jax.few_labels.page import Counts, fit_page, in_words
-from tests.few_labels.clusters import CLASSES, ROWS, WIDTH, Table, clusters, task_of
+from tests.few_labels.clusters import CLASSES, ROWS, WIDTH, Table, clusters, probabilities, task_of
 
 ROW = np.arange(ROWS)
 KINDS = ["single", "multiple", "soft"]
