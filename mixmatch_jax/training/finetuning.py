@@ -16,10 +16,10 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.predictor import predict_examples
-from mixmatch_jax.inference.scoring import predicts_single_class
 from mixmatch_jax.methods import BatchSelfTraining, Methods, Supervised
 from mixmatch_jax.models.config import Compute
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.scores.metrics import predicts_single_class
 from mixmatch_jax.training import inspection
 from mixmatch_jax.training.finetuning_job import finetuning_job
 from mixmatch_jax.training.loop import run_job
