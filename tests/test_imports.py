@@ -37,5 +37,5 @@ def test_only_weights_knows_pytorch_and_only_cli_knows_flags():
 
 def test_nothing_above_the_models_names_a_backbone():
     for part in ("methods", "ops", "pretraining", "study", "training"):
-        for path in (PACKAGE / part).glob("*.py"):
+        for path in (PACKAGE / part).rglob("*.py"):
             assert not re.search(r"Lxmert|SingleStream|\"lxmert\"|single_stream", path.read_text())

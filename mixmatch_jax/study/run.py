@@ -73,7 +73,7 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
 
 
 def _default_test_split(dataset: Dataset) -> str:
-    """The split "test", or else a labelled one with a name like it, such as NLVR2's test1."""
+    """The split "test", or else a labelled one with a name like it, such as test1."""
     names = [name for name in dataset.splits if name.startswith("test") and dataset.labeled(name)]
     if "test" in dataset.splits or not names:
         return "test"

@@ -110,7 +110,7 @@ def test_one_long_sentence_does_not_widen_the_others():
 def test_the_trainer_does_not_know_the_generators_corpus():
     package = processes.ROOT / "mixmatch_jax"
     parts = "training", "pretraining", "methods", "ops", "tasks", "study"
-    paths = [path for part in parts for path in (package / part).glob("*.py")]
+    paths = [path for part in parts for path in (package / part).rglob("*.py")]
     assert [path.name for path in paths if re.search("(?i)nlvr", path.read_text())] == []
 
 
