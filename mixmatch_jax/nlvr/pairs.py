@@ -12,7 +12,7 @@ from mixmatch_jax.models.extractor import SCENES
 from mixmatch_jax.nlvr import worlds
 from mixmatch_jax.nlvr.grammars import GRAMMARS, simple_quantity, simple_things
 from mixmatch_jax.nlvr.phrases import PhraseSampler, Truths
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.tasks.task import NLVR2_TASK
 
 _GROUPS = {"train": 2000, "dev": 125, "test": 250}
 _CANDIDATES = 32
@@ -51,7 +51,7 @@ def generated_pairs() -> Dataset:
     regions = Scenes.of(kept).regions()
     return Dataset(
         name="The generated data",
-        task=Task(TRUTH_VALUES, num_images=2, ordered=True),
+        task=NLVR2_TASK,
         splits=splits,
         images=regions,
         image_rows={str(row): row for row in range(len(regions.mask))},

@@ -197,3 +197,6 @@ class Task:
         names = some_of([repr(name) for name in self.classes], 10)
         count = "1 class" if len(self.classes) == 1 else f"{len(self.classes):,} classes"
         return f"{inputs}; {count}: {names}" if self.classes else f"{inputs}; no class"
+
+
+NLVR2_TASK = Task(TRUTH_VALUES, num_images=2, ordered=True)

@@ -10,12 +10,12 @@ from tokenizers import Tokenizer
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.classifier import Classifier
-from mixmatch_jax.models.config import Architecture, ModelConfig
+from mixmatch_jax.models.config import LXMERT, Architecture, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS
 from mixmatch_jax.weights import hf_tokenizers
 from mixmatch_jax.weights.gpt2 import gpt2_from
-from mixmatch_jax.weights.key_map import bare_name, pytorch_name
+from mixmatch_jax.weights.key_map import bare_name, form_of, pytorch_name
 from mixmatch_jax.weights.mapping import log_names, mapped_weights
 from mixmatch_jax.weights.model_types import require_model_type
 from mixmatch_jax.weights.pytorch_files import Checkpoint, read_checkpoint
@@ -49,7 +49,7 @@ class LayersAroundBert:
 
     layers: tuple[int, int, int] | None = None
     feature_size: int | None = None
-    backbone: str = "lxmert"
+    backbone: str = LXMERT
     co_attention: bool = False
     box_embeddings: bool = True
     region_encoder: str = "transformer"
@@ -59,16 +59,16 @@ class LayersAroundBert:
     def build(self, bert: ModelConfig) -> tuple[ModelConfig, tuple[str, ...]]:
         """The new model's config, and the prefixes of the weights that come from BERT."""
         published, available = Architecture(), bert.architecture.language_layers
-        single_stream = self.backbone == "single_stream"
+        one_stack = form_of(self.backbone).one_stack
         if self.layers:
             language, objects, cross = self.layers
-        elif single_stream:
+        elif one_stack:
             language, objects, cross = 0, 0, available
         else:
             language = min(available, published.language_layers)
             objects, cross = published.object_layers, published.cross_layers
         needed, from_bert = language, ["encoder/word_embedder/", "encoder/language/"]
-        if single_stream:
+        if one_stack:
             needed += cross
             from_bert.append("encoder/cross/")
         require(

@@ -1,8 +1,12 @@
-"""The names that PyTorch LXMERT, VisualBERT and BERT give to our weights."""
+"""The forms that our encoders have in PyTorch, LXMERT and VisualBERT, and their key maps."""
 
+import dataclasses
 import re
+from typing import Any
 
-from mixmatch_jax.models.config import Architecture
+from mixmatch_jax.errors import UserError
+from mixmatch_jax.models.config import LXMERT, SINGLE_STREAM, Architecture
+from mixmatch_jax.models.extractor import FASTER_RCNN, Extractor
 from mixmatch_jax.weights.mapping import name_in
 
 HEAD_PREFIX = "logit_fc."
@@ -75,17 +79,79 @@ _SINGLE_STREAM_MODULES = {
 _WRAPPERS = re.compile(r"^(?:(?:module|_orig_mod|lxrt_encoder|model|bert|lxmert|visual_bert)\.)*")
 
 
+@dataclasses.dataclass(frozen=True)
+class PytorchForm:
+    """A model of transformers that has the weights of one of our backbones.
+
+    Attributes:
+        identity: the entries of its config.json that are the same at any size.
+        layer_keys: config.json's key for each of `Architecture`'s numbers of layers.
+        feature_key: its key for the length of a region's features.
+        extractor: the source of the features that its released checkpoints were trained on.
+        lacks: the fields of `Architecture` that it has no place for, which must be off or 0.
+        one_stack: whether its cross layers are BERT's own, following any language layers.
+        has_pth: whether its authors' code has a .pth file that we can write.
+    """
+
+    backbone: str
+    key_map: dict[str, str]
+    identity: dict[str, Any]
+    layer_keys: dict[str, str]
+    feature_key: str
+    extractor: Extractor
+    lacks: tuple[str, ...] = ()
+    one_stack: bool = False
+    has_pth: bool = False
+
+    @property
+    def projection(self) -> str:
+        """The name of the tensor that reads the regions' features."""
+        return name_in(self.key_map, "encoder/region_embedder/features/kernel")
+
+
+LXMERT_FORM = PytorchForm(
+    backbone=LXMERT,
+    key_map=_MODULES,
+    identity={"model_type": "lxmert", "architectures": ["LxmertModel"]},
+    layer_keys={
+        "language_layers": "l_layers",
+        "object_layers": "r_layers",
+        "cross_layers": "x_layers",
+    },
+    feature_key="visual_feat_dim",
+    extractor=FASTER_RCNN,
+    has_pth=True,
+)
+VISUAL_BERT_FORM = PytorchForm(
+    backbone=SINGLE_STREAM,
+    key_map=_SINGLE_STREAM_MODULES,
+    identity={"model_type": "visual_bert", "architectures": ["VisualBertModel"], "pad_token_id": 0},
+    layer_keys={"cross_layers": "num_hidden_layers"},
+    feature_key="visual_embedding_dim",
+    extractor=Extractor("visualbert-detector"),
+    lacks=("box_embeddings", "language_layers", "object_layers"),
+    one_stack=True,
+)
+FORMS = {form.backbone: form for form in (LXMERT_FORM, VISUAL_BERT_FORM)}
+
+
+def form_of(backbone: str) -> PytorchForm:
+    if form := FORMS.get(backbone):
+        return form
+    raise UserError(
+        f"PyTorch has no model like {backbone}; only {' and '.join(FORMS)} convert to it."
+    )
+
+
 def pytorch_name(architecture: Architecture, ours: str) -> str:
     """PyTorch's name for a weight, within `LxmertModel`, `VisualBertModel` or `BertModel`.
 
     The head's weights get the names that they have in the original LXMERT code.
     """
-    if architecture.backbone == "lxmert":
-        return name_in(_MODULES, ours)
-    # PyTorch has one stack, in which our cross layers follow the language layers.
-    before = architecture.language_layers
+    form = form_of(architecture.backbone)
+    before = architecture.language_layers if form.one_stack else 0
     renumbered = re.sub(r"(?<=/cross/)\d+", lambda index: str(before + int(index[0])), ours)
-    return name_in(_SINGLE_STREAM_MODULES, renumbered)
+    return name_in(form.key_map, renumbered)
 
 
 def bare_name(theirs: str) -> str:

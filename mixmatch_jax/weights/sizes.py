@@ -8,14 +8,19 @@ from typing import Any
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.config import Architecture, ModelConfig
-from mixmatch_jax.models.extractor import FASTER_RCNN, UNTRAINED, Extractor
+from mixmatch_jax.models.extractor import UNTRAINED, Extractor
 from mixmatch_jax.models.towers.base import require_settings
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
-from mixmatch_jax.weights.key_map import HEAD_PREFIX
+from mixmatch_jax.tasks.task import NLVR2_TASK, Task
+from mixmatch_jax.weights.key_map import (
+    FORMS,
+    HEAD_PREFIX,
+    LXMERT_FORM,
+    VISUAL_BERT_FORM,
+    PytorchForm,
+)
 
 FASTER_RCNN_FEATURES = 2048
-_VISUAL_BERT_PROJECTION = "embeddings.visual_projection.weight"
-BACKBONE_TYPES = ("bert", "lxmert", "visual_bert")
+BACKBONE_TYPES = ("bert", *(form.identity["model_type"] for form in FORMS.values()))
 _HEAD_WIDTH = 64
 _REQUIRED_SETTINGS = {
     "model_type": BACKBONE_TYPES,
@@ -58,13 +63,11 @@ def infer_config(tensors: Tensors, settings: dict[str, Any], num_heads: int | No
     )
     if is_bert(tensors, settings):
         return ModelConfig(architecture, vocab_size, FASTER_RCNN_FEATURES, extractor=UNTRAINED)
-    projection, extractor = "encoder.visn_fc.visn_fc.weight", FASTER_RCNN
-    if _VISUAL_BERT_PROJECTION in tensors or settings.get("model_type") == "visual_bert":
-        # VisualBERT's released checkpoints were not trained on LXMERT's detector features.
-        projection, extractor = _VISUAL_BERT_PROJECTION, Extractor("visualbert-detector")
+    form = _form(tensors, settings)
+    if form.one_stack:
         architecture = dataclasses.replace(
             architecture,
-            backbone="single_stream",
+            backbone=form.backbone,
             box_embeddings=False,
             language_layers=0,
             cross_layers=max(architecture.language_layers, settings.get("num_hidden_layers", 0)),
@@ -72,10 +75,16 @@ def infer_config(tensors: Tensors, settings: dict[str, Any], num_heads: int | No
     return ModelConfig(
         architecture,
         vocab_size,
-        feature_size=_size(tensors, projection, axis=-1),
+        feature_size=_size(tensors, form.projection, axis=-1),
         task=_task(tensors, width),
-        extractor=Extractor.from_json(settings.get("extractor")) or extractor,
+        extractor=Extractor.from_json(settings.get("extractor")) or form.extractor,
     )
+
+
+def _form(tensors: Tensors, settings: dict[str, Any]) -> PytorchForm:
+    """VisualBERT if the tensors or the config show it. LXMERT's own files have no config."""
+    named = settings.get("model_type") == VISUAL_BERT_FORM.identity["model_type"]
+    return VISUAL_BERT_FORM if named or VISUAL_BERT_FORM.projection in tensors else LXMERT_FORM
 
 
 def _task(tensors: Tensors, width: int) -> Task | None:
@@ -90,7 +99,7 @@ def _task(tensors: Tensors, width: int) -> Task | None:
     )
     if answers_questions or not any(name.startswith(HEAD_PREFIX) for name in tensors):
         return None
-    return Task(TRUTH_VALUES, num_images=2, ordered=True)
+    return NLVR2_TASK
 
 
 def _size(tensors: Tensors, pattern: str, axis: int) -> int:

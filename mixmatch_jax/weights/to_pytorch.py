@@ -7,16 +7,14 @@ from etils import epath
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Tensors
-from mixmatch_jax.models.config import ENCODERS, Architecture, ModelConfig
+from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.runtime import folders, outputs, staging
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.tasks.task import NLVR2_TASK
 from mixmatch_jax.weights.hf_tokenizers import write_tokenizer
-from mixmatch_jax.weights.key_map import pytorch_name
+from mixmatch_jax.weights.key_map import PytorchForm, form_of, pytorch_name
 from mixmatch_jax.weights.mapping import log_names, swap_layout
 from mixmatch_jax.weights.pytorch_files import write_pickle, write_safetensors
 from mixmatch_jax.weights.saved_model import SavedModel
-
-_BEST_PTH_TASK = Task(TRUTH_VALUES, num_images=2, ordered=True)
 
 # An exported file looks just like one that the original code trained, so none is ever replaced.
 _PICKLE = outputs.OutputKind("weights", recognizes=lambda path: False)
@@ -38,9 +36,10 @@ def checked_output(output: epath.PathLike) -> epath.Path:
 def to_pytorch(model: SavedModel[ModelConfig], output: epath.PathLike) -> None:
     """Writes a file for the original code if `output` ends in .pth, else a Hugging Face folder."""
     path, sizes = checked_output(output), model.config.architecture
-    _require_counterpart(sizes)
+    form = form_of(sizes.backbone)
+    _require_counterpart(sizes, form)
     if folders.as_path(output).suffix == ".pth":
-        require(sizes.backbone == "lxmert", "A .pth file is for LXMERT; name a folder as --output.")
+        require(form.has_pth, "A .pth file is for LXMERT; name a folder as --output.")
         path.parent.mkdir(parents=True, exist_ok=True)
         write_pickle(_original_tensors(model), path)
         return
@@ -48,15 +47,11 @@ def to_pytorch(model: SavedModel[ModelConfig], output: epath.PathLike) -> None:
         write_safetensors(_tensors(model, {"encoder": ""}), folder / "model.safetensors")
         if model.tokenizer:
             write_tokenizer(model.tokenizer, folder)
-        folders.write_json(folder / "config.json", _transformers_config(model))
+        folders.write_json(folder / "config.json", _transformers_config(model.config, form))
 
 
-def _require_counterpart(sizes: Architecture) -> None:
-    """Refuses an architecture that neither PyTorch model can represent."""
-    require(
-        sizes.backbone in ENCODERS,
-        f"PyTorch has no model like {sizes.backbone}; only {' and '.join(ENCODERS)} convert to it.",
-    )
+def _require_counterpart(sizes: Architecture, form: PytorchForm) -> None:
+    """Refuses an architecture that the PyTorch model cannot represent."""
     require(
         not sizes.co_attention,
         "PyTorch's LXMERT has no co_attention, so it cannot load this model; to export one, train "
@@ -72,17 +67,16 @@ def _require_counterpart(sizes: Architecture) -> None:
         "VisualBERT has no time embedding, so it cannot load this model; to export one, train it "
         "without model.across_images.",
     )
-    if sizes.backbone != "lxmert":
-        require(
-            not (sizes.box_embeddings or sizes.language_layers or sizes.object_layers),
-            "VisualBERT has no box_embeddings, language_layers or object_layers, "
-            "so it cannot load this model; start from BERT converted with --nobox_embeddings.",
-        )
+    require(
+        not any(getattr(sizes, field) for field in form.lacks),
+        "VisualBERT has no box_embeddings, language_layers or object_layers, "
+        "so it cannot load this model; start from BERT converted with --nobox_embeddings.",
+    )
 
 
 def _original_tensors(model: SavedModel[ModelConfig]) -> Tensors:
     """The tensors, named as in `BEST.pth` for an NLVR2 classifier, else as in `model_LXRT.pth`."""
-    if model.config.task == _BEST_PTH_TASK:
+    if model.config.task == NLVR2_TASK:
         return _tensors(model, {"encoder": "lxrt_encoder.model.bert.", "head": ""})
     # The original's --loadLXMERT silently skips every name that lacks "module.".
     return _tensors(model, {"encoder": "module.bert."})
@@ -101,29 +95,16 @@ def _tensors(model: SavedModel[ModelConfig], prefixes: dict[str, str]) -> Tensor
     }
 
 
-def _transformers_config(model: SavedModel[ModelConfig]) -> dict[str, object]:
-    config, sizes = model.config, model.config.architecture
-    shared = {
+def _transformers_config(config: ModelConfig, form: PytorchForm) -> dict[str, object]:
+    sizes = config.architecture
+    return {
         "vocab_size": config.vocab_size,
         "hidden_size": sizes.width,
         "num_attention_heads": sizes.num_heads,
         "intermediate_size": sizes.mlp_width,
         "max_position_embeddings": sizes.max_positions,
         "extractor": config.extractor and dataclasses.asdict(config.extractor),
-    }
-    if sizes.backbone == "lxmert":
-        return shared | {
-            "model_type": "lxmert",
-            "architectures": ["LxmertModel"],
-            "l_layers": sizes.language_layers,
-            "r_layers": sizes.object_layers,
-            "x_layers": sizes.cross_layers,
-            "visual_feat_dim": config.feature_size,
-        }
-    return shared | {
-        "model_type": "visual_bert",
-        "architectures": ["VisualBertModel"],
-        "num_hidden_layers": sizes.cross_layers,
-        "visual_embedding_dim": config.feature_size,
-        "pad_token_id": 0,
+        **form.identity,
+        **{key: getattr(sizes, field) for field, key in form.layer_keys.items()},
+        form.feature_key: config.feature_size,
     }

@@ -7,16 +7,15 @@ from mixmatch_jax.data.readers import annotations
 from mixmatch_jax.data.readers.corpus import Corpus, Options
 from mixmatch_jax.data.readers.coverage import covered
 from mixmatch_jax.data.readers.image_lookup import corpus_with_named_images
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.tasks.task import NLVR2_TASK
 
 _SPLITS = {name: name for name in ("train", "dev", "test1", "test2")}
 _LXMERT_SPLITS = {"valid": "dev", "test": "test1"}
 
 
 def read_nlvr2(source: epath.Path, options: Options, cache: epath.Path) -> Corpus:
-    task = Task(TRUTH_VALUES, num_images=2, ordered=True)
     splits = covered(read_nlvr2_splits(source), options)
-    return corpus_with_named_images(task, splits, options, cache)
+    return corpus_with_named_images(NLVR2_TASK, splits, options, cache)
 
 
 def read_nlvr2_splits(source: epath.Path) -> dict[str, list[Example]]:
