@@ -1,8 +1,9 @@
 """Errors that a user can fix, and helpers for their messages."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
+from typing import Any, NamedTuple
 
 _MAX_LISTED = 200
 
@@ -23,35 +24,59 @@ def some_of(items: Collection[str], limit: int = 5) -> str:
     return ", ".join(islice(items, limit)) + (f" and {rest:,} more" if rest > 0 else "")
 
 
-class Problems:
-    """Collects the problems of many rows, so that one error message can report them all.
+class Problem(NamedTuple):
+    """What is wrong with one row.
 
-    A place says where a problem is, such as "line 3".
+    Attributes:
+        row: its id if the table has an id column, and otherwise its index in the input, from 0.
+            It is None if the problem is not one row's, as with a file that several rows share.
+        place: where the problem is, for a message, such as "line 3".
+        problem: the cause and the remedy.
     """
 
-    def __init__(self) -> None:
-        self._places: dict[str, list[str]] = {}
+    row: int | str | None
+    place: str
+    problem: str
 
-    def add(self, place: str, problem: object) -> None:
-        self._places.setdefault(str(problem), []).append(place)
+
+class BadRows(UserError):
+    """Some rows cannot be used. `problems` holds all of them, even where the message is cut."""
+
+    def __init__(self, source: str, problems: Sequence[Problem]) -> None:
+        self.source, self.problems = source, tuple(problems)
+        places: dict[str, list[str]] = {}
+        for each in problems:
+            places.setdefault(each.problem, []).append(each.place)
+        entries = [f"[{some_of(at, _MAX_LISTED)}] {problem}." for problem, at in places.items()]
+        if len(entries) > _MAX_LISTED:
+            entries[_MAX_LISTED:] = [f"And {len(entries) - _MAX_LISTED:,} more."]
+        super().__init__(f"{source}: {' '.join(entries)}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.source, self.problems), vars(self)
+
+
+class Problems:
+    """Collects the problems of many rows, so that one error can report them all."""
+
+    def __init__(self) -> None:
+        self._found: list[Problem] = []
+
+    def add(self, place: str, problem: object, row: int | str | None = None) -> None:
+        self._found.append(Problem(row, place, str(problem)))
 
     @contextlib.contextmanager
-    def noting(self, place: str) -> Iterator[None]:
+    def noting(self, place: str, row: int | str | None = None) -> Iterator[None]:
         """Records a `ValueError` from inside the block as this place's problem, and goes on."""
         try:
             yield
         except ValueError as error:
-            self.add(place, error)
+            self.add(place, error, row)
 
     def require_none(self, source: object) -> None:
-        """Raises `UserError` if there are problems. The message begins with `source`."""
-        entries = [
-            f"[{some_of(places, _MAX_LISTED)}] {problem}."
-            for problem, places in self._places.items()
-        ]
-        if len(entries) > _MAX_LISTED:
-            entries[_MAX_LISTED:] = [f"And {len(entries) - _MAX_LISTED:,} more."]
-        require(not entries, f"{source}: {' '.join(entries)}")
+        """Raises `BadRows` if there are problems. The message begins with `source`."""
+        if self._found:
+            raise BadRows(str(source), self._found)
 
 
 class Diverged(UserError):

@@ -97,7 +97,7 @@ def rows_from_arguments(sentences: Any, images: Any) -> Rows:
     )
     checked, keys, pictures, problems = [], [], dict[str, Any](), Problems()
     for row, (text, cell) in enumerate(zip(texts, cells, strict=True)):
-        with problems.noting(f"row {row}"):
+        with problems.noting(f"row {row}", row):
             listed = _pictures_in(cell)
             keys.append(tuple(map(_picture_key, listed)))
             pictures.update(zip(keys[-1], listed, strict=True))
@@ -126,7 +126,7 @@ def expand_videos(rows: Rows, columns: Mapping[str, Any] | None) -> Rows:
     for row, row_keys in enumerate(rows.images):
         for key in filter(causes.__contains__, row_keys):
             in_memory = key.startswith("\0")
-            problems.add(f"row {row}" if in_memory else f"row {row}: {key}", causes[key])
+            problems.add(f"row {row}" if in_memory else f"row {row}: {key}", causes[key], row)
     problems.require_none("Cannot use the input")
     images = [
         tuple(new for key in row_keys for new in keys.get(key) or [key]) for row_keys in rows.images

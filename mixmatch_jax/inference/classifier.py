@@ -143,7 +143,7 @@ class Classifier:
         problems = Problems()
         for index, row in enumerate(zip(rows.sentences, rows.images, strict=True)):
             if problem := self.problem(*row):
-                problems.add(f"row {index}", problem)
+                problems.add(f"row {index}", problem, index)
         problems.require_none("Cannot use the input")
         return self.outputs(rows)
 

@@ -89,7 +89,7 @@ def _cleaned(pairs: Sequence[Pair]) -> list[Pair]:
     cleaned, problems = [], Problems()
     for number, pair in enumerate(pairs, 1):
         for side, sentence in zip(("start", "end"), pair, strict=True):
-            with problems.noting(f"the {side} of pair {number}"):
+            with problems.noting(f"the {side} of pair {number}", number - 1):
                 cleaned.append(sentence_text(sentence))
     problems.require_none("Cannot interpolate")
     return list(zip(cleaned[::2], cleaned[1::2], strict=True))

@@ -46,10 +46,12 @@ class Row(NamedTuple):
     Attributes:
         place: where it is in the file, such as "line 3", for error messages.
         cells: its non-empty cells, by `column_name`.
+        position: its index among the records, of which blank ones are counted too.
     """
 
     place: str
     cells: dict[str, Cell]
+    position: int = 0
 
     def text(self, column: str | None) -> str:
         """The cell's text, or "" if it is empty. Raises ValueError if it holds something else."""
@@ -154,7 +156,7 @@ def build_table(
     repeated = [name for name, count in collections.Counter(names).items() if name and count > 1]
     require(not repeated, f"{source} has the column {some_of(repeated)} twice; rename one.")
     columns, rows = [name for name in names if name], []
-    for place, values in records:
+    for position, (place, values) in enumerate(records):
         named = zip(names, map(as_cell, values), strict=False)
         cells = {name: cell for name, cell in named if name and cell}
         require(
@@ -166,7 +168,7 @@ def build_table(
             column_name(cell) == name for name, cell in cells.items()
         )
         if cells and not is_header:
-            rows.append(Row(place, cells))
+            rows.append(Row(place, cells, position))
     return Table(columns, rows)
 
 

@@ -31,11 +31,13 @@ def delimited_table(path: epath.Path, known_columns: Collection[str]) -> Table:
     skipped, delimiter = _find_header(path, lines, known_columns)
     (_, header), *records = _records(path, "\n".join(lines[skipped:]), delimiter, skipped + 1)
     problems = Problems()
-    for place, cells in records:
+    for row, (place, cells) in enumerate(records):
         if any(cell.strip() for cell in cells[len(header) :]):
-            problems.add(place, f"more cells than the header; quote text that holds {delimiter!r}")
+            problem = f"more cells than the header; quote text that holds {delimiter!r}"
+            problems.add(place, problem, row)
         elif _swallows_a_row(cells, len(header), delimiter):
-            problems.add(place, "a quote seems to run on into the next row; close it on its line")
+            problem = "a quote seems to run on into the next row; close it on its line"
+            problems.add(place, problem, row)
     problems.require_none(path)
     return build_table(path, header, records)
 

@@ -38,7 +38,7 @@ def _sentence_columns(path: epath.Path, rows: list[Row], *names: str) -> list[li
         )
     sentences, problems = [], Problems()
     for row in rows:
-        with problems.noting(row.place):
+        with problems.noting(row.place, row.position):
             sentences.append([sentence_text(row.text(name)) for name in names])
     problems.require_none(path)
     return sentences

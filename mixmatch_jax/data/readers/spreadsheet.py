@@ -68,14 +68,15 @@ def _file_table(path: epath.Path, known_columns: Collection[str]) -> Table:
 def _json_table(path: epath.Path) -> Table:
     columns: dict[str, None] = {}
     rows = []
-    for place, row in json_rows(path):
+    for position, (place, row) in enumerate(json_rows(path)):
         names = dict.fromkeys(map(column_name, row))
         require(
             len(names) == len(row),
             f"{path}, {place}: two keys differ only in letter case; rename one.",
         )
         columns |= names
-        rows += build_table(path, list(names), [(place, list(row.values()))]).rows
+        table = build_table(path, list(names), [(place, list(row.values()))])
+        rows += [each._replace(position=position) for each in table.rows]
     return Table([name for name in columns if name], rows)
 
 

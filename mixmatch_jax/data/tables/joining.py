@@ -53,9 +53,9 @@ def with_labels(table: Table, later: Table) -> Table:
     sources: dict[int, Entry] = {}
     for new in later.entries:
         if new.problem:
-            problems.add(new.place, new.problem)
+            problems.add(new.place, new.problem, new.row)
         elif new.label is not None:
-            with problems.noting(f"{new.place}: {new.id[:80]!r}"):
+            with problems.noting(f"{new.place}: {new.id[:80]!r}", new.row):
                 if sources.setdefault(finder.row_of(new), new).label != new.label:
                     raise ValueError("the id is repeated, with another label")
     problems.require_none(later.name)

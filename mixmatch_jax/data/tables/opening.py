@@ -102,7 +102,7 @@ def with_inputs(table: Table, options: Options, model: Reader | None) -> Table:
     problems, may_drop = Problems(), options.drop_missing and not all(e.gap for e in table.entries)
     for entry in table.entries:
         if not (entry.gap and may_drop) and (problem := entry.gap or entry.problem):
-            problems.add(entry.place, problem)
+            problems.add(entry.place, problem, entry.row)
     problems.require_none(table.name)
     _warn_of_incomplete_rows(table)
     return table
@@ -116,7 +116,7 @@ def relabeled(
     rows = {entry.id: row for row, entry in enumerate(table.entries) if not entry.gap}
     entries, problems = list(table.entries), Problems()
     for id, cell in labels.items():
-        with problems.noting(repr(id)):
+        with problems.noting(repr(id), id):
             if (row := rows.get(str(as_cell(id)))) is None:
                 raise ValueError(f"{table.name} has no train or dev row of this id")
             entry = entries[row]._replace(

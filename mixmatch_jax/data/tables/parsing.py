@@ -75,7 +75,8 @@ def read_entries(
 
     def checked(entry: Entry) -> Entry:
         unclear = (ambiguous.get(name) for name in scores_of(entry.label) if name not in classes)
-        return entry._replace(problem=entry.problem or next(filter(None, unclear), None))
+        problem = entry.problem or next(filter(None, unclear), None)
+        return entry._replace(problem=problem, row=(columns.id and entry.id) or entry.row)
 
     folder = folders.as_path(options.images or (path.parent if path else "."))
     return Table(name, folder, columns, list(map(checked, entries)), reader.kind, reader.separator)
@@ -108,6 +109,7 @@ def _entry(row: Row, columns: Columns, number: str, labels: LabelCellReader) -> 
         label=attempt(labels.read, columns.label),
         group=cell(columns.group, lambda text: _INTEGER_AS_FLOAT.sub(r"\1", text)) or None,
         split=attempt(_split_name, columns.split) or "",
+        row=row.position,
     )
     if len(entry.files) > MAX_FILES_PER_ROW:
         errors.setdefault("gap", f"the row names more than {MAX_FILES_PER_ROW} files; keep fewer")

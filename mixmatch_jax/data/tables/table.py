@@ -35,6 +35,7 @@ class Entry(NamedTuple):
             what could be read.
         gap: why the row lacks usable inputs, for which `drop_missing` leaves it out.
         image_ids: once the files are opened, the id of each picture or frame, in order.
+        row: what an error's data calls the row, as in `Problem.row`.
     """
 
     place: str
@@ -47,6 +48,7 @@ class Entry(NamedTuple):
     problem: str | None = None
     gap: str | None = None
     image_ids: tuple[str, ...] = ()
+    row: int | str | None = None
 
     @property
     def files(self) -> list[str]:
