@@ -13,7 +13,7 @@ from mixmatch_jax.batch import Batch, Inputs
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.inference.predictor import Predictor
 from mixmatch_jax.methods import Methods
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
 from mixmatch_jax.runtime.precision import compute_dtype, on_gpu
 from mixmatch_jax.runtime.sharding import Sharding
@@ -52,7 +52,7 @@ class Contender:
         jax.config.update("jax_enable_compilation_cache", False)
         self._sizes = Architecture(**workload.MODELS[case.model]._asdict())
         config = ModelConfig(self._sizes, workload.VOCABULARY, workload.FEATURES, _NLVR2)
-        self._blueprint = Classifier.blueprint(config, Compute(case.dtype))
+        self._blueprint = EncoderClassifier.blueprint(config, Compute(case.dtype))
         self._sharding = Sharding(devices=jax.devices()[:1])
         examples = workload.random_examples(case.batch_size)
         labels = examples.pop("labels")

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from mixmatch_jax.data.batches import TrainingBatches
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import DataShape
 from mixmatch_jax.nlvr.generator import CountingGenerator
 from mixmatch_jax.nlvr.pairs import generated_pairs
@@ -23,7 +23,7 @@ Batches = Callable[[int, int, int], Any]
 class Generator(Protocol):
     """An endless supply of labelled examples, with the model and the loss that learn from it."""
 
-    module: type[Classifier]
+    module: type[EncoderClassifier]
     objective: Any
     max_tokens: int
 

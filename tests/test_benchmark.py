@@ -15,7 +15,7 @@ from mixmatch_jax.batch import Inputs
 from mixmatch_jax.latent import recovery
 from mixmatch_jax.latent.language import LanguageModel, framed_ids
 from mixmatch_jax.latent.settings import Settings
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.weights.gpt2 import load_gpt2
@@ -24,7 +24,7 @@ from tests import processes
 
 def test_the_count_of_operations_is_close_to_the_compilers():
     sizes = workload.Sizes(768, 12, 3072, 1, 1, 3)
-    blueprint = Classifier.blueprint(ModelConfig(Architecture(*sizes), 30_522, 2048))
+    blueprint = EncoderClassifier.blueprint(ModelConfig(Architecture(*sizes), 30_522, 2048))
     weights = {
         name: jax.ShapeDtypeStruct(shape, "float32") for name, shape in blueprint.shapes.items()
     }

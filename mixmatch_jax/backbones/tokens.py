@@ -14,7 +14,7 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint, Weights, has_head, without
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import (
     Architecture,
     Compute,
@@ -103,7 +103,7 @@ class EncoderBackbone(_TokenBackbone):
         return super().settings(sizes) | {"from_bert", "new_projection", "rematerialize"}
 
     def blueprint(self, config: ModelConfig, compute: Compute) -> Blueprint[Any]:
-        return Classifier.blueprint(config, compute)
+        return EncoderClassifier.blueprint(config, compute)
 
 
 class OwnBackbone(_TokenBackbone):

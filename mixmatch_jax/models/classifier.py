@@ -35,7 +35,7 @@ class Head(nnx.Module):
         return self.output(self.norm(gelu(self.hidden(inputs))))
 
 
-class Classifier(nnx.Module):
+class EncoderClassifier(nnx.Module):
     """The `Model` of an encoder and a head. If the config has no task, there is no head."""
 
     def __init__(self, config: ModelConfig, compute: Compute) -> None:

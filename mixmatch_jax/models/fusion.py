@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax.batch import AnyArray, Inputs, TowerInputs
 from mixmatch_jax.models.blueprint import weight
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.extractor import has_whole_picture
 from mixmatch_jax.models.interface import Embeddings, Features, Logits, split_dropout_key
@@ -76,11 +76,11 @@ class _TokenProjector(nnx.Module):
         return self.norm(jnp.hstack([first, self.projection(tokens)]))
 
 
-def _fusion(config: ModelConfig, compute: Compute) -> Classifier:
+def _fusion(config: ModelConfig, compute: Compute) -> EncoderClassifier:
     """A classifier over the towers' tokens, whose output layer starts at zero."""
     assert config.architecture.fusion
     sizes = dataclasses.replace(config.architecture, backbone=config.architecture.fusion)
-    fusion: Any = Classifier(dataclasses.replace(config, architecture=sizes), compute)
+    fusion: Any = EncoderClassifier(dataclasses.replace(config, architecture=sizes), compute)
     fusion.encoder.word_embedder = _TokenProjector(config.word_width, sizes.width)
     fusion.head.output.kernel = weight(*fusion.head.output.kernel.shape)
     return fusion

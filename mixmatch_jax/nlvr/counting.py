@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from mixmatch_jax import ops
 from mixmatch_jax.data.readers.nlvr_scenes import MAX_OBJECTS
 from mixmatch_jax.methods.base import Outcome
-from mixmatch_jax.models.classifier import Classifier, Head
+from mixmatch_jax.models.classifier import EncoderClassifier, Head
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.nlvr.batches import CountingBatch
@@ -22,7 +22,7 @@ from mixmatch_jax.nlvr.statements import NO_LABEL
 _NUMBERS = MAX_OBJECTS + 1
 
 
-class CountingClassifier(Classifier):
+class CountingClassifier(EncoderClassifier):
     """A classifier with a second head, which predicts each image's tally and count.
 
     `grammars.Sentence` defines those two numbers.

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from mixmatch_jax.data.batches import TrainingBatches
 from mixmatch_jax.errors import require
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import DataShape
 from mixmatch_jax.nlvr.batches import CountingBatches
 from mixmatch_jax.nlvr.counting import Counting, CountingClassifier
@@ -24,7 +24,7 @@ class CountingGenerator:
     The grammar "simple" describes a single image, and "nlvr" three boxes, as NLVR does.
     """
 
-    module: type[Classifier] = CountingClassifier
+    module: type[EncoderClassifier] = CountingClassifier
     objective: Any = Counting()
 
     def __init__(self, grammar: str, seed: int) -> None:

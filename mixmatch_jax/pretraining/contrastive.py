@@ -11,14 +11,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.methods.base import Outcome
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.interface import Features, Model
 from mixmatch_jax.models.layers import MASKED_SCORE, blank_states
 from mixmatch_jax.pretraining.masked import Pairs
 from mixmatch_jax.training.step import Objective
 
 
-class HeadlessModel(Classifier):
+class HeadlessModel(EncoderClassifier):
     """A classifier whose head, if it has one, is not trained."""
 
     def trains(self, name: str) -> bool:

@@ -12,7 +12,7 @@ from mixmatch_jax.batch import AnyArray, Inputs
 from mixmatch_jax.data.dataset import NO_CLASS
 from mixmatch_jax.methods.base import Metrics, Outcome
 from mixmatch_jax.models.blueprint import weight
-from mixmatch_jax.models.classifier import Classifier, Head
+from mixmatch_jax.models.classifier import EncoderClassifier, Head
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.pretraining.visual_words import Centers, nearest_words
 
@@ -30,7 +30,7 @@ class Pairs(NamedTuple):
     classes: Int[AnyArray, "batch images regions"] | None = None
 
 
-class MaskedModel(Classifier):
+class MaskedModel(EncoderClassifier):
     """An encoder with a head for each objective. A task's head, if it has one, is not trained."""
 
     def __init__(

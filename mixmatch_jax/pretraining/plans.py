@@ -21,7 +21,7 @@ from mixmatch_jax.datasets import Batches
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import loader_for
 from mixmatch_jax.models.blueprint import without
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, ModelConfig, require_same_features
 from mixmatch_jax.pretraining.contrastive import Contrastive, HeadlessModel, WithContrastive
 from mixmatch_jax.pretraining.masked import DATA_SPECIFIC_HEADS, MaskedModel, MaskedPairs, Pairs
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 
     data: str
     model: SavedModel
-    module: Callable[[ModelConfig, Compute], Classifier]
+    module: Callable[[ModelConfig, Compute], EncoderClassifier]
     objective: Objective
     batches: Batches
     held_out: Batches | None

@@ -14,7 +14,7 @@ from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Blueprint, Tensors, Weights
 from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.detr import Detr, DetrConfig
-from mixmatch_jax.models.towers.base import Settings, require_settings
+from mixmatch_jax.models.towers.base import HubConfig, require_settings
 from mixmatch_jax.weights.hub import Repository
 from mixmatch_jax.weights.mapping import mapped_weights, name_in
 from mixmatch_jax.weights.pytorch_files import read_tensors
@@ -22,7 +22,7 @@ from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.towers import image_processor
 
 _TIMM_DEPTHS = {"resnet50": (3, 4, 6, 3), "resnet101": (3, 4, 23, 3)}
-_RESNET: Settings = {"embedding_size": 64, "hidden_sizes": (256, 512, 1024, 2048)}
+_RESNET: HubConfig = {"embedding_size": 64, "hidden_sizes": (256, 512, 1024, 2048)}
 _SUPPORTED = {
     "activation_function": ("relu",),
     "position_embedding_type": ("sine",),
@@ -38,7 +38,7 @@ _SUPPORTED_BACKBONE = {
     "downsample_in_first_stage": (False,),
     "downsample_in_bottleneck": (False,),
 }
-_PROCESSOR: Settings = {
+_PROCESSOR: HubConfig = {
     "size": 800,
     "max_size": 1333,
     "image_mean": (0.485, 0.456, 0.406),
@@ -110,8 +110,8 @@ def load_detr(repository: Repository) -> SavedDetector:
     return SavedDetector(config, weights, repository, (fingerprint, preprocessing))
 
 
-def _config(settings: Settings, processor: Settings) -> DetrConfig:
-    backbone: Settings = settings.get("backbone_config") or {"backbone": settings.get("backbone")}
+def _config(settings: HubConfig, processor: HubConfig) -> DetrConfig:
+    backbone: HubConfig = settings.get("backbone_config") or {"backbone": settings.get("backbone")}
     processor = _PROCESSOR | {name: each for name, each in processor.items() if each is not None}
     require_settings(settings, _SUPPORTED)
     require_settings(backbone, _SUPPORTED_BACKBONE)

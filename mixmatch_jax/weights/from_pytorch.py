@@ -9,7 +9,7 @@ from etils import epath
 from tokenizers import Tokenizer
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import LXMERT, Architecture, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS
@@ -143,7 +143,7 @@ def from_pytorch(
         config = dataclasses.replace(config, extractor=Extractor(extractor))
     config.architecture.validate()
 
-    blueprint = Classifier.blueprint(config)
+    blueprint = EncoderClassifier.blueprint(config)
     shapes = {name: shape for name, shape in blueprint.shapes.items() if name.startswith(expected)}
     name_of = functools.partial(pytorch_name, config.architecture)
     weights = mapped_weights(tensors, shapes, name_of, source)

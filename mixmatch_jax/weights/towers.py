@@ -16,7 +16,7 @@ from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
-from mixmatch_jax.models.towers.base import Settings, Tower
+from mixmatch_jax.models.towers.base import HubConfig, Tower
 from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower, with_class_defaults
 from mixmatch_jax.models.towers.text import TextConfig, TextTower, special_token
 from mixmatch_jax.runtime import folders
@@ -126,7 +126,7 @@ def tower_from(checkpoint: Checkpoint) -> SavedModel[PictureConfig]:
 
 def _family(
     families: Mapping[str, Family], modality: str, repository: Repository
-) -> tuple[Family, Settings]:
+) -> tuple[Family, HubConfig]:
     """The checkpoint's tower class, and the content of its config.json."""
     name, settings = repository.name, repository.read_json("config.json")
     require(isinstance(settings, dict), f"{name} has no config.json; name a Hugging Face model.")
@@ -151,7 +151,7 @@ def _picture_config(repository: Repository, as_first_released: bool = False) -> 
     return family.read_config(settings, processor)
 
 
-def image_processor(repository: Repository) -> Settings:
+def image_processor(repository: Repository) -> HubConfig:
     """The settings of the checkpoint's image processor."""
     # transformers saves a combined text and image processor with the latter's settings nested.
     processor = (repository.read_json("processor_config.json") or {}).get("image_processor")

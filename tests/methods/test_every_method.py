@@ -9,7 +9,7 @@ import pytest
 
 from mixmatch_jax import methods
 from mixmatch_jax.batch import Batch
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
 from mixmatch_jax.training.finetuning import train
@@ -37,7 +37,7 @@ def test_the_unlabeled_loss_alone_reaches_the_encoder(name, backbone):
     config = ModelConfig(
         tiny.BACKBONES[backbone], 50, tiny.FEATURE_SIZE, Task(TRUTH_VALUES, 2, True)
     )
-    blueprint = Classifier.blueprint(config)
+    blueprint = EncoderClassifier.blueprint(config)
     start = blueprint.initial_weights(0)
     start["head/output/kernel"] *= 100  # confident enough to pass any threshold
     batch = Batch(

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from mixmatch_jax.data.tokenization import tokenize
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.models.single_stream import with_extent
@@ -36,7 +36,7 @@ def outputs(saved, inputs):
 
     @jax.jit
     def run(weights):
-        model = Classifier.blueprint(saved.config).bind(weights)
+        model = EncoderClassifier.blueprint(saved.config).bind(weights)
         return model.encoder.sequences(model.embed(inputs)), features_of(model, inputs)
 
     states, pooled = run(saved.weights)
@@ -72,7 +72,7 @@ def test_outputs_and_gradients_match_visual_bert(pair):
         for ours, each in zip(outputs(saved, inputs), wanted, strict=True)
     ]
     wanted[1].square().sum().backward()
-    blueprint = Classifier.blueprint(saved.config)
+    blueprint = EncoderClassifier.blueprint(saved.config)
     gradients = jax.jit(jax.grad(lambda w: (features_of(blueprint.bind(w), inputs) ** 2).sum()))
     for name, gradient in gradients(saved.weights).items():
         expected = theirs.get_parameter(pytorch_name(saved.config.architecture, name)).grad
@@ -138,7 +138,7 @@ def test_boxes_are_embedded_as_uniter_does_and_only_on_request():
     inputs = tiny.random_inputs(2)
     for embedded in (False, True):
         sizes = dataclasses.replace(tiny.BACKBONES["single_stream"], box_embeddings=embedded)
-        blueprint = Classifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE))
+        blueprint = EncoderClassifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE))
         model = blueprint.bind(blueprint.initial_weights(0))
         moved = inputs._replace(boxes=inputs.boxes / 2)
         assert np.allclose(*(model.embed(each).regions for each in (inputs, moved))) != embedded
@@ -150,7 +150,7 @@ def test_co_attention_has_its_own_weights_which_reach_the_words_from_the_second_
     configs = [
         ModelConfig(dataclasses.replace(sizes, co_attention=on), 50, 6) for on in (False, True)
     ]
-    own = Classifier.blueprint(configs[1]).initial_weights(0)
+    own = EncoderClassifier.blueprint(configs[1]).initial_weights(0)
     tied = {name: own[name.replace("vision_cross", "cross")] for name in own}
     shared, same, separate = (
         outputs(SavedModel(config, weights, None), tiny.random_inputs(3))[0]

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mixmatch_jax.models.blueprint import Blueprint
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, LayerSizes, ModelConfig
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.models.layers import Attention, Dense
@@ -41,11 +41,11 @@ def test_outputs_and_gradients_are_those_of_the_plain_form(dtype, tolerance):
     rng = np.random.default_rng(0)
     weights = {  # with biases that are not zero
         name: array + rng.normal(0, 0.1, array.shape).astype(np.float32)
-        for name, array in Classifier.blueprint(config).initial_weights(0).items()
+        for name, array in EncoderClassifier.blueprint(config).initial_weights(0).items()
     }
 
     def results(dtype):
-        blueprint = Classifier.blueprint(config, Compute(dtype))
+        blueprint = EncoderClassifier.blueprint(config, Compute(dtype))
 
         def run(weights):
             pooled, backward = jax.vjp(lambda w: features_of(blueprint.bind(w), inputs), weights)

@@ -5,7 +5,7 @@ import torch
 import transformers
 from numpy.testing import assert_allclose
 
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of, logits_of
 from mixmatch_jax.ops import Dropout
@@ -28,7 +28,7 @@ def pair(tmp_path_factory):
 def output_errors(theirs, saved, inputs):
     @jax.jit
     def outputs(weights):
-        model = Classifier.blueprint(saved.config).bind(weights)
+        model = EncoderClassifier.blueprint(saved.config).bind(weights)
         return *model.encoder.sequences(model.embed(inputs)), features_of(model, inputs)
 
     pairs = zip(outputs(saved.weights), run_lxmert(theirs, inputs), strict=True)
@@ -59,7 +59,7 @@ def test_gradients_match_transformers(pair, rematerialize):
     direction = np.random.default_rng(0).normal(size=(3, 2, 24)).astype(np.float32)
     theirs.zero_grad()
     (run_lxmert(theirs, inputs)[2] * torch.tensor(direction)).sum().backward()
-    blueprint = Classifier.blueprint(saved.config, Compute(rematerialize=rematerialize))
+    blueprint = EncoderClassifier.blueprint(saved.config, Compute(rematerialize=rematerialize))
     gradients = jax.jit(
         jax.grad(lambda weights: (features_of(blueprint.bind(weights), inputs) * direction).sum())
     )(saved.weights)
@@ -91,7 +91,7 @@ def test_bfloat16_stays_close_and_gives_float32(pair):
     inputs = tiny.random_inputs(3)
     exact, rounded = (
         jax.jit(features_of)(
-            Classifier.blueprint(saved.config, Compute(dtype)).bind(saved.weights), inputs
+            EncoderClassifier.blueprint(saved.config, Compute(dtype)).bind(saved.weights), inputs
         )
         for dtype in ("float32", "bfloat16")
     )
@@ -102,7 +102,7 @@ def test_bfloat16_stays_close_and_gives_float32(pair):
 @pytest.mark.parametrize("ordered", [False, True])
 def test_only_an_ordered_head_sees_the_order_of_images(ordered):
     config = ModelConfig(tiny.ARCHITECTURE, 50, tiny.FEATURE_SIZE, Task(TRUTH_VALUES, 2, ordered))
-    blueprint = Classifier.blueprint(config)
+    blueprint = EncoderClassifier.blueprint(config)
     model, inputs = blueprint.bind(blueprint.initial_weights(0)), tiny.random_inputs(3)
     swapped = inputs._make([*inputs[:2], *(array[:, ::-1] for array in inputs[2:])])
     logits = [jax.jit(logits_of)(model, each) for each in (inputs, swapped)]
@@ -111,7 +111,10 @@ def test_only_an_ordered_head_sees_the_order_of_images(ordered):
 
 def test_padding_changes_nothing(pair):
     _, saved = pair
-    model, inputs = Classifier.blueprint(saved.config).bind(saved.weights), tiny.random_inputs(3)
+    model, inputs = (
+        EncoderClassifier.blueprint(saved.config).bind(saved.weights),
+        tiny.random_inputs(3),
+    )
     noisy = inputs._replace(
         token_ids=np.where(inputs.token_mask, inputs.token_ids, 7),
         features=np.where(inputs.region_mask[..., None], inputs.features, 9),
@@ -122,7 +125,7 @@ def test_padding_changes_nothing(pair):
 def test_a_mixed_mask_weighs_attention(pair):
     """A region at full weight is worth two copies of it at half."""
     _, saved = pair
-    model = Classifier.blueprint(saved.config).bind(saved.weights)
+    model = EncoderClassifier.blueprint(saved.config).bind(saved.weights)
     whole = model.embed(tiny.random_inputs(3))
     halves = whole._replace(
         regions=np.concatenate([whole.regions, whole.regions[:, :, :1]], axis=2),
@@ -138,7 +141,7 @@ def test_bfloat16_gradients_are_as_close_to_float32_as_autocasts(pair):
     theirs, saved = pair
     inputs = tiny.random_inputs(3)
     direction = np.random.default_rng(0).normal(size=(3, 2, 24)).astype(np.float32)
-    blueprint = Classifier.blueprint(saved.config, Compute("bfloat16", rematerialize=True))
+    blueprint = EncoderClassifier.blueprint(saved.config, Compute("bfloat16", rematerialize=True))
     ours = jax.jit(
         jax.grad(lambda weights: (features_of(blueprint.bind(weights), inputs) * direction).sum())
     )(saved.weights)

@@ -11,7 +11,7 @@ from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.data.readers.region_tsv import read_images
 from mixmatch_jax.errors import Problems
 from mixmatch_jax.methods import Supervised
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute
 from mixmatch_jax.models.interface import features_of, logits_of
 from mixmatch_jax.runtime.sharding import Sharding
@@ -47,7 +47,7 @@ def assert_within(limit, name, actual, expected):
 @pytest.mark.parametrize("file", ["BEST.pth", "model_LXRT.pth"])
 def test_outputs(shared, inputs, expected, file):
     saved = from_pytorch(shared / "reference" / file, num_heads=4)
-    model = Classifier.blueprint(saved.config).bind(saved.weights)
+    model = EncoderClassifier.blueprint(saved.config).bind(saved.weights)
     language, vision = jax.jit(lambda x: model.encoder.sequences(model.embed(x)))(inputs)
     assert_within(1e-4, "language", language, expected)
     assert_within(1e-4, "vision", vision, expected)
@@ -61,7 +61,7 @@ def test_outputs(shared, inputs, expected, file):
 
 def test_ten_training_steps(shared, inputs, expected):
     saved = from_pytorch(shared / "reference/BEST.pth", num_heads=4)
-    blueprint = Classifier.blueprint(saved.config, Compute(dropout=0))
+    blueprint = EncoderClassifier.blueprint(saved.config, Compute(dropout=0))
     learner = Learner(blueprint, Supervised(), OptimizerConfig(1e-4), 10, width=32, num_classes=2)
     sharding = Sharding(devices=jax.devices()[:1])
     state, step = learner.initial_state(sharding, saved.weights), learner.compile_step(sharding)

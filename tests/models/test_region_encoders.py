@@ -12,7 +12,7 @@ from mixmatch_jax.errors import UserError
 from mixmatch_jax.methods import Methods, MixMatch
 from mixmatch_jax.models import neighbors
 from mixmatch_jax.models.blueprint import Blueprint
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import REGION_ENCODERS, Architecture, Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of, logits_of
 from mixmatch_jax.models.region_encoders import NeighborLayer
@@ -119,7 +119,7 @@ def model_of(kind, backbone="lxmert", given=None, count=2):
     sizes = dataclasses.replace(
         tiny.BACKBONES[backbone], object_layers=1, region_encoder=kind, neighbors=count
     )
-    blueprint = Classifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE))
+    blueprint = EncoderClassifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE))
     return blueprint, blueprint.initial_weights(0, given)
 
 
@@ -179,7 +179,7 @@ def test_methods_that_change_embeddings_train_them_in_bfloat16(kind, method):
         tiny.BACKBONES["single_stream"], object_layers=1, region_encoder=kind, across_images=True
     )
     config = ModelConfig(sizes, 50, tiny.FEATURE_SIZE, Task(TRUTH_VALUES, 2, ordered=False))
-    blueprint = Classifier.blueprint(config, Compute("bfloat16"))
+    blueprint = EncoderClassifier.blueprint(config, Compute("bfloat16"))
     inputs = tiny.random_inputs(4)
     inputs.region_mask[:2, 1] = False
 
@@ -205,7 +205,7 @@ def test_casting_the_kernels_beforehand_changes_no_logit(backbone, kind):
         tiny.BACKBONES[backbone], language_layers=1, object_layers=1, region_encoder=kind
     )
     config = ModelConfig(sizes, 50, tiny.FEATURE_SIZE, Task(TRUTH_VALUES, 2, ordered=True))
-    blueprint = Classifier.blueprint(config, Compute("bfloat16"))
+    blueprint = EncoderClassifier.blueprint(config, Compute("bfloat16"))
     weights, inputs = blueprint.initial_weights(0), tiny.random_inputs(4)
     weights = {name: array + 0.01 for name, array in weights.items()}  # 0 and 1 round exactly
     cast = blueprint.for_inference(weights)

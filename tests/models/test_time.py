@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.interface import logits_of
 from mixmatch_jax.tasks.task import Task
@@ -20,7 +20,7 @@ MODELS = {name: tiny.BACKBONES[name] for name in ("lxmert", "single_stream")} | 
 
 def compiled(sizes, *, ordered=False):
     task = Task(("no", "yes"), num_images=3, ordered=ordered)
-    blueprint = Classifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE, task))
+    blueprint = EncoderClassifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE, task))
     weights = blueprint.initial_weights(0)
     return jax.jit(lambda inputs: logits_of(blueprint.bind(weights), inputs))
 

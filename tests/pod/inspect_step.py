@@ -11,7 +11,7 @@ import numpy as np
 from mixmatch_jax import methods
 from mixmatch_jax.batch import Batch
 from mixmatch_jax.config import OptimizerConfig
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
@@ -20,7 +20,7 @@ from tests import tiny
 
 FEATURES, REGIONS = 101, 11  # sizes that nothing else has, so that the shapes give them away
 CONFIG = ModelConfig(tiny.ARCHITECTURE, 50, FEATURES, Task(TRUTH_VALUES, 2, True))
-BLUEPRINT = Classifier.blueprint(CONFIG, Compute(dropout=0))
+BLUEPRINT = EncoderClassifier.blueprint(CONFIG, Compute(dropout=0))
 WEIGHTS = BLUEPRINT.initial_weights(0)
 LABELED, UNLABELED = (
     tiny.random_inputs(size, features=FEATURES, regions=REGIONS) for size in (16, 32)

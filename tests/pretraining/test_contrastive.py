@@ -6,7 +6,7 @@ import pytest
 
 from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.pretraining.contrastive import Contrastive, separate_features
 from mixmatch_jax.pretraining.masked import Pairs
@@ -26,7 +26,9 @@ def test_by_hand_on_several_devices(tmp_path):
 
 @pytest.mark.parametrize("backbone", tiny.BACKBONES)
 def test_neither_modality_sees_the_other(backbone):
-    blueprint = Classifier.blueprint(ModelConfig(tiny.BACKBONES[backbone], 50, tiny.FEATURE_SIZE))
+    blueprint = EncoderClassifier.blueprint(
+        ModelConfig(tiny.BACKBONES[backbone], 50, tiny.FEATURE_SIZE)
+    )
     model, key = blueprint.bind(blueprint.initial_weights(0)), jax.random.key(0)
     first, other = tiny.random_inputs(2), tiny.random_inputs(2, seed=1)
     other.token_ids[:, 0] = first.token_ids[:, 0]  # every sentence starts with [CLS]
@@ -66,7 +68,7 @@ def test_it_learns_which_sentence_goes_with_which_images(tmp_path, settings, met
 
 def test_a_new_object_encoder_gets_a_gradient_of_ordinary_size():
     sizes = dataclasses.replace(tiny.ARCHITECTURE, object_layers=2)
-    blueprint = Classifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE))
+    blueprint = EncoderClassifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE))
 
     def loss(weights):
         model, key = blueprint.bind(weights), jax.random.key(0)

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from mixmatch_jax.batch import Batch
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.methods import Supervised
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
@@ -17,7 +17,9 @@ BATCH = Batch(tiny.random_inputs(8), np.arange(8) % 2)
 
 
 def states(steps, dropout=0.0, rematerialize=False, **optimizer):
-    blueprint = Classifier.blueprint(CONFIG, Compute(dropout=dropout, rematerialize=rematerialize))
+    blueprint = EncoderClassifier.blueprint(
+        CONFIG, Compute(dropout=dropout, rematerialize=rematerialize)
+    )
     settings = OptimizerConfig(1e-2, warmup=0, **optimizer)
     learner, sharding = Learner(blueprint, Supervised(), settings, 10, 16, 2), Sharding()
     state, step = (
@@ -56,7 +58,7 @@ def test_a_short_run_averages_only_its_own_steps():
 
 
 def test_layer_wise_rates():
-    start = Classifier.blueprint(CONFIG).initial_weights(0)
+    start = EncoderClassifier.blueprint(CONFIG).initial_weights(0)
     [(plain, _)], [(decayed, _)] = states(1), states(1, layer_decay=0.5)
     factors = {
         "head/output/kernel": 1,

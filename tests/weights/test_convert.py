@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.data.tokenization import tokenize
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.layers import mask_bias
 from mixmatch_jax.ops import Dropout
 from mixmatch_jax.weights.checkpoints import Checkpoints
@@ -106,7 +106,7 @@ def test_a_pickle_cannot_run_code(tmp_path):
 
 def bert_error(saved, bert, inputs):
     """Between our language encoder and BERT's hidden states at the same depth."""
-    model = Classifier.blueprint(saved.config).bind(saved.weights)
+    model = EncoderClassifier.blueprint(saved.config).bind(saved.weights)
 
     @jax.jit
     def language(model):

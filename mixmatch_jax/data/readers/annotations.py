@@ -13,8 +13,8 @@ from mixmatch_jax.errors import UserError, require, some_of
 
 MAX_SENTENCE_CHARACTERS = 10_000
 
-Row = dict[str, Any]
-PlacedRows = Iterator[tuple[str, Row]]
+JsonRow = dict[str, Any]
+PlacedRows = Iterator[tuple[str, JsonRow]]
 """JSON objects, each after its place in the file, such as "line 3", for error messages."""
 Item = TypeVar("Item")
 _LABELS = {"false": 0, "true": 1, "0": 0, "1": 1, "0.0": 0, "1.0": 1, "": None, "none": None}
@@ -43,7 +43,9 @@ def split_files(source: epath.Path, names: Mapping[str, str]) -> dict[str, epath
     return found
 
 
-def parse_rows(path: epath.Path, parse: Callable[[Row], Item], rows: PlacedRows) -> Iterator[Item]:
+def parse_rows(
+    path: epath.Path, parse: Callable[[JsonRow], Item], rows: PlacedRows
+) -> Iterator[Item]:
     """Parses each row, and turns an error of `parse` into a UserError with the row's place."""
     for place, row in rows:
         try:
@@ -55,7 +57,7 @@ def parse_rows(path: epath.Path, parse: Callable[[Row], Item], rows: PlacedRows)
 
 
 def read_examples(
-    path: epath.Path, parse: Callable[[Row], Example], rows: PlacedRows | None = None
+    path: epath.Path, parse: Callable[[JsonRow], Example], rows: PlacedRows | None = None
 ) -> list[Example]:
     """Parses a file's examples, and refuses an empty file or repeated ids.
 
@@ -69,7 +71,7 @@ def read_examples(
     return examples
 
 
-def truth_label(row: Row) -> int | None:
+def truth_label(row: JsonRow) -> int | None:
     """The row's true/false label as 1 or 0, or None if it has no label."""
     spelling = str(row.get("label")).strip().lower()
     if spelling not in _LABELS:
@@ -87,7 +89,7 @@ def sentence_text(value: Any) -> str:
     return value.strip()
 
 
-def identifier_parts(row: Row, form: str) -> list[str]:
+def identifier_parts(row: JsonRow, form: str) -> list[str]:
     """The parts of a row's identifier, which must look like `form`, such as "group-index"."""
     identifier = str(row["identifier"]).strip()
     if not re.fullmatch(r"\w+" + r"-\w+" * form.count("-"), identifier):

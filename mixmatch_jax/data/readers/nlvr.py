@@ -45,7 +45,7 @@ def read_nlvr(source: epath.Path, options: Options, cache: epath.Path) -> Corpus
     options.require_no_tower("without --images, NLVR's features come from its scenes")
     ids: dict[Box, str] = {}
 
-    def example(row: annotations.Row) -> Example:
+    def example(row: annotations.JsonRow) -> Example:
         group, index = annotations.identifier_parts(row, "group-index")
         boxes = [_box(objects) for objects in row["structured_rep"]]
         if len(boxes) != _TASK.num_images:
@@ -67,7 +67,7 @@ def read_nlvr(source: epath.Path, options: Options, cache: epath.Path) -> Corpus
 def _from_pictures(source: epath.Path, options: Options, cache: epath.Path) -> Corpus:
     """NLVR has six pictures of each scene, one per order of its boxes. This uses the first."""
 
-    def example(split: str, row: annotations.Row) -> Example:
+    def example(split: str, row: annotations.JsonRow) -> Example:
         group, index = annotations.identifier_parts(row, "group-index")
         sentence, label = annotations.sentence_text(row["sentence"]), annotations.truth_label(row)
         images = (f"{split}-{group}-{index}-0",)

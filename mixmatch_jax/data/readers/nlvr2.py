@@ -23,7 +23,7 @@ def read_nlvr2_splits(source: epath.Path) -> dict[str, list[Example]]:
     return {name: annotations.read_examples(path, _example) for name, path in files.items()}
 
 
-def _example(row: annotations.Row) -> Example:
+def _example(row: annotations.JsonRow) -> Example:
     split, image_set, pair, index = annotations.identifier_parts(row, "split-set-pair-sentence")
     stem = f"{split}-{image_set}-{pair}"
     left, right = (str(row.get(side, f"{stem}-{side}")).strip() for side in ("img0", "img1"))

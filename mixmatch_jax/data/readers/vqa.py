@@ -107,7 +107,7 @@ def _question_files(source: epath.Path, json_files: list[epath.Path]) -> list[ep
     return official or rewritten
 
 
-def _rows(path: epath.Path, key: str) -> Iterator[tuple[str, annotations.Row]]:
+def _rows(path: epath.Path, key: str) -> Iterator[tuple[str, annotations.JsonRow]]:
     """The list under `key` in an official JSON file, with each entry's place."""
     content = read_json(path)
     rows = content.get(key) if isinstance(content, dict) else None
@@ -123,7 +123,7 @@ def _annotations(json_files: list[epath.Path], name: str) -> dict[str, _Answers]
             logger.warning(f"There is no {name}, so its questions have no labels.")
         return {}
 
-    def parse(row: annotations.Row) -> tuple[str, _Answers]:
+    def parse(row: annotations.JsonRow) -> tuple[str, _Answers]:
         main, answers = row["multiple_choice_answer"], [each["answer"] for each in row["answers"]]
         if not answers or not all(isinstance(each, str) for each in (main, *answers)):
             raise ValueError("its answers are missing or not text")
@@ -132,7 +132,7 @@ def _annotations(json_files: list[epath.Path], name: str) -> dict[str, _Answers]
     return dict(annotations.parse_rows(path, parse, _rows(path, "annotations")))
 
 
-def _example(row: annotations.Row, answers: dict[str, _Answers]) -> Example:
+def _example(row: annotations.JsonRow, answers: dict[str, _Answers]) -> Example:
     """Makes an example without its label. The scores in a row of LXMERT's go into `answers`."""
     id, image = _id(row["question_id"]), row["img_id"] if "img_id" in row else row["image_id"]
     if row.get("label") is not None:

@@ -17,7 +17,7 @@ from mixmatch_jax.models.layers import PreNormLayer, States, gelu, tanh_gelu
 from mixmatch_jax.ops import Dropout
 from mixmatch_jax.runtime.sharding import compiler_options
 
-Settings = dict[str, Any]
+HubConfig = dict[str, Any]
 """The content of a Hugging Face JSON file."""
 
 
@@ -55,7 +55,7 @@ class Tower(nnx.Module):
     """PyTorch's name for each of our modules. "#" stands for a layer's index."""
     embedding_parts: ClassVar[tuple[str, ...]]
     """The names of the modules that come before the first layer."""
-    defaults: ClassVar[Settings] = {}
+    defaults: ClassVar[HubConfig] = {}
     """transformers' defaults for this family's config, where they differ from `BASE_SIZES`."""
     shares_space: ClassVar[bool] = False
     """Whether the checkpoint's picture and text vectors were trained to lie in one space."""
@@ -78,7 +78,7 @@ class Tower(nnx.Module):
         return Blueprint(cls(config, dtype))
 
 
-BASE_SIZES: Settings = {
+BASE_SIZES: HubConfig = {
     "hidden_size": 768,
     "num_attention_heads": 12,
     "intermediate_size": 3072,
@@ -89,7 +89,7 @@ BASE_SIZES: Settings = {
 """The defaults of BERT-base and ViT-base, for settings that a config leaves out."""
 
 
-def transformer_fields(settings: Settings) -> Settings:
+def transformer_fields(settings: HubConfig) -> HubConfig:
     """The fields that `PictureConfig` and `TextConfig` share, from a Hugging Face config."""
     require_settings(settings, {"hidden_act": tuple(ACTIVATIONS)})
     sizes = LayerSizes(

@@ -19,7 +19,7 @@ from mixmatch_jax.models.layers import (
     TransformerLayer,
     mask_bias,
 )
-from mixmatch_jax.models.towers.base import Encoded, Settings, layer_key_map, require_settings
+from mixmatch_jax.models.towers.base import Encoded, HubConfig, layer_key_map, require_settings
 from mixmatch_jax.models.towers.text import (
     SENTENCE_SETTINGS,
     Ids,
@@ -49,7 +49,7 @@ class BertTower(TextTower):
         ),
     }
     embedding_parts = ("words", "positions", "segments", "norm")
-    defaults: ClassVar[Settings] = {"max_position_embeddings": 512}
+    defaults: ClassVar[HubConfig] = {"max_position_embeddings": 512}
 
     def __init__(self, config: TextConfig, dtype: str) -> None:
         width = config.sizes.width
@@ -89,7 +89,7 @@ class BertTower(TextTower):
 
     @classmethod
     def read_config(
-        cls, settings: Settings, read_json: ReadJson, tokenizer: Tokenizer
+        cls, settings: HubConfig, read_json: ReadJson, tokenizer: Tokenizer
     ) -> TextConfig:
         supported = {"hidden_act": ("gelu",), "position_embedding_type": ("absolute",)}
         require_settings(settings, supported | {"is_decoder": (False,)})
@@ -107,7 +107,7 @@ class BertTower(TextTower):
         )
         pooling = read_json(f"{modules['Pooling']}/config.json") if "Pooling" in modules else None
         files = (f"sentence_{kind}_config.json" for kind in cls.model_types)
-        sentences: Settings = next(filter(None, map(read_json, files)), {})
+        sentences: HubConfig = next(filter(None, map(read_json, files)), {})
         longest = config.max_positions - _first_position(config)
         kept_width = (read_json(SENTENCE_SETTINGS) or {}).get("truncate_dim")
         config = dataclasses.replace(
@@ -130,7 +130,7 @@ def _first_position(config: TextConfig) -> int:
     return 0 if config.model_type == "bert" else config.pad_id + 1
 
 
-def _pooling(settings: Settings | None) -> str:
+def _pooling(settings: HubConfig | None) -> str:
     """The pooling mode, which sentence-transformers saves as one name or as boolean flags."""
     if not settings or "pooling_mode" not in settings:
         flags = [name for name, on in (settings or {}).items() if on is True and "_mode_" in name]

@@ -12,7 +12,7 @@ from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.layers import Dense, Embedding, LayerNorm, States, mask_bias
 from mixmatch_jax.models.towers.base import (
     Encoded,
-    Settings,
+    HubConfig,
     layer_key_map,
     pre_norm_layers,
 )
@@ -30,7 +30,7 @@ TEXT_KEY_MAP = LAYERS | {
     "positions": "embeddings.position_embedding",
     "norm": "final_layer_norm",
 }
-_DEFAULTS: Settings = {"layer_norm_eps": 1e-5, "hidden_act": "quick_gelu"}
+_DEFAULTS: HubConfig = {"layer_norm_eps": 1e-5, "hidden_act": "quick_gelu"}
 _UNSET_END_ID = 2  # in old configs this eos_token_id stands for the vocabulary's last token
 
 
@@ -51,7 +51,7 @@ class ClipPictureTower(ClassTokenTower):
         "norm": "post_layernorm",
         "projection": "visual_projection",
     }
-    defaults: ClassVar[Settings] = _DEFAULTS | {"patch_size": 32}
+    defaults: ClassVar[HubConfig] = _DEFAULTS | {"patch_size": 32}
     processor_defaults = PROCESSORS["CLIP"]
     shares_space = True
 
@@ -68,7 +68,7 @@ class ClipPictureTower(ClassTokenTower):
         return Encoded(self.projection(self.norm(states[:, 0])), states)
 
     @classmethod
-    def read_config(cls, settings: Settings, processor: Settings) -> PictureConfig:
+    def read_config(cls, settings: HubConfig, processor: HubConfig) -> PictureConfig:
         config = super().read_config(settings, processor)
         return dataclasses.replace(config, projection_width=settings.get("projection_dim", 512))
 
@@ -98,7 +98,7 @@ class ClipTextTower(ProjectedTextTower):
 
     model_types = ("clip", "clip_text_model")
     key_map: ClassVar[dict[str, str]] = TEXT_KEY_MAP | {"projection": "text_projection"}
-    defaults: ClassVar[Settings] = _DEFAULTS | {
+    defaults: ClassVar[HubConfig] = _DEFAULTS | {
         "hidden_size": 512,
         "intermediate_size": 2048,
         "num_attention_heads": 8,
@@ -126,7 +126,7 @@ class ClipTextTower(ProjectedTextTower):
 
     @classmethod
     def read_config(
-        cls, settings: Settings, read_json: ReadJson, tokenizer: Tokenizer
+        cls, settings: HubConfig, read_json: ReadJson, tokenizer: Tokenizer
     ) -> TextConfig:
         end_id = cls.text_settings(settings)["eos_token_id"]
         return dataclasses.replace(

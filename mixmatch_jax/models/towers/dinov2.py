@@ -11,7 +11,7 @@ from mixmatch_jax.models.blueprint import Tensors, weight
 from mixmatch_jax.models.layers import Dense
 from mixmatch_jax.models.towers.base import (
     BASE_SIZES,
-    Settings,
+    HubConfig,
     layer_key_map,
     require_settings,
 )
@@ -47,8 +47,8 @@ class Dinov2Tower(ClassTokenTower):
         | _GAINS
         | layer_key_map("encoder.layer", "norm1", *ATTENTION, "norm2", "mlp.fc1", "mlp.fc2")
     )
-    defaults: ClassVar[Settings] = {"patch_size": 14, "layer_norm_eps": 1e-6}
-    processor_defaults: ClassVar[Settings] = {
+    defaults: ClassVar[HubConfig] = {"patch_size": 14, "layer_norm_eps": 1e-6}
+    processor_defaults: ClassVar[HubConfig] = {
         "size": 256,
         "do_center_crop": True,
         "crop_size": 224,
@@ -65,7 +65,7 @@ class Dinov2Tower(ClassTokenTower):
                 branch.output = _ScaledDense(*branch.output.kernel.shape)
 
     @classmethod
-    def read_config(cls, settings: Settings, processor: Settings) -> PictureConfig:
+    def read_config(cls, settings: HubConfig, processor: HubConfig) -> PictureConfig:
         require_settings(settings, {"use_swiglu_ffn": (False,)})
         mlp_width = int((BASE_SIZES | settings)["hidden_size"] * settings.get("mlp_ratio", 4))
         return super().read_config(settings | {"intermediate_size": mlp_width}, processor)

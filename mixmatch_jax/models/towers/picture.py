@@ -20,7 +20,7 @@ from mixmatch_jax.models.layers import Dense, States
 from mixmatch_jax.models.towers.base import (
     BASE_SIZES,
     Encoded,
-    Settings,
+    HubConfig,
     Tower,
     pre_norm_layers,
     require_settings,
@@ -32,14 +32,14 @@ Pixels = UInt8[AnyArray, "*batch size size 3"]
 
 _MAX_ASPECT_RATIO = 50
 
-_SQUARE: Settings = {"size": 224, "do_center_crop": False, "image_mean": 0.5, "image_std": 0.5}
-_CROPPED: Settings = {"do_center_crop": True, "crop_size": 224, "resample": 3}
-_CLIP: Settings = {
+_SQUARE: HubConfig = {"size": 224, "do_center_crop": False, "image_mean": 0.5, "image_std": 0.5}
+_CROPPED: HubConfig = {"do_center_crop": True, "crop_size": 224, "resample": 3}
+_CLIP: HubConfig = {
     "size": 224,
     "image_mean": [0.48145466, 0.4578275, 0.40821073],
     "image_std": [0.26862954, 0.26130258, 0.27577711],
 }
-PROCESSORS: dict[str, Settings] = {
+PROCESSORS: dict[str, HubConfig] = {
     "ViT": _SQUARE | {"resample": 2},
     "Siglip": _SQUARE | {"resample": 3},
     "DeiT": _SQUARE | _CROPPED | {"size": 256},
@@ -109,7 +109,7 @@ def _center(picture: Image.Image, side: int) -> Image.Image:
 class PictureTower(Tower):
     """A vision transformer. A family defines `embed`, `finish` and its key map."""
 
-    processor_defaults: ClassVar[Settings]
+    processor_defaults: ClassVar[HubConfig]
     """The defaults for an image processor that does not name one of `PROCESSORS`."""
     embedding_parts = ("patches", "positions", "first", "first_norm")
     default_grid: ClassVar[int] = 0
@@ -150,7 +150,7 @@ class PictureTower(Tower):
         return embedded.astype(jnp.float32)
 
     @classmethod
-    def read_config(cls, settings: Settings, processor: Settings) -> PictureConfig:
+    def read_config(cls, settings: HubConfig, processor: HubConfig) -> PictureConfig:
         """Builds the config from the contents of config.json and preprocessor_config.json."""
         settings = BASE_SIZES | cls.defaults | settings.get("vision_config", settings)
         processor = cls.processor_defaults | {k: v for k, v in processor.items() if v is not None}
@@ -185,7 +185,7 @@ class PictureTower(Tower):
         )
 
 
-def with_class_defaults(processor: Settings) -> Settings:
+def with_class_defaults(processor: HubConfig) -> HubConfig:
     """An image processor's settings, completed as its own class does, whatever the model is."""
     named = processor.get("image_processor_type") or processor.get("feature_extractor_type") or ""
     kind = re.sub("(ImageProcessor|FeatureExtractor).*", "", named)

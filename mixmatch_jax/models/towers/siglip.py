@@ -17,7 +17,7 @@ from mixmatch_jax.models.layers import Attention, Embedding, FeedForward, States
 from mixmatch_jax.models.towers.base import (
     ACTIVATIONS,
     Encoded,
-    Settings,
+    HubConfig,
     require_settings,
 )
 from mixmatch_jax.models.towers.clip import LAYERS, TEXT_KEY_MAP, ProjectedTextTower
@@ -25,7 +25,7 @@ from mixmatch_jax.models.towers.picture import PROCESSORS, PictureConfig, Pictur
 from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig, special_token
 from mixmatch_jax.ops import Dropout
 
-_DEFAULTS: Settings = {"layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
+_DEFAULTS: HubConfig = {"layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
 _QKV = ("query", "key", "value")
 
 
@@ -45,7 +45,7 @@ class SiglipPictureTower(PictureTower):
         "feed_forward/expand": "head.mlp.fc1",
         "feed_forward/output": "head.mlp.fc2",
     }
-    defaults: ClassVar[Settings] = _DEFAULTS | {"patch_size": 16}
+    defaults: ClassVar[HubConfig] = _DEFAULTS | {"patch_size": 16}
     processor_defaults = PROCESSORS["Siglip"]
     shares_space = True
 
@@ -70,7 +70,7 @@ class SiglipPictureTower(PictureTower):
         return Encoded(pooled + mlp.output(self.activation(mlp.expand(mlp.norm(pooled)))), tokens)
 
     @classmethod
-    def read_config(cls, settings: Settings, processor: Settings) -> PictureConfig:
+    def read_config(cls, settings: HubConfig, processor: HubConfig) -> PictureConfig:
         require_settings(settings.get("vision_config", settings), {"vision_use_head": (True,)})
         return super().read_config(settings, processor)
 
@@ -91,7 +91,7 @@ class SiglipTextTower(ProjectedTextTower):
 
     model_types = ("siglip", "siglip_text_model")
     key_map: ClassVar[dict[str, str]] = TEXT_KEY_MAP | {"projection": "head"}
-    defaults: ClassVar[Settings] = _DEFAULTS | {
+    defaults: ClassVar[HubConfig] = _DEFAULTS | {
         "vocab_size": 32_000,
         "max_position_embeddings": 64,
         "pad_token_id": 1,
@@ -107,7 +107,7 @@ class SiglipTextTower(ProjectedTextTower):
 
     @classmethod
     def read_config(
-        cls, settings: Settings, read_json: ReadJson, tokenizer: Tokenizer
+        cls, settings: HubConfig, read_json: ReadJson, tokenizer: Tokenizer
     ) -> TextConfig:
         config = super().read_config(settings, read_json, tokenizer)
         tokenizing = read_json("tokenizer_config.json") or {}

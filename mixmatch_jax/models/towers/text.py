@@ -16,7 +16,7 @@ from mixmatch_jax.models.layers import States
 from mixmatch_jax.models.towers.base import (
     BASE_SIZES,
     Encoded,
-    Settings,
+    HubConfig,
     Tower,
     run_stage,
     transformer_fields,
@@ -116,13 +116,13 @@ class TextTower(Tower):
         """The pooled vector and the token vectors, from the last layer's output."""
 
     @classmethod
-    def text_settings(cls, settings: Settings) -> Settings:
+    def text_settings(cls, settings: HubConfig) -> HubConfig:
         """The text tower's part of config.json, completed with transformers' defaults."""
         return BASE_SIZES | cls.defaults | settings.get("text_config", settings)
 
     @classmethod
     def read_config(
-        cls, settings: Settings, read_json: ReadJson, tokenizer: Tokenizer
+        cls, settings: HubConfig, read_json: ReadJson, tokenizer: Tokenizer
     ) -> TextConfig:
         """Builds the config from config.json, and any other files that the family reads."""
         own = cls.text_settings(settings) | {"model_type": settings["model_type"]}
@@ -154,7 +154,7 @@ def special_token(read_json: ReadJson, role: str) -> str | None:
     return None
 
 
-def _default_prompt(settings: Settings) -> str:
+def _default_prompt(settings: HubConfig) -> str:
     """The prompt that sentence-transformers puts before a sentence unless it is given another."""
     name, prompts = settings.get("default_prompt_name"), settings.get("prompts") or {}
     require(

@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 
 from mixmatch_jax.models.layers import Embedding, LayerNorm, States
-from mixmatch_jax.models.towers.base import Encoded, Settings, layer_key_map
+from mixmatch_jax.models.towers.base import Encoded, HubConfig, layer_key_map
 from mixmatch_jax.models.towers.picture import PROCESSORS, PictureConfig, PictureTower, Pixels
 
 ATTENTION = (
@@ -49,7 +49,7 @@ class VitTower(ClassTokenTower):
             *("layernorm_after", "intermediate.dense", "output.dense"),
         ),
     }
-    defaults: ClassVar[Settings] = {"patch_size": 16}
+    defaults: ClassVar[HubConfig] = {"patch_size": 16}
     processor_defaults = PROCESSORS["ViT"]
     default_grid = 7
     grid_has_whole_picture = False  # as in the stores and models of release 0.1.0
