@@ -11,43 +11,56 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint, Weights
-from mixmatch_jax.models.config import Compute, ModelConfig
+from mixmatch_jax.models.config import LXMERT, SINGLE_STREAM, Compute, ModelConfig
 from mixmatch_jax.models.encoder import Encoder
 from mixmatch_jax.models.interface import Embeddings, Features, Logits
 from mixmatch_jax.models.layers import Dense, LayerNorm, gelu
 from mixmatch_jax.models.lxmert import Lxmert
 from mixmatch_jax.models.single_stream import SingleStream
 
-BACKBONES: dict[str, type[Encoder]] = {"lxmert": Lxmert, "single_stream": SingleStream}
+BACKBONES: dict[str, type[Encoder]] = {LXMERT: Lxmert, SINGLE_STREAM: SingleStream}
 _LAYER_STACKS = ("encoder/language/", "encoder/objects/", "encoder/cross/")
 
 
 class Head(nnx.Module):
     """LXMERT's head: Linear, GELU, LayerNorm, Linear, with a hidden layer of twice `width`."""
 
-    def __init__(self, inputs: int, outputs: int, *, width: int) -> None:
+    def __init__(self, inputs: int, outputs: int, *, width: int, at_zero: bool = False) -> None:
         self.hidden = Dense(inputs, 2 * width, width=width)
         self.norm = LayerNorm(2 * width)
         # BERT's small initial weights at any width, so that the first predictions are near uniform.
-        self.output = Dense(2 * width, outputs, width=768)
+        self.output = Dense(2 * width, outputs, width=768, at_zero=at_zero)
 
     def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         return self.output(self.norm(gelu(self.hidden(inputs))))
 
 
 class EncoderClassifier(nnx.Module):
-    """The `Model` of an encoder and a head. If the config has no task, there is no head."""
+    """The `Model` of an encoder and a head. If the config has no task, there is no head.
 
-    def __init__(self, config: ModelConfig, compute: Compute) -> None:
+    Args:
+        words: embeds the words, in place of looking up their ids.
+        at_zero: whether the logits start at zero, for adding them to another model's.
+    """
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        compute: Compute,
+        words: nnx.Module | None = None,
+        *,
+        at_zero: bool = False,
+    ) -> None:
         name = config.architecture.backbone
         require(name in BACKBONES, f"No backbone {name!r}; choose {' or '.join(BACKBONES)}.")
         self.task = config.task
         self.feature_size = max(1, config.feature_size)  # it is 0 for data without pictures
         config = dataclasses.replace(config, feature_size=self.feature_size)
-        self.encoder = BACKBONES[name](config, compute)
+        self.encoder = BACKBONES[name](config, compute, words)
         if task := config.task:
             width = config.architecture.width
-            self.head = Head(width * self.encoder.num_pooled, len(task.classes), width=width)
+            pooled = width * self.encoder.num_pooled
+            self.head = Head(pooled, len(task.classes), width=width, at_zero=at_zero)
 
     def embed(self, inputs: Inputs, key: PRNGKeyArray | None = None) -> Embeddings:
         if not inputs.region_mask.size:  # no pictures, so give each row one masked region

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 from flax import nnx
@@ -47,20 +47,24 @@ class WordEmbedder(nnx.Module):
 class Encoder(nnx.Module):
     """A vision-and-language transformer, pooled at the first word.
 
-    A subclass creates the two embedders and the cross layers.
+    A subclass creates the region embedder and the cross layers.
 
     Attributes:
+        all_padded: see `WordEmbedder`.
+        word_embedder: a `WordEmbedder`, unless the words come as something other than ids.
         cross: layers with the signature of `lxmert.CrossLayer`.
         ordered: whether each of a row's pictures has a role of its own, such as left or right.
         num_pooled: how many pooled vectors the head concatenates. Unordered ones are summed to one.
     """
 
-    word_embedder: WordEmbedder
+    all_padded: ClassVar[bool]
+    word_embedder: Any
     region_embedder: Any
     cross: nnx.List[Any]
 
-    def __init__(self, config: ModelConfig, compute: Compute) -> None:
+    def __init__(self, config: ModelConfig, compute: Compute, words: nnx.Module | None) -> None:
         sizes = config.architecture
+        self.word_embedder = words or WordEmbedder(config, all_padded=self.all_padded)
         self.compute, self.neighbors = compute, sizes.neighbors
         self.ordered = bool(config.task and config.task.ordered)
         self.num_pooled = 1

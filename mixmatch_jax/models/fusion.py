@@ -80,10 +80,9 @@ def _fusion(config: ModelConfig, compute: Compute) -> EncoderClassifier:
     """A classifier over the towers' tokens, whose output layer starts at zero."""
     assert config.architecture.fusion
     sizes = dataclasses.replace(config.architecture, backbone=config.architecture.fusion)
-    fusion: Any = EncoderClassifier(dataclasses.replace(config, architecture=sizes), compute)
-    fusion.encoder.word_embedder = _TokenProjector(config.word_width, sizes.width)
-    fusion.head.output.kernel = weight(*fusion.head.output.kernel.shape)
-    return fusion
+    words = _TokenProjector(config.word_width, sizes.width)
+    config = dataclasses.replace(config, architecture=sizes)
+    return EncoderClassifier(config, compute, words, at_zero=True)
 
 
 class FusedTowers(TwoTowers):

@@ -76,8 +76,8 @@ def _initial_std(width: int) -> float:
 class Dense(nnx.Module):
     """A linear layer. `width` is the model's width, which sets the scale of the initial weights."""
 
-    def __init__(self, inputs: int, outputs: int, *, width: int) -> None:
-        self.kernel = weight(inputs, outputs, std=_initial_std(width))
+    def __init__(self, inputs: int, outputs: int, *, width: int, at_zero: bool = False) -> None:
+        self.kernel = weight(inputs, outputs, std=0.0 if at_zero else _initial_std(width))
         self.bias = weight(outputs)
 
     def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:

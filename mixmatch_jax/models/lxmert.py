@@ -5,7 +5,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
-from mixmatch_jax.models.encoder import Encoder, WordEmbedder
+from mixmatch_jax.models.encoder import Encoder
 from mixmatch_jax.models.layers import (
     Attention,
     Dense,
@@ -68,10 +68,11 @@ class CrossLayer(nnx.Module):
 
 
 class Lxmert(Encoder):
-    def __init__(self, config: ModelConfig, compute: Compute) -> None:
-        super().__init__(config, compute)
+    all_padded = True
+
+    def __init__(self, config: ModelConfig, compute: Compute, words: nnx.Module | None) -> None:
+        super().__init__(config, compute, words)
         sizes = config.architecture
-        self.word_embedder = WordEmbedder(config, all_padded=True)
         self.region_embedder = RegionEmbedder(config)
         self.cross = nnx.List(CrossLayer(sizes) for _ in range(sizes.cross_layers))
 

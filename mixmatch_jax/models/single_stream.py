@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, Int
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import weight
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
-from mixmatch_jax.models.encoder import Encoder, WordEmbedder
+from mixmatch_jax.models.encoder import Encoder
 from mixmatch_jax.models.interface import Embeddings
 from mixmatch_jax.models.layers import (
     Dense,
@@ -107,10 +107,11 @@ def _concatenated(
 
 
 class SingleStream(Encoder):
-    def __init__(self, config: ModelConfig, compute: Compute) -> None:
-        super().__init__(config, compute)
+    all_padded = False
+
+    def __init__(self, config: ModelConfig, compute: Compute, words: nnx.Module | None) -> None:
+        super().__init__(config, compute, words)
         sizes = config.architecture
-        self.word_embedder = WordEmbedder(config, all_padded=False)
         self.region_embedder = RegionEmbedder(config)
         self.time_embedder = TimeEmbedder(sizes) if sizes.across_images else None
         self.cross = nnx.List(JointLayer(sizes) for _ in range(sizes.cross_layers))
