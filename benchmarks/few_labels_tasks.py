@@ -13,6 +13,7 @@ import numpy as np
 from mixmatch_jax.data.row_encoder import RowEncoder
 from mixmatch_jax.few_labels.class_vectors import named_blocks, paired_tower
 
+from mixmatch_jax import task as tasks
 from mixmatch_jax.data.encoders import (
     DEFAULT_PICTURE_TOWER,
     DEFAULT_TEXT_TOWERS,
@@ -25,7 +26,6 @@ from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.few_labels.blocks import Block
 from mixmatch_jax.models.extractor import POOLED
-from mixmatch_jax.tasks import task as tasks
 
 # Each task's file, and the column that holds its labels.
 TASKS = {

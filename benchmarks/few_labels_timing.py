@@ -15,7 +15,7 @@ from benchmarks.isolation import isolated
 from mixmatch_jax.few_labels.blocks import Block, chunks
 from mixmatch_jax.few_labels.choosing import choose_rows
 from mixmatch_jax.few_labels.learning import learn
-from mixmatch_jax.tasks.task import KINDS, SINGLE, Task
+from mixmatch_jax.task import KINDS, SINGLE, Task
 
 
 def measure(rows: int, labels: int, classes: int, kind: str) -> dict[str, float]:

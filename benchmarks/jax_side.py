@@ -17,7 +17,7 @@ from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
 from mixmatch_jax.runtime.precision import compute_dtype, on_gpu
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.task import TRUTH_VALUES, Task
 from mixmatch_jax.training.compilation import release_memory_after_compiling, reuse_cuda_graphs
 from mixmatch_jax.training.step import Learner
 

@@ -18,7 +18,7 @@ from benchmarks.few_labels import FIRST_DEVELOPMENT_DRAW
 from benchmarks.few_labels_tasks import Task, load_tasks
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.few_labels.learning import learn, probabilities
-from mixmatch_jax.tasks.task import MULTIPLE, Label
+from mixmatch_jax.task import MULTIPLE, Label
 
 FAMILIES = ("product type", "usage", "season")
 

@@ -18,7 +18,7 @@ from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.models.config import Architecture, Compute
 from mixmatch_jax.models.extractor import Extractor
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 from mixmatch_jax.training.finetuning import train
 
 ARCHITECTURE = Architecture(

@@ -24,7 +24,7 @@ from mixmatch_jax.models.config import (
 )
 from mixmatch_jax.models.extractor import UNTRAINED
 from mixmatch_jax.models.own_backbones import CustomBlueprint
-from mixmatch_jax.tasks.task import SINGLE
+from mixmatch_jax.task import SINGLE
 from mixmatch_jax.weights.saved_model import SavedModel
 
 _FEATURE_WEIGHTS = ("encoder/region_embedder/feature", "region_head/")

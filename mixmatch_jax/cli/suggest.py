@@ -12,7 +12,7 @@ from mixmatch_jax.cli import fit, model_flags, runtime, table_flags
 from mixmatch_jax.data.tables.writing import output_table
 from mixmatch_jax.few_labels.session import Session, is_fitted
 from mixmatch_jax.few_labels.suggestions import SUGGESTIONS
-from mixmatch_jax.tasks.task import SOFT
+from mixmatch_jax.task import SOFT
 from mixmatch_jax.training.compilation import cache_compilations
 
 

@@ -13,7 +13,7 @@ from mixmatch_jax import migrations
 from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import Extractor
-from mixmatch_jax.tasks.task import Label, Task
+from mixmatch_jax.task import Label, Task
 
 NO_IMAGE = ""
 """The image id that marks a picture which an example lacks."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.errors import require
-from mixmatch_jax.tasks.task import Label, scores_of
+from mixmatch_jax.task import Label, scores_of
 
 
 class LabelSplit(NamedTuple):

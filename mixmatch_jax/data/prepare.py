@@ -13,7 +13,7 @@ from mixmatch_jax.data.readers.vqa import read_vqa
 from mixmatch_jax.data.store import write_store
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, outputs, staging
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 READERS = {"table": read_table_corpus, "nlvr2": read_nlvr2, "nlvr": read_nlvr, "vqa": read_vqa}
 _TABLE_OPTIONS = ("missing_labels", "literal_labels", "label_separator", "soft_labels", "frames")

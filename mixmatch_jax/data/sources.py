@@ -23,7 +23,7 @@ from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.config import BlockSpec, ModelConfig
 from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture
 from mixmatch_jax.models.two_towers import linear_architecture, picture_blocks, picture_specs
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 from mixmatch_jax.weights.towers import picture_family
 
 _IMAGES_PER_READ = 64

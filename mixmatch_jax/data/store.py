@@ -32,7 +32,7 @@ from mixmatch_jax.data.readers.coverage import without_tests
 from mixmatch_jax.errors import UserError, require, some_of
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders, staging
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 FORMAT_VERSION = 2
 DTYPES = ("float32", "float16")

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from mixmatch_jax.few_labels.blocks import Block, FeatureSpace, Indices, content_order
 from mixmatch_jax.few_labels.components import principal_components
 from mixmatch_jax.few_labels.numerics import small_solves
-from mixmatch_jax.tasks.task import MULTIPLE, Task
+from mixmatch_jax.task import MULTIPLE, Task
 
 # The variance of the label noise that the regression assumes, for feature vectors of length 1.
 NOISE = 0.3

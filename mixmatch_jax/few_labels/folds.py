@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
 from mixmatch_jax.few_labels.blocks import Indices
-from mixmatch_jax.tasks.task import SINGLE, Label, Task, scores_of
+from mixmatch_jax.task import SINGLE, Label, Task, scores_of
 
 # With thousands of classes, a sample of a large table's labels is scored.
 _MAX_SCORES = 2**25

@@ -22,7 +22,7 @@ from mixmatch_jax.few_labels.mixture import mixture_heads
 from mixmatch_jax.few_labels.numerics import small_solves, to_probabilities
 from mixmatch_jax.few_labels.ridge import ridge_heads
 from mixmatch_jax.models import two_towers
-from mixmatch_jax.tasks.task import Label, Task
+from mixmatch_jax.task import Label, Task
 
 # The mixtures see a random sample of a larger table, which bounds their time and memory.
 MAX_POOL_ROWS, _MAX_POOL_SCORES = 32_768, 2**24

@@ -10,7 +10,7 @@ import threadpoolctl
 from jaxtyping import Float
 from scipy import special
 
-from mixmatch_jax.tasks.task import SINGLE, Task
+from mixmatch_jax.task import SINGLE, Task
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from mixmatch_jax.few_labels.learned import Learned
 from mixmatch_jax.inference import pages
 from mixmatch_jax.inference.breakdown import ACCURACY_MEANS, class_scores
 from mixmatch_jax.inference.mistakes import PredictedExamples
-from mixmatch_jax.tasks.task import SINGLE, Task, scores_of
+from mixmatch_jax.task import SINGLE, Task, scores_of
 
 _MAX_DOUBTED, _MAX_CLASSES = 24, 200
 _SINGLES_THAT_SUGGEST_MORE = 3

@@ -38,7 +38,7 @@ from mixmatch_jax.inference.classifier import Classifier, load
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.two_towers import linear_architecture
 from mixmatch_jax.runtime import folders, outputs, staging
-from mixmatch_jax.tasks.task import SOFT, Task
+from mixmatch_jax.task import SOFT, Task
 from mixmatch_jax.weights.saved_model import FIT_RECORD, LABELED_ROWS, SavedModel, write_model
 
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.labels import quoted
 from mixmatch_jax.data.readers.subsets import Parts
-from mixmatch_jax.tasks.task import MULTIPLE, SINGLE, SOFT, Label, scores_of
+from mixmatch_jax.task import MULTIPLE, SINGLE, SOFT, Label, scores_of
 
 Credits = Float[np.ndarray, " examples"]
 """Each example's accuracy from 0 to 1, as `Task.credit` gives it."""

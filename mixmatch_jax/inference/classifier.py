@@ -25,7 +25,7 @@ from mixmatch_jax.inference.predictor import Outputs, Predictor, task_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.tasks.task import MULTIPLE, scores_of
+from mixmatch_jax.task import MULTIPLE, scores_of
 from mixmatch_jax.weights.saved_model import FIT_RECORD, SavedModel, load_model
 
 _BYTES_PER_CHUNK = 64 * 2**20

@@ -24,7 +24,7 @@ from mixmatch_jax.inference.evaluation_files import EvaluationFiles
 from mixmatch_jax.inference.mistakes import PredictedExamples, detected_outlines, stored_outlines
 from mixmatch_jax.inference.predictor import predict_examples, task_of
 from mixmatch_jax.inference.score_report import score_report
-from mixmatch_jax.tasks.task import MULTIPLE, SOFT, Label, Task, map_classes, scores_of
+from mixmatch_jax.task import MULTIPLE, SOFT, Label, Task, map_classes, scores_of
 from mixmatch_jax.weights.saved_model import LABELED_ROWS, SEEN_LABELS, SavedModel, load_model
 
 logger = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ from mixmatch_jax.data.readers.cells import column_name
 from mixmatch_jax.data.tables.writing import is_typed, output_table, table_kind, write_table
 from mixmatch_jax.inference.mistakes import MISTAKES, PredictedExamples, mistakes_page
 from mixmatch_jax.runtime import folders, hosts, outputs
-from mixmatch_jax.tasks.task import MULTIPLE, SEPARATOR, Task
+from mixmatch_jax.task import MULTIPLE, SEPARATOR, Task
 
 _HEADER = ["id", "prediction"]
 

@@ -12,7 +12,7 @@ from mixmatch_jax.data.detection import Detector
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.inference import pages
 from mixmatch_jax.runtime import outputs
-from mixmatch_jax.tasks.task import Label, scores_of
+from mixmatch_jax.task import Label, scores_of
 
 _MAX_MISTAKES = 100
 _MAX_PICTURES = 4

@@ -18,7 +18,7 @@ from mixmatch_jax.data.tables.writing import Value, table_kind
 from mixmatch_jax.inference.arguments import rows_from_arguments
 from mixmatch_jax.inference.classifier import Classifier, load
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.tasks.task import NONE_OF_THE_CLASSES, SOFT, Task
+from mixmatch_jax.task import NONE_OF_THE_CLASSES, SOFT, Task
 
 _MAX_ANSWERS_SHOWN = 100
 

@@ -24,7 +24,7 @@ from mixmatch_jax.ops import next_power_of_two
 from mixmatch_jax.runtime import hosts
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 from mixmatch_jax.weights.saved_model import SavedModel
 
 logger = logging.getLogger(__name__)

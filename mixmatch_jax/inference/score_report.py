@@ -10,7 +10,7 @@ from mixmatch_jax.data.readers.subsets import Parts
 from mixmatch_jax.inference import breakdown
 from mixmatch_jax.inference.mistakes import PredictedExamples
 from mixmatch_jax.inference.scoring import predicts_single_class, score
-from mixmatch_jax.tasks.task import SINGLE, SOFT, Task
+from mixmatch_jax.task import SINGLE, SOFT, Task
 
 
 def score_report(

@@ -6,7 +6,7 @@ from typing import Any
 
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.errors import some_of
-from mixmatch_jax.tasks.task import Label, Task
+from mixmatch_jax.task import Label, Task
 
 logger = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from mixmatch_jax.methods.base import ClassPrior, Distributions
 from mixmatch_jax.methods.consistency import Targets, TrainedLogits, confident, running_mean
 from mixmatch_jax.methods.thresholded import FixMatch
 from mixmatch_jax.methods.views import LABELED_STRONG, UNLABELED_STRONG
-from mixmatch_jax.tasks.task import SINGLE
+from mixmatch_jax.task import SINGLE
 
 
 @dataclasses.dataclass(slots=True)

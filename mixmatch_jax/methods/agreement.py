@@ -11,7 +11,7 @@ from mixmatch_jax import ops
 from mixmatch_jax.methods.base import Distributions
 from mixmatch_jax.methods.consistency import Consistency, Targets
 from mixmatch_jax.models.interface import Logits
-from mixmatch_jax.tasks.task import KINDS
+from mixmatch_jax.task import KINDS
 
 
 @dataclasses.dataclass(slots=True)

@@ -13,7 +13,7 @@ from mixmatch_jax import ops
 from mixmatch_jax.batch import AnyArray, Batch
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.interface import Logits, Model
-from mixmatch_jax.tasks.task import KINDS, SINGLE, Task
+from mixmatch_jax.task import KINDS, SINGLE, Task
 
 UNUSED = -1
 

@@ -12,7 +12,7 @@ from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.methods.base import UNUSED, ClassPrior, Distributions
 from mixmatch_jax.methods.consistency import Targets, TrainedLogits, confident
 from mixmatch_jax.methods.thresholded import FixMatch
-from mixmatch_jax.tasks.task import SINGLE
+from mixmatch_jax.task import SINGLE
 
 
 @dataclasses.dataclass(slots=True)

@@ -13,7 +13,7 @@ from mixmatch_jax.methods import views
 from mixmatch_jax.methods.consistency import TrainedLogits
 from mixmatch_jax.methods.thresholded import FixMatch
 from mixmatch_jax.models.interface import Logits, Model
-from mixmatch_jax.tasks.task import SINGLE
+from mixmatch_jax.task import SINGLE
 
 
 @dataclasses.dataclass(slots=True)

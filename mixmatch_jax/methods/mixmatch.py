@@ -20,7 +20,7 @@ from mixmatch_jax.methods.base import (
 )
 from mixmatch_jax.methods.views import UNLABELED_STRONG, guess_logits, training_embeddings
 from mixmatch_jax.models.interface import Model
-from mixmatch_jax.tasks.task import KINDS
+from mixmatch_jax.task import KINDS
 
 
 @dataclasses.dataclass(slots=True)

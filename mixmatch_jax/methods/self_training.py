@@ -11,7 +11,7 @@ from mixmatch_jax.batch import Batch
 from mixmatch_jax.methods.base import Guessing, Outcome, as_choices, label_targets, with_guesses
 from mixmatch_jax.methods.supervised import Supervised
 from mixmatch_jax.models.interface import Model, logits_of
-from mixmatch_jax.tasks.task import MULTIPLE, SINGLE
+from mixmatch_jax.task import MULTIPLE, SINGLE
 
 
 @dataclasses.dataclass(slots=True)

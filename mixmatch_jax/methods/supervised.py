@@ -10,7 +10,7 @@ from mixmatch_jax.batch import Batch, Inputs
 from mixmatch_jax.methods.base import Method, Outcome, labeled_loss
 from mixmatch_jax.methods.views import LABELED_STRONG, training_logits
 from mixmatch_jax.models.interface import Model
-from mixmatch_jax.tasks.task import KINDS
+from mixmatch_jax.task import KINDS
 
 
 @dataclasses.dataclass(slots=True)

@@ -18,7 +18,7 @@ from mixmatch_jax.methods.consistency import (
     confident,
 )
 from mixmatch_jax.models.interface import Logits, Model
-from mixmatch_jax.tasks.task import KINDS
+from mixmatch_jax.task import KINDS
 
 
 @dataclasses.dataclass(slots=True)

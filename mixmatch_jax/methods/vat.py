@@ -20,7 +20,7 @@ from mixmatch_jax.methods.base import (
 )
 from mixmatch_jax.methods.views import Vectors, vectors_in
 from mixmatch_jax.models.interface import Embeddings, Logits, Model
-from mixmatch_jax.tasks.task import KINDS
+from mixmatch_jax.task import KINDS
 
 
 @dataclasses.dataclass(slots=True)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Protocol
 from mixmatch_jax import migrations
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 LXMERT, SINGLE_STREAM, TWO_TOWERS = "lxmert", "single_stream", "two_towers"
 ENCODERS = (LXMERT, SINGLE_STREAM)

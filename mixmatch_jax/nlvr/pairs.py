@@ -12,7 +12,7 @@ from mixmatch_jax.models.extractor import SCENES
 from mixmatch_jax.nlvr import worlds
 from mixmatch_jax.nlvr.grammars import GRAMMARS, simple_quantity, simple_things
 from mixmatch_jax.nlvr.phrases import PhraseSampler, Truths
-from mixmatch_jax.tasks.task import NLVR2_TASK
+from mixmatch_jax.task import NLVR2_TASK
 
 _GROUPS = {"train": 2000, "dev": 125, "test": 250}
 _CANDIDATES = 32

@@ -14,7 +14,7 @@ from mixmatch_jax.models.extractor import SCENES
 from mixmatch_jax.nlvr import worlds
 from mixmatch_jax.nlvr.grammars import GRAMMARS, Sentence
 from mixmatch_jax.nlvr.phrases import PhraseSampler
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.task import TRUTH_VALUES, Task
 
 NO_LABEL = -1
 

@@ -12,7 +12,7 @@ from mixmatch_jax.runtime import folders
 from mixmatch_jax.study.config import Arm
 from mixmatch_jax.study.grid import Grid, Run
 from mixmatch_jax.study.summary import Cell
-from mixmatch_jax.tasks.task import Label
+from mixmatch_jax.task import Label
 from mixmatch_jax.training import inspection, run_folder, run_record
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.metrics_log import read_rows

@@ -12,7 +12,7 @@ from jaxtyping import Int
 from mixmatch_jax.data.batches import Sampler
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.methods.base import UNUSED
-from mixmatch_jax.tasks.task import Label, scores_of
+from mixmatch_jax.task import Label, scores_of
 
 
 def withheld_labels(dataset: Dataset, unlabeled: Sequence[Example]) -> list[Label | None]:

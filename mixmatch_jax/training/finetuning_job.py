@@ -20,7 +20,7 @@ from mixmatch_jax.inference.predictor import Predictor, loader_for
 from mixmatch_jax.inference.scoring import score
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.tasks.task import SINGLE
+from mixmatch_jax.task import SINGLE
 from mixmatch_jax.training.best_weights import Scores
 from mixmatch_jax.training.diagnostics import GuessScorer, withheld_labels
 from mixmatch_jax.training.inspection import report_word_dropout

@@ -21,7 +21,7 @@ from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.own_backbones import REGISTERED
 from mixmatch_jax.runtime import folders, hosts
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 from mixmatch_jax.training import run_folder
 from mixmatch_jax.training.optimizer import transformation_digest
 from mixmatch_jax.training.own_code import code_digest

@@ -14,7 +14,7 @@ from mixmatch_jax.data.label_split import LabelSplit, wanted_labels
 from mixmatch_jax.data.languages import MULTILINGUAL, require_known_language
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.methods import Method
-from mixmatch_jax.tasks.task import scores_of
+from mixmatch_jax.task import scores_of
 from mixmatch_jax.training.metrics_log import read_rows
 from mixmatch_jax.training.run_folder import Result
 

@@ -9,7 +9,7 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.runtime import folders, hosts
-from mixmatch_jax.tasks.task import Label, label_from_json
+from mixmatch_jax.task import Label, label_from_json
 from mixmatch_jax.training import run_folder
 from mixmatch_jax.weights.saved_model import load_model
 

@@ -13,7 +13,7 @@ from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.tables.parsing import read_entries
 from mixmatch_jax.data.tables.writing import as_csv
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 
 def corpus(labels, **options):

@@ -14,7 +14,7 @@ from mixmatch_jax.data.dataset import Example, Image, changes, read_digests
 from mixmatch_jax.data.readers.corpus import Corpus
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.extractor import Extractor
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 TASK = Task(("x", "y"), 1, ordered=True)
 TOWER = Extractor("tower", 0, 1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from mixmatch_jax.few_labels.blocks import Block
 from mixmatch_jax.few_labels.learning import learn, probabilities
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 CLASSES, ROWS, WIDTH = 4, 600, 48
 

@@ -12,7 +12,7 @@ from mixmatch_jax.few_labels.learning import probabilities
 from mixmatch_jax.models.config import BlockSpec, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.two_towers import linear_architecture
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 from tests import tiny
 from tests.few_labels.clusters import CLASSES, ROWS, WIDTH, Table, clusters
 

@@ -17,7 +17,7 @@ from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference import evaluation
 from mixmatch_jax.inference.breakdown import in_words, mean_average_precision
 from mixmatch_jax.inference.prediction import Prediction, prediction_rows
-from mixmatch_jax.tasks.task import Task, label_from_json, vqa_score
+from mixmatch_jax.task import Task, label_from_json, vqa_score
 from mixmatch_jax.training.finetuning import train
 from tests import photos, tiny
 

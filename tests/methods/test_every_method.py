@@ -11,7 +11,7 @@ from mixmatch_jax import methods
 from mixmatch_jax.batch import Batch
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import ModelConfig
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.task import TRUTH_VALUES, Task
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.weights.saved_model import load_model
 from tests import tiny

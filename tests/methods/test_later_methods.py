@@ -15,7 +15,7 @@ from mixmatch_jax.methods.base import UNUSED
 from mixmatch_jax.methods.consistency import Targets
 from mixmatch_jax.models.fusion import FusedEmbeddings, FusedTowers
 from mixmatch_jax.models.interface import Embeddings
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 from tests.methods.test_by_hand import BATCH, PLAIN, Transparent, entropy, quiet, true
 
 # With dropout, the strong labelled are z = 1 and 0.5, and the strong unlabelled -2 and 1.5.

@@ -9,7 +9,7 @@ from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of, logits_of
 from mixmatch_jax.ops import Dropout
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.from_pytorch import from_pytorch
 from mixmatch_jax.weights.key_map import pytorch_name
 from mixmatch_jax.weights.mapping import swap_layout

@@ -17,7 +17,7 @@ from mixmatch_jax.models.config import REGION_ENCODERS, Architecture, Compute, M
 from mixmatch_jax.models.interface import features_of, logits_of
 from mixmatch_jax.models.region_encoders import NeighborLayer
 from mixmatch_jax.models.towers.picture import grid_boxes
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.to_pytorch import to_pytorch
 from tests import tiny

@@ -11,7 +11,7 @@ from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.interface import logits_of
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 from tests import tiny
 
 ACROSS = dataclasses.replace(tiny.BACKBONES["single_stream"], across_images=True, max_positions=8)

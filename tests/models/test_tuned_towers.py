@@ -15,7 +15,7 @@ from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.tuned_towers import TunedTowers
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.towers import load_picture_tower, load_text_tower
 from tests import photos, pytorch_models

@@ -16,7 +16,7 @@ from mixmatch_jax.models.towers.picture import PictureConfig
 from mixmatch_jax.models.towers.text import TextConfig
 from mixmatch_jax.models.tuned_towers import TunedTowers
 from mixmatch_jax.models.two_towers import normalized, picture_blocks
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 from tests import tiny
 
 WIDTH = tiny.FEATURE_SIZE

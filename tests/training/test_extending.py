@@ -23,7 +23,7 @@ from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import logits_of
 from mixmatch_jax.study import run as studies
 from mixmatch_jax.study.config import Arm, StudyConfig
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.task import TRUTH_VALUES, Task
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.training.optimizer import bert_adam, rate_schedule
 from mixmatch_jax.weights.saved_model import load_model

@@ -6,7 +6,7 @@ from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2_splits
 from mixmatch_jax.inference.scoring import predicts_single_class, score
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.task import TRUTH_VALUES, Task
 
 
 def every_seventh_false(examples):

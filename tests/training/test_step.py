@@ -8,7 +8,7 @@ from mixmatch_jax.methods import Supervised
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.task import TRUTH_VALUES, Task
 from mixmatch_jax.training.step import Learner
 from tests import tiny
 

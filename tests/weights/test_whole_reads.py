@@ -12,7 +12,7 @@ import mixmatch_jax
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.runtime import folders, staging
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import SavedModel, load_model, write_model
 

@@ -11,7 +11,7 @@ from mixmatch_jax.data.dataset import NO_IMAGE, Example, Image
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.extractor import Extractor
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 MAX_VIEWS = 64
 MAX_FRAMES = 64

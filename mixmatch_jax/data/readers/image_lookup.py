@@ -28,7 +28,7 @@ from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.extractor import FASTER_RCNN, Extractor
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 RowsByImage = Mapping[str, list[str]]
 """For each image's name, the rows that use it, as error messages call them: "line 3" or an id."""

@@ -10,7 +10,7 @@ import numpy as np
 from mixmatch_jax.data.readers.cells import Row, unescaped
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.labels import class_name
-from mixmatch_jax.tasks.task import (
+from mixmatch_jax.task import (
     MULTIPLE,
     NONE_OF_THE_CLASSES,
     SEPARATOR,

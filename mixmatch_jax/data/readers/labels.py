@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from decimal import Decimal
 
 from mixmatch_jax.errors import UserError, require, some_of
-from mixmatch_jax.tasks.task import SINGLE, SOFT, TRUTH_VALUES
+from mixmatch_jax.task import SINGLE, SOFT, TRUTH_VALUES
 
 MAX_CLASSES = 1000
 MAX_ANSWERS = 10_000

@@ -26,7 +26,7 @@ from mixmatch_jax.data.readers.nlvr_scenes import (
 )
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import SCENES
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.task import TRUTH_VALUES, Task
 
 _SPLITS = {name: name for name in ("train", "dev", "test", "hidden")}
 _TASK = Task(TRUTH_VALUES, num_images=3, ordered=False)

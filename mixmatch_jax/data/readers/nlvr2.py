@@ -7,7 +7,7 @@ from mixmatch_jax.data.readers import annotations
 from mixmatch_jax.data.readers.corpus import Corpus, Options
 from mixmatch_jax.data.readers.coverage import covered
 from mixmatch_jax.data.readers.image_lookup import corpus_with_named_images
-from mixmatch_jax.tasks.task import NLVR2_TASK
+from mixmatch_jax.task import NLVR2_TASK
 
 _SPLITS = {name: name for name in ("train", "dev", "test1", "test2")}
 _LXMERT_SPLITS = {"valid": "dev", "test": "test1"}

@@ -13,7 +13,7 @@ from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.tables.table import Table, warn_of_untrained_classes
 from mixmatch_jax.errors import require, some_of
-from mixmatch_jax.tasks.task import scores_of
+from mixmatch_jax.task import scores_of
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from mixmatch_jax.data.readers.region_tsv import plain_id
 from mixmatch_jax.data.readers.text_files import json_rows, read_json
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.tasks.task import SOFT, Label, Task
+from mixmatch_jax.task import SOFT, Label, Task
 
 _QUESTIONS = re.compile(r"(v2_|)OpenEnded_(mscoco_([\w-]+?)\d*)_questions\.json")
 # LXMERT divides val into minival and nominival. Its weights were pre-trained on nominival, so that

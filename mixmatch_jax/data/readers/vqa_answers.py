@@ -11,7 +11,7 @@ from etils import epath
 from mixmatch_jax.data.readers.labels import MAX_ANSWERS, quoted
 from mixmatch_jax.data.readers.text_files import read_json, read_text
 from mixmatch_jax.errors import require
-from mixmatch_jax.tasks.task import Label, vqa_score
+from mixmatch_jax.task import Label, vqa_score
 
 MIN_USES = 9
 

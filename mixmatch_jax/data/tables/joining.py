@@ -20,7 +20,7 @@ from mixmatch_jax.data.readers.cells import unescaped
 from mixmatch_jax.data.readers.picture_cells import path_parts, resolve_path
 from mixmatch_jax.data.tables.table import Entry, Table, words_of
 from mixmatch_jax.errors import Problems, require, some_of
-from mixmatch_jax.tasks.task import scores_of
+from mixmatch_jax.task import scores_of
 
 _NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]{1,3})?")
 _ROUNDED = re.compile(r"[1-9]([.,][0-9]+)?[eE]\+[0-9]{2,3}|[1-9][0-9]{14}0+")

@@ -31,7 +31,7 @@ from mixmatch_jax.data.tables.table import Entry, Table, labels_in
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.tasks.task import KINDS, MULTIPLE, SEPARATOR, SINGLE, SOFT, Task, scores_of
+from mixmatch_jax.task import KINDS, MULTIPLE, SEPARATOR, SINGLE, SOFT, Task, scores_of
 
 Tables: TypeAlias = "Source | Sequence[Source]"
 

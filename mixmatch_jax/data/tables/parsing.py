@@ -21,7 +21,7 @@ from mixmatch_jax.data.readers.spreadsheet import Source, name_of, path_of, read
 from mixmatch_jax.data.tables.table import Entry, Table, labels_in
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.tasks.task import scores_of
+from mixmatch_jax.task import scores_of
 
 MAX_FILES_PER_ROW = 64
 _SPLITS = {"train(ing)?|unlabell?ed": "train", "dev|val(id(ation)?)?": "dev", "testing": "test"}

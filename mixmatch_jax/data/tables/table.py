@@ -15,7 +15,7 @@ from mixmatch_jax.data.readers.holdout import regrouped
 from mixmatch_jax.data.readers.labels import quoted
 from mixmatch_jax.data.readers.picture_cells import names_in
 from mixmatch_jax.errors import some_of
-from mixmatch_jax.tasks.task import SINGLE, NamedLabel, Task, map_classes, scores_of
+from mixmatch_jax.task import SINGLE, NamedLabel, Task, map_classes, scores_of
 
 _CLASSES_SHOWN = 40
 

@@ -1,1 +1,0 @@
-"""What a data set asks of a model: one label, several labels or soft answers."""
