@@ -9,7 +9,7 @@ from mixmatch_jax.data.readers.sentences import read_pairs
 from mixmatch_jax.errors import require
 from mixmatch_jax.latent.interpolation import interpolate
 from mixmatch_jax.latent.latent_file import LATENTS
-from mixmatch_jax.latent.report import as_text
+from mixmatch_jax.latent.measure import as_text
 from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.runtime import folders, outputs
 from mixmatch_jax.runtime.precision import PRECISIONS

@@ -18,7 +18,7 @@ from mixmatch_jax.data.dataset import (
     Regions,
 )
 from mixmatch_jax.data.pictures import CheckedPicture, Picture
-from mixmatch_jax.data.readers.region_npz import read_npz
+from mixmatch_jax.data.readers.regions import read_npz
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.config import ModelConfig

@@ -1,4 +1,4 @@
-"""Measures whether a mixture of two sentences shares only their words, or also their meaning.
+"""Measures and reports whether a mixture of two sentences shares their words, or also meaning.
 
 Meaning is approximated by "facts": the numbers, sides, objects and counts that a sentence names.
 Words are classified by the lists below, which suit plain English captions. An object is any word
@@ -8,6 +8,7 @@ that is in no list and does not end like a verb or an adverb.
 import re
 import statistics
 from collections.abc import Iterable
+from typing import Any
 
 _NUMERALS = "zero one two three four five six seven eight nine ten eleven twelve"
 _NUMBERS = {word: str(value) for value, word in enumerate(_NUMERALS.split())}
@@ -27,6 +28,8 @@ image picture photo number forward backward upward downward color upright direct
 together similar identical multi various part type kind style half like
 """
 _NOT_OBJECTS = set(_OTHER_WORDS.split())
+_FACTS = ("numbers", "sides", "objects", "counts")
+_KINDS = ("words", *_FACTS)
 
 Measures = dict[str, float | None]
 
@@ -57,7 +60,7 @@ def facts(sentence: str) -> dict[str, set[str]]:
     A count is a number with the object that follows it, such as "2 dog". Phrases like "one image"
     refer to NLVR2's pair of pictures, and are ignored.
     """
-    found: dict[str, set[str]] = {kind: set() for kind in ("numbers", "sides", "objects", "counts")}
+    found: dict[str, set[str]] = {kind: set() for kind in _FACTS}
     number = None
     for word in words(_A_PICTURE.sub(" ", sentence)):
         if word in _NUMBERS or word.isdecimal():
@@ -102,3 +105,66 @@ def mean(values: Iterable[float | None]) -> float | None:
     """The mean of the values that are not None, or None if all are."""
     known = [value for value in values if value is not None]
     return statistics.fmean(known) if known else None
+
+
+def as_text(result: dict[str, Any]) -> str:
+    """The result of `interpolate`, for the terminal."""
+    pairs = result["pairs"]
+    blocks = [
+        _pair_table(pair, [row for row in result["rows"] if row["pair"] == index])
+        for index, pair in enumerate(pairs)
+    ]
+    if len(pairs) > 1:
+        recovered = {
+            pair[side]: pair["recovered"][index]
+            for pair in pairs
+            for index, side in enumerate(("start", "end"))
+        }.values()
+        blocks.append(f"Recovered exactly: {sum(recovered)} of {len(recovered)} sentences.")
+        if result["summary"]:
+            blocks.append(_summary_table(result["summary"]))
+    return "\n\n".join(blocks)
+
+
+def _pair_table(pair: dict[str, Any], rows: list[dict[str, Any]]) -> str:
+    lines = ["λ     text"]
+    for row in rows:
+        mark = " [cut]" if row["cut"] else ""
+        lines.append(f"{row['lambda']:.2f}  {_escaped(row['text'])}{mark}")
+    for side, recovered, steps in zip(
+        ("start", "end"), pair["recovered"], pair["steps"], strict=True
+    ):
+        if not recovered:
+            lines.append(f"The {side} was NOT recovered ({steps} steps): {_escaped(pair[side])}")
+    return "\n".join(lines)
+
+
+def _escaped(text: str) -> str:
+    """Escapes the line breaks and control characters that the model may generate."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def _summary_table(summary: list[dict[str, Any]]) -> str:
+    def percent(fraction: float | None) -> str:
+        return "–" if fraction is None else f"{100 * fraction:.0f}"
+
+    heads = ["λ", "perplexity", *_KINDS, "objects of both", "new objects"]
+    rows = [
+        [
+            f"{row['lambda']:.2f}",
+            f"{row['perplexity']:.1f}" if row["perplexity"] else "–",
+            *(
+                f"{percent(row[f'start_{kind}'])} / {percent(row[f'end_{kind}'])}"
+                for kind in _KINDS
+            ),
+            percent(row["objects_of_both"]),
+            percent(row["new_objects"]),
+        ]
+        for row in summary
+    ]
+    title = (
+        f"Means over the {summary[0]['pairs']} pairs with both sentences recovered. All but "
+        "perplexity are in %, and A / B compares with the start / the end.\n"
+    )
+    lines = [f"| {' | '.join(cells)} |" for cells in (heads, ["---"] * len(heads), *rows)]
+    return "\n".join([title, *lines])

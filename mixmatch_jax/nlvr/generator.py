@@ -1,19 +1,25 @@
-"""The source of generated examples for the counting objective and for replay."""
+"""The source of generated examples for the counting objective and for replay.
 
+In replay, generated statements join the labelled batches, so that fine-tuning does not forget them.
+"""
+
+import dataclasses
 import functools
 from typing import Any
 
+import numpy as np
+from jaxtyping import Shaped
 from tokenizers import Tokenizer
 
+from mixmatch_jax.batch import AnyArray, Batch, Inputs
 from mixmatch_jax.data.batches import TrainingBatches
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import DataShape
-from mixmatch_jax.nlvr.batches import CountingBatches
-from mixmatch_jax.nlvr.counting import Counting, CountingClassifier
+from mixmatch_jax.nlvr.counting import Counting, CountingBatches, CountingClassifier
 from mixmatch_jax.nlvr.grammars import GRAMMARS
-from mixmatch_jax.nlvr.replay import ReplayingBatches
 from mixmatch_jax.nlvr.statements import Statements
+from mixmatch_jax.ops import BatchJoin
 
 _VOCABULARY_EXAMPLES = 20_000
 
@@ -50,7 +56,7 @@ class CountingGenerator:
 
     def replayed(
         self, real: TrainingBatches, data: DataShape, tokenizer: Tokenizer, batch_size: int
-    ) -> ReplayingBatches:
+    ) -> "ReplayingBatches":
         statements = Statements(self._grammar, f"replay/{self._seed}", questions=False)
         require(
             (statements.task, statements.feature_size) == (data.task, data.feature_size),
@@ -58,3 +64,36 @@ class CountingGenerator:
             "data does not have; set replay_batch_size to 0.",
         )
         return ReplayingBatches(real, CountingBatches(statements, tokenizer, batch_size))
+
+
+@dataclasses.dataclass(frozen=True)
+class ReplayingBatches:
+    """The real batches, with generated examples appended to their labelled part."""
+
+    real: TrainingBatches
+    generated: CountingBatches
+
+    def __call__(self, step: int, host: int = 0, num_hosts: int = 1) -> Batch:
+        batch, replayed = self.real(step, host, num_hosts), self.generated(step, host, num_hosts)
+        both = batch.labeled, replayed.inputs
+        tokens = max(inputs.token_ids.shape[1] for inputs in both)
+        regions = max(inputs.region_mask.shape[2] for inputs in both)
+        real, generated = (_padded(inputs, tokens, regions) for inputs in both)
+        joiner = BatchJoin.of(real, generated)  # gives one global order on any number of hosts
+        return batch._replace(
+            labeled=joiner.join(real, generated, np),
+            labels=joiner.join(batch.labels, replayed.labels, np),
+            unlabeled=batch.unlabeled and _padded(batch.unlabeled, tokens, regions),
+        )
+
+
+def _padded(inputs: Inputs, tokens: int, regions: int) -> Inputs:
+    def pad(array: Shaped[AnyArray, "*shape"], axis: int, size: int) -> np.ndarray:
+        widths = [(0, 0)] * array.ndim
+        widths[axis] = (0, size - array.shape[axis])
+        return np.pad(array, widths)
+
+    return Inputs(
+        *(pad(array, 1, tokens) for array in inputs[:2]),
+        *(pad(array, 2, regions) for array in inputs[2:]),
+    )

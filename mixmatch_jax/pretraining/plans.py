@@ -24,8 +24,13 @@ from mixmatch_jax.models.blueprint import without
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, ModelConfig, require_same_features
 from mixmatch_jax.pretraining.contrastive import Contrastive, HeadlessModel, WithContrastive
-from mixmatch_jax.pretraining.masked import DATA_SPECIFIC_HEADS, MaskedModel, MaskedPairs, Pairs
-from mixmatch_jax.pretraining.visual_words import cluster_regions
+from mixmatch_jax.pretraining.masked import (
+    DATA_SPECIFIC_HEADS,
+    MaskedModel,
+    MaskedPairs,
+    Pairs,
+    cluster_regions,
+)
 from mixmatch_jax.training.starting_point import starting_model
 from mixmatch_jax.training.step import Objective
 from mixmatch_jax.weights.saved_model import SavedModel

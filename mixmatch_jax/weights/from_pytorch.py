@@ -14,11 +14,10 @@ from mixmatch_jax.models.config import LXMERT, Architecture, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS
 from mixmatch_jax.weights import hf_tokenizers
+from mixmatch_jax.weights.forms import bare_name, form_of, pytorch_name
 from mixmatch_jax.weights.gpt2 import gpt2_from
-from mixmatch_jax.weights.key_map import bare_name, form_of, pytorch_name
 from mixmatch_jax.weights.mapping import log_names, mapped_weights
-from mixmatch_jax.weights.model_types import require_model_type
-from mixmatch_jax.weights.pytorch_files import Checkpoint, read_checkpoint
+from mixmatch_jax.weights.pytorch_files import Checkpoint, read_checkpoint, require_model_type
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.sizes import BACKBONE_TYPES, infer_config, is_bert
 from mixmatch_jax.weights.towers import tower_from

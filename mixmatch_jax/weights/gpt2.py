@@ -14,8 +14,7 @@ from mixmatch_jax.models.towers.base import require_settings
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.hf_tokenizers import read_tokenizer
 from mixmatch_jax.weights.mapping import mapped_weights, name_in
-from mixmatch_jax.weights.model_types import require_model_type
-from mixmatch_jax.weights.pytorch_files import Checkpoint, read_checkpoint
+from mixmatch_jax.weights.pytorch_files import Checkpoint, read_checkpoint, require_model_type
 from mixmatch_jax.weights.saved_model import SavedModel, is_model_folder, load_model
 
 DEFAULT_GPT2 = "openai-community/gpt2"

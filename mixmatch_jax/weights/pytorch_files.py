@@ -1,6 +1,6 @@
 """Reads and writes PyTorch checkpoints. Only pickles need torch; safetensors files do not."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -101,3 +101,17 @@ def _torch(purpose: str) -> ModuleType:
     except ImportError as error:
         raise UserError(f"{purpose} needs PyTorch; run `pip install torch`.") from error
     return torch
+
+
+def require_model_type(source: epath.PathLike, usable: Collection[str]) -> None:
+    """Refuses a Hub id whose `model_type` is not among `usable`, before its weights download.
+
+    A local source passes, since it needs no download and its tensors are checked when it is read.
+    """
+    if folders.is_remote(source) or folders.as_path(source).exists():
+        return
+    found = (Repository.named(source).read_json("config.json") or {}).get("model_type")
+    require(
+        found is None or found in usable,
+        f"{source} is a {found!r} model; name a model of one of these types: {', '.join(usable)}.",
+    )

@@ -11,7 +11,7 @@ from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.models.extractor import UNTRAINED, Extractor
 from mixmatch_jax.models.towers.base import require_settings
 from mixmatch_jax.task import NLVR2_TASK, Task
-from mixmatch_jax.weights.key_map import (
+from mixmatch_jax.weights.forms import (
     FORMS,
     HEAD_PREFIX,
     LXMERT_FORM,

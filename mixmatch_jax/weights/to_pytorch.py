@@ -10,8 +10,8 @@ from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.runtime import folders, outputs, staging
 from mixmatch_jax.task import NLVR2_TASK
+from mixmatch_jax.weights.forms import PytorchForm, form_of, pytorch_name
 from mixmatch_jax.weights.hf_tokenizers import write_tokenizer
-from mixmatch_jax.weights.key_map import PytorchForm, form_of, pytorch_name
 from mixmatch_jax.weights.mapping import log_names, swap_layout
 from mixmatch_jax.weights.pytorch_files import write_pickle, write_safetensors
 from mixmatch_jax.weights.saved_model import SavedModel

@@ -16,9 +16,9 @@ from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tokenization import tokenize, word_tokenizer
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.nlvr.batches import CountingBatches
+from mixmatch_jax.nlvr.counting import CountingBatches
+from mixmatch_jax.nlvr.generator import ReplayingBatches
 from mixmatch_jax.nlvr.pairs import generated_pairs
-from mixmatch_jax.nlvr.replay import ReplayingBatches
 from mixmatch_jax.nlvr.statements import Statements
 from tests import tiny
 

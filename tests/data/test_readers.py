@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.data.readers import region_tsv
+from mixmatch_jax.data.readers import regions
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.image_lookup import precomputed_features
 from mixmatch_jax.data.readers.nlvr import read_nlvr
@@ -139,7 +139,7 @@ def test_feature_forms(tmp_path, content):
             ROW + "\n" + tiny.tsv_row("a", [[9, 2, 3]], [[20, 10, 200, 50]]),
             "line 1 gives different features",
         ),
-        ("a\t" + "x" * region_tsv.MAX_ROW_BYTES, "longer than 16 MiB"),
+        ("a\t" + "x" * regions.MAX_IMAGE_BYTES, "longer than 16 MiB"),
     ],
     ids=lambda value: str(value)[-16:],
 )

@@ -11,7 +11,7 @@ from mixmatch_jax.errors import UserError
 from mixmatch_jax.latent import interpolation, measure, recovery
 from mixmatch_jax.latent.finetuning import TextConfig, finetune_gpt2
 from mixmatch_jax.latent.interpolation import interpolate
-from mixmatch_jax.latent.report import as_text
+from mixmatch_jax.latent.measure import as_text
 from mixmatch_jax.latent.settings import Settings
 from mixmatch_jax.weights.gpt2 import load_gpt2
 from tests.latent.test_gpt2 import greedy_without_cache

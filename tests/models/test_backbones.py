@@ -13,8 +13,8 @@ from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.models.single_stream import with_extent
+from mixmatch_jax.weights.forms import pytorch_name
 from mixmatch_jax.weights.from_pytorch import LayersAroundBert, from_pytorch
-from mixmatch_jax.weights.key_map import pytorch_name
 from mixmatch_jax.weights.mapping import swap_layout
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.to_pytorch import to_pytorch

@@ -10,8 +10,8 @@ from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of, logits_of
 from mixmatch_jax.ops import Dropout
 from mixmatch_jax.task import TRUTH_VALUES, Task
+from mixmatch_jax.weights.forms import pytorch_name
 from mixmatch_jax.weights.from_pytorch import from_pytorch
-from mixmatch_jax.weights.key_map import pytorch_name
 from mixmatch_jax.weights.mapping import swap_layout
 from tests import tiny
 from tests.pytorch_models import run_lxmert, small_lxmert

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from mixmatch_jax.batch import Batch, Inputs
 from mixmatch_jax.config import OptimizerConfig
-from mixmatch_jax.data.readers.region_tsv import read_images
+from mixmatch_jax.data.readers.regions import read_images
 from mixmatch_jax.errors import Problems
 from mixmatch_jax.methods import Supervised
 from mixmatch_jax.models.classifier import EncoderClassifier

@@ -13,9 +13,14 @@ from mixmatch_jax.data.dataset import NO_CLASS
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.config import Compute, ModelConfig
-from mixmatch_jax.pretraining.masked import MaskedModel, MaskedPairs, Pairs
+from mixmatch_jax.pretraining.masked import (
+    MaskedModel,
+    MaskedPairs,
+    Pairs,
+    cluster_regions,
+    nearest_words,
+)
 from mixmatch_jax.pretraining.plans import plan_for
-from mixmatch_jax.pretraining.visual_words import cluster_regions, nearest_words
 from tests import tiny
 
 PROBABILITIES = np.array([1 / 2, 1 / 3, 1 / 6])

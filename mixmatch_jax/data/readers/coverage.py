@@ -8,9 +8,9 @@ import logging
 import os
 from collections.abc import Set
 
-from mixmatch_jax.data.readers import region_tsv
+from mixmatch_jax.data.readers import regions
 from mixmatch_jax.data.readers.corpus import Options, Splits, image_ids
-from mixmatch_jax.data.readers.region_tsv import IdOf, plain_id
+from mixmatch_jax.data.readers.regions import IdOf, plain_id
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders
 
@@ -29,7 +29,7 @@ def covered(splits: Splits, options: Options, id_of: IdOf = plain_id) -> Splits:
         return without_tests(splits, {name for name in ids if ids[name].isdisjoint(found)})
     if options.features and not options.drop_missing:
         needed = {name: each for name, each in ids.items() if not _is_test(name)}
-        absent = region_tsv.unlisted(folders.as_path(options.features), needed, id_of)
+        absent = regions.unlisted(folders.as_path(options.features), needed, id_of)
         require(
             not absent,
             f"{options.features} has no features for any image of {' or '.join(absent)}, such as "

@@ -18,11 +18,10 @@ from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.detection import picture_encoder
 from mixmatch_jax.data.encoders import DEFAULT_VIT
 from mixmatch_jax.data.pictures import CheckedPicture, Decoding, checked_files
-from mixmatch_jax.data.readers import region_tsv
+from mixmatch_jax.data.readers import regions
 from mixmatch_jax.data.readers.corpus import Columns, Corpus, Options, Splits, image_ids
 from mixmatch_jax.data.readers.picture_cells import has_picture_suffix
-from mixmatch_jax.data.readers.region_npz import read_npz
-from mixmatch_jax.data.readers.region_tsv import IdOf, plain_id
+from mixmatch_jax.data.readers.regions import IdOf, plain_id, read_npz
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.config import ModelConfig
@@ -213,7 +212,7 @@ def precomputed_features(
         # The files do not say what made them. Without --extractor, their folder identifies them.
         images, unnamed = _npz_images(path, rows, problems, id_of), Extractor(str(path))
     else:
-        images = region_tsv.read_images(region_tsv.feature_files(path), rows, problems, id_of)
+        images = regions.read_images(regions.feature_files(path), rows, problems, id_of)
         unnamed = FASTER_RCNN
 
     def checked() -> Iterator[Image]:

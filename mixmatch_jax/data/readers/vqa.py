@@ -15,7 +15,7 @@ from mixmatch_jax.data.readers import annotations, vqa_answers
 from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
 from mixmatch_jax.data.readers.coverage import covered
 from mixmatch_jax.data.readers.image_lookup import corpus_with_named_images
-from mixmatch_jax.data.readers.region_tsv import plain_id
+from mixmatch_jax.data.readers.regions import plain_id
 from mixmatch_jax.data.readers.text_files import json_rows, read_json
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders
