@@ -10,7 +10,7 @@ from mixmatch_jax import ops
 from mixmatch_jax.batch import Batch
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.methods import Methods, MixMatch
-from mixmatch_jax.models import neighbors
+from mixmatch_jax.models import region_encoders
 from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import REGION_ENCODERS, Architecture, Compute, ModelConfig
@@ -101,15 +101,15 @@ def test_local_attention_by_hand():
 
 def test_off_a_grid_a_window_is_measured_in_the_regions_own_size():
     boxes = np.array([[0, 0, 0.4, 0.4], [0.55, 0.15, 0.65, 0.25], [0.5, 0.5, 0.5, 0.5]])
-    edges, offsets = jax.jit(neighbors.window, static_argnums=2)(boxes, np.ones(3), 3)
+    edges, offsets = jax.jit(region_encoders.window, static_argnums=2)(boxes, np.ones(3), 3)
     assert_array_equal(edges, [[0, 1, 1], [0, 0, 0], [0, 0, 0]])
     assert_array_equal(offsets[0, 1], [[0, 0, 1], [0, 1, 0]])
-    assert [neighbors.window_side(count) for count in (1, 8, 9, 24, 25)] == [3, 3, 5, 5, 7]
+    assert [region_encoders.window_side(count) for count in (1, 8, 9, 24, 25)] == [3, 3, 5, 5, 7]
 
 
 def test_equally_near_boxes_are_all_neighbours_and_so_is_the_whole_picture():
     boxes = grid_boxes(7, whole_picture=True)  # sevenths are rounded, so ties are not exact
-    edges = jax.jit(neighbors.nearest, static_argnums=2)(boxes, np.ones(50), 1)
+    edges = jax.jit(region_encoders.nearest, static_argnums=2)(boxes, np.ones(50), 1)
     cells = np.array(list(np.ndindex(7, 7)))
     assert_array_equal(edges[1:, 1:], np.abs(cells[:, None] - cells).sum(-1) == 1)
     assert edges[0, 1:].all() and edges[1:, 0].all() and not edges[0, 0]
