@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from mixmatch_jax.config import DataConfig as DataConfig
     from mixmatch_jax.config import OptimizerConfig as OptimizerConfig
     from mixmatch_jax.config import TrainConfig as TrainConfig
+    from mixmatch_jax.errors import BadRows as BadRows
     from mixmatch_jax.errors import UserError as UserError
     from mixmatch_jax.few_labels.session import Session as Session
     from mixmatch_jax.few_labels.session import fit as fit
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "Architecture": "models.config",
     "Arm": "study.config",
+    "BadRows": "errors",
     "Classifier": "inference.classifier",
     "DataConfig": "config",
     "Method": "methods.base",

@@ -1,7 +1,7 @@
 """Errors that a user can fix, and helpers for their messages."""
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -42,28 +42,22 @@ class Problem(NamedTuple):
 class BadRows(UserError):
     """Some rows cannot be used. `problems` holds all of them, even where the message is cut."""
 
-    def __init__(self, source: str, problems: Sequence[Problem]) -> None:
+    def __init__(self, message: str, source: str, problems: Iterable[Problem]) -> None:
+        super().__init__(message)
         self.source, self.problems = source, tuple(problems)
-        places: dict[str, list[str]] = {}
-        for each in problems:
-            places.setdefault(each.problem, []).append(each.place)
-        entries = [f"[{some_of(at, _MAX_LISTED)}] {problem}." for problem, at in places.items()]
-        if len(entries) > _MAX_LISTED:
-            entries[_MAX_LISTED:] = [f"And {len(entries) - _MAX_LISTED:,} more."]
-        super().__init__(f"{source}: {' '.join(entries)}")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.source, self.problems), vars(self)
+        return type(self), (str(self), self.source, self.problems), vars(self)
 
 
 class Problems:
     """Collects the problems of many rows, so that one error can report them all."""
 
     def __init__(self) -> None:
-        self._found: list[Problem] = []
+        self.found: list[Problem] = []
 
     def add(self, place: str, problem: object, row: int | str | None = None) -> None:
-        self._found.append(Problem(row, place, str(problem)))
+        self.found.append(Problem(row, place, str(problem)))
 
     @contextlib.contextmanager
     def noting(self, place: str, row: int | str | None = None) -> Iterator[None]:
@@ -75,8 +69,14 @@ class Problems:
 
     def require_none(self, source: object) -> None:
         """Raises `BadRows` if there are problems. The message begins with `source`."""
-        if self._found:
-            raise BadRows(str(source), self._found)
+        places: dict[str, list[str]] = {}
+        for each in self.found:
+            places.setdefault(each.problem, []).append(each.place)
+        entries = [f"[{some_of(at, _MAX_LISTED)}] {problem}." for problem, at in places.items()]
+        if len(entries) > _MAX_LISTED:
+            entries[_MAX_LISTED:] = [f"And {len(entries) - _MAX_LISTED:,} more."]
+        if entries:
+            raise BadRows(f"{source}: {' '.join(entries)}", str(source), self.found)
 
 
 class Diverged(UserError):

@@ -1,23 +1,26 @@
 """The `Rows` in the arguments of `Classifier.predict`: lists, single values or a DataFrame."""
 
+import contextlib
 import os
 import sys
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 import PIL.Image
 
 from mixmatch_jax.data.dataset import NO_IMAGE, Image
-from mixmatch_jax.data.pictures import Decoding, pictures_of
+from mixmatch_jax.data.pictures import Decoding, open_picture, pictures_of
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.cells import Row, as_cell, column_name, normalized_text
 from mixmatch_jax.data.readers.picture_cells import names_in, picture_cell, resolve_path
+from mixmatch_jax.data.readers.regions import read_npz
 from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.errors import Problems, UserError, require
+from mixmatch_jax.errors import BadRows, Problems, UserError, require
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import folders
 
+INPUT = "Cannot use the input"
 _MAX_COLUMNS = 1000
 _ONE_PICTURE = (str, os.PathLike, bytes, PIL.Image.Image, Image)
 
@@ -104,7 +107,7 @@ def rows_from_arguments(sentences: Any, images: Any) -> Rows:
             checked.append("" if _is_missing(text) else _sentence(text))
             if not (checked[-1] or any(keys[-1])):
                 raise ValueError("it has no sentence and no picture")
-    problems.require_none("Cannot use the input")
+    problems.require_none(INPUT)
     return Rows(list(map(str, range(len(keys)))), checked, keys, pictures)
 
 
@@ -127,11 +130,37 @@ def expand_videos(rows: Rows, columns: Mapping[str, Any] | None) -> Rows:
         for key in filter(causes.__contains__, row_keys):
             in_memory = key.startswith("\0")
             problems.add(f"row {row}" if in_memory else f"row {row}: {key}", causes[key], row)
-    problems.require_none("Cannot use the input")
+    problems.require_none(INPUT)
     images = [
         tuple(new for key in row_keys for new in keys.get(key) or [key]) for row_keys in rows.images
     ]
     return Rows(rows.ids, rows.sentences, images, pictures)
+
+
+@contextlib.contextmanager
+def naming_unreadable(rows: Rows) -> Iterator[None]:
+    """Adds the rows to an error about a file that fails only as it is decoded, in the block.
+
+    Decoding every picture beforehand would double that work for good rows.
+    """
+    try:
+        yield
+    except UserError as error:
+        if not isinstance(error.__cause__, ValueError):
+            raise
+        problems = Problems()
+        for row, keys in enumerate(rows.images):
+            for key in filter(None, keys):
+                with problems.noting(f"row {row}", row):
+                    _read(rows.pictures[key])
+        raise BadRows(str(error), INPUT, problems.found) from error.__cause__
+
+
+def _read(picture: Any) -> None:
+    if isinstance(picture, str | os.PathLike) and os.fspath(picture).endswith(".npz"):
+        read_npz("", folders.as_path(picture))
+    elif not isinstance(picture, Image):
+        open_picture(picture)
 
 
 def _pictures_in(cell: Any) -> list[Any]:

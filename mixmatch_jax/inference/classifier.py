@@ -20,7 +20,13 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Diverged, Problems, require
-from mixmatch_jax.inference.arguments import columns_of, expand_videos, rows_from_arguments
+from mixmatch_jax.inference.arguments import (
+    INPUT,
+    columns_of,
+    expand_videos,
+    naming_unreadable,
+    rows_from_arguments,
+)
 from mixmatch_jax.inference.predictor import Outputs, Predictor, task_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.extractor import Extractor
@@ -144,8 +150,9 @@ class Classifier:
         for index, row in enumerate(zip(rows.sentences, rows.images, strict=True)):
             if problem := self.problem(*row):
                 problems.add(f"row {index}", problem, index)
-        problems.require_none("Cannot use the input")
-        return self.outputs(rows)
+        problems.require_none(INPUT)
+        with naming_unreadable(rows):
+            yield from self.outputs(rows)
 
 
 def load(

@@ -22,9 +22,14 @@ def test_predict_says_which_rows_failed(fitted):
     assert error.problems == ((1, "row 1", empty), (3, "row 3", empty))
     assert str(error) == f"Cannot use the input: [row 1, row 3] {empty}."
 
-    frame = pd.DataFrame({"Title": "a", "Photo": ["gone.png", good, b"text"]}, index=[7, 8, 9])
+    frame = pd.DataFrame({"Title": "a", "Photo": [b"text", good, b"more"]}, index=[7, 8, 9])
     assert [each.row for each in refusal(model.predict, frame).problems] == [0, 2]
-    assert [each.row for each in refusal(model.predict, "a", [good, good]).problems] == [0]
+
+    # These are found only as they are decoded.
+    cut = good.read_bytes()[:60]
+    error = refusal(model.predict, ["a"] * 4, [good, "gone.png", good, cut])
+    assert [each.row for each in error.problems] == [1, 3]
+    assert "cannot be used" in str(error)
 
 
 @pytest.mark.parametrize("form", ["frame", "csv", "jsonl"])
