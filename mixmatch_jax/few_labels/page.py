@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mixmatch_jax import pages
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.few_labels.learned import Basis, Learned
-from mixmatch_jax.inference import pages
 from mixmatch_jax.inference.mistakes import PredictedExamples
 from mixmatch_jax.scores.metrics import class_scores
 from mixmatch_jax.scores.report import ACCURACY_MEANS
@@ -101,7 +101,7 @@ def _expectation(learned: Learned, task: Task) -> Iterator[str]:
     measured = f"The model scored {basis.measured:.0%} on the {basis.rows:,} held-out rows"
     if not basis.beats_chance:
         yield f"{measured}, which could be luck, so expect no more than from guessing."
-    elif _percent(basis.measured) != _percent(learned.accuracy):
+    elif pages.percent(basis.measured) != pages.percent(learned.accuracy):
         yield f"{measured}. The figure above {_adjustments(basis)}."
     if task.kind != SINGLE:
         yield ACCURACY_MEANS[task.kind]
@@ -123,80 +123,33 @@ def fit_page(
     examples: Sequence[Example],
     task: Task,
     pictures: Mapping[str, Any],
-    text_towers: Sequence[str],
 ) -> str:
     rows, probabilities = learned.held_out
     held_out = [examples[row] for row in rows]
     answers = PredictedExamples(
         held_out, task.classes, task.decide(probabilities), task.confidence(probabilities), pictures
     )
-    candidates = [
-        (
-            each.name,
-            "yes" if each.uses_unlabeled else "no",
-            _percent(each.accuracy),
-            _percent(each.weight),
-        )
-        for each in learned.candidates
-    ]
-    numbered = enumerate(text_towers if len(text_towers) > 1 else (), 1)
-    legend = "".join(f" Text {number} is {name}." for number, name in numbered)
     counts = collections.Counter(each for row in examples for each in scores_of(row.label))
-    return pages.page(
-        "Fitted classifier",
-        pages.element("h1", "Fitted classifier"),
-        *(pages.element("p", line) for line in summary.splitlines()),
-        pages.element("h2", "Candidates compared"),
-        pages.element(
-            "p",
-            "Each candidate was scored on labelled rows whose labels it had not seen. The model "
-            "blends them, with more weight on those whose probabilities were better." + legend,
-        ),
-        pages.table(("candidate", "uses unlabelled rows", "accuracy", "weight"), candidates),
-        pages.element("h2", "Classes"),
-        pages.element(
-            "p",
-            "Recall is the fraction of a class's rows that were found, and precision that of "
-            "its predictions that were right. With a handful of labels, both are rough. "
-            + _tally(answers, learned)
-            + f" These are the {_MAX_CLASSES} with the most labels."
-            * (len(task.classes) > _MAX_CLASSES),
-        ),
-        pages.table(("class", "labels", "recall", "precision"), _class_rows(answers, counts)),
-        pages.element("h2", "Labels most likely to be wrong"),
-        *_doubted(answers, counts, probabilities),
+    scores = class_scores(held_out, answers.predictions, task.classes)["classes"]
+    by_size = sorted(enumerate(task.classes), key=lambda pair: -counts[pair[0]])
+    return pages.render(
+        "fit.html",
+        title="Fitted classifier",
+        summary=summary,
+        candidates=learned.candidates,
+        basis=learned.basis,
+        held_out=len(held_out),
+        wrong=len(answers.wrong()),
+        classes=[(name, counts[index], scores[name]) for index, name in by_size],
+        max_classes=_MAX_CLASSES,
+        cards=list(map(answers.card, _doubted(answers, counts, probabilities)[:_MAX_DOUBTED])),
     )
-
-
-def _tally(answers: PredictedExamples, learned: Learned) -> str:
-    """Says which rows the table of classes counts, as they may not be those of the headline."""
-    count = len(answers.examples)
-    tally = (
-        f"The table counts {count:,} held-out rows, of which {len(answers.wrong()):,} are wrong."
-    )
-    if not learned.basis:
-        return f"{tally} That does not show what to expect of other rows."
-    if learned.basis.rows != count:
-        kind = "dev" if learned.basis.on_dev else "train"
-        return (
-            f"{tally} The accuracy above comes from the {learned.basis.rows:,} {kind} rows alone."
-        )
-    return tally
-
-
-def _class_rows(answers: PredictedExamples, counts: Mapping[int, int]) -> list[tuple[str, ...]]:
-    scores = class_scores(answers.examples, answers.predictions, answers.classes)["classes"]
-    by_size = sorted(enumerate(answers.classes), key=lambda pair: -counts[pair[0]])
-    return [
-        (name, f"{counts[index]:,}", *(_percent(scores[name][k]) for k in ("recall", "precision")))
-        for index, name in by_size[:_MAX_CLASSES]
-    ]
 
 
 def _doubted(
     answers: PredictedExamples, counts: Mapping[int, int], probabilities: np.ndarray
-) -> list[str]:
-    """HTML for the labels that the held-out predictions contradict most strongly.
+) -> list[int]:
+    """The rows whose labels the held-out predictions contradict, the most strongly first.
 
     A class's only label is never shown: without it, the model could hardly have found the class.
     """
@@ -216,16 +169,4 @@ def _doubted(
         for row in answers.wrong()
         if all(counts[each] > 1 for each in scores_of(answers.examples[row].label))
     ]
-    wrong.sort(key=disagreement, reverse=True)
-    if not wrong:
-        return [pages.element("p", "The model has no reason to doubt any label.")]
-    advice = (
-        "Without seeing these rows' labels, the model preferred another class, the most strongly "
-        "first. Often the model is the one that is wrong. Where the label is, correct it and fit "
-        "again."
-    )
-    return [pages.element("p", advice), answers.cards(wrong[:_MAX_DOUBTED])]
-
-
-def _percent(fraction: float | None) -> str:
-    return "–" if fraction is None else f"{fraction:.0%}"
+    return sorted(wrong, key=disagreement, reverse=True)

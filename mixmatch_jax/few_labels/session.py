@@ -144,7 +144,7 @@ class Session:
         ) as draft:
             write_model(self.model.saved, draft)
             page = fit_page(
-                learned, str(self.model.summary), table.examples, table.task, table.pictures, ()
+                learned, str(self.model.summary), table.examples, table.task, table.pictures
             )
             folders.write_text(draft / PAGE, page)
 

@@ -7,10 +7,10 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float
 
+from mixmatch_jax import pages
 from mixmatch_jax.data.dataset import NO_CLASS, NO_IMAGE, Dataset, Example, Image
 from mixmatch_jax.data.detection import Detector
 from mixmatch_jax.data.vector_cache import VectorCache
-from mixmatch_jax.inference import pages
 from mixmatch_jax.runtime import outputs
 from mixmatch_jax.task import Label, scores_of
 
@@ -20,7 +20,8 @@ _MAX_BOXES = 10
 _TITLE = "Mistakes"
 
 MISTAKES = outputs.OutputKind(
-    "mistakes", lambda path: outputs.beginning(path).startswith(pages.opening(_TITLE))
+    "mistakes",
+    lambda path: outputs.beginning(path).startswith(pages.render("opening.html", title=_TITLE)),
 )
 
 Outlines = Callable[[str], Sequence[pages.Outline]]
@@ -86,18 +87,14 @@ class PredictedExamples(NamedTuple):
         rows = np.argsort(-self.confidences, kind="stable").tolist()
         return [r for r in rows if _is_wrong(self.examples[r].label, self.predictions[r])]
 
-    def cards(self, rows: Sequence[int]) -> str:
-        """HTML with a card for each of these rows."""
-        return "\n".join(["<main>", *map(self._card, rows), "</main>"])
-
-    def _card(self, row: int) -> str:
+    def card(self, row: int) -> pages.Card:
         example = self.examples[row]
         assert example.label is not None
         ids = [id for id in example.images if id != NO_IMAGE]
         shown = np.linspace(0, len(ids) - 1, min(len(ids), _MAX_PICTURES)).round().astype(int)
         figures = [self._figure(ids[index]) for index in shown]
         label, prediction = map(self._names, (example.label, self.predictions[row]))
-        return pages.card(
+        return pages.Card(
             example.id, example.sentence, figures, label, prediction, self.confidences[row]
         )
 
@@ -124,9 +121,7 @@ def _is_wrong(label: Label | None, prediction: Label) -> bool:
 
 def mistakes_page(answers: PredictedExamples, split: str) -> str:
     wrong, labeled = answers.wrong(), sum(each.label is not None for each in answers.examples)
-    summary = f"{len(wrong):,} of {labeled:,} labelled examples are wrong."
-    shown = wrong[:_MAX_MISTAKES]
-    if shown:
-        summary += f" Here are {len(shown):,}, the most confident first."
-    heading = pages.element("h1", f"Mistakes on {split}"), pages.element("p", summary)
-    return pages.page(_TITLE, *heading, answers.cards(shown))
+    cards = list(map(answers.card, wrong[:_MAX_MISTAKES]))
+    return pages.render(
+        "mistakes.html", title=_TITLE, split=split, wrong=len(wrong), labeled=labeled, cards=cards
+    )

@@ -14,7 +14,7 @@ from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.inference.evaluation import evaluate, evaluate_table
-from mixmatch_jax.inference.mistakes import PredictedExamples, stored_outlines
+from mixmatch_jax.inference.mistakes import PredictedExamples, mistakes_page, stored_outlines
 from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.pretraining.run import pretrain
@@ -32,9 +32,8 @@ def elements(page, name):
 
 def card(images, pictures, *outlines):
     example = Example("row", "A sentence.", tuple(images), 0, "", "")
-    return PredictedExamples([example], ("no", "yes"), [1], np.ones(1), pictures, *outlines).cards(
-        [0]
-    )
+    answers = PredictedExamples([example], ("no", "yes"), [1], np.ones(1), pictures, *outlines)
+    return mistakes_page(answers, "dev")
 
 
 def test_objects_are_drawn_with_their_classes_and_grids_are_not(tmp_path):
