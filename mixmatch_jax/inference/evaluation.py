@@ -1,8 +1,8 @@
-"""Scoring a saved model on a store, or on a table."""
+"""Scoring a saved model on a store or a table, and writing its predictions and mistakes."""
 
 import dataclasses
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from etils import epath
 from jaxtyping import Float
 
 from mixmatch_jax.data.dataset import Dataset, Example
+from mixmatch_jax.data.readers.cells import column_name
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.labels import class_name, plain_number, quoted
 from mixmatch_jax.data.readers.spreadsheet import Source, path_of
@@ -17,15 +18,24 @@ from mixmatch_jax.data.readers.subsets import read_parts
 from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.tables.table import Table
+from mixmatch_jax.data.tables.writing import is_typed, output_table, table_kind, write_table
 from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.classifier import load, with_token_limit
-from mixmatch_jax.inference.evaluation_files import EvaluationFiles
-from mixmatch_jax.inference.mistakes import PredictedExamples, detected_outlines, stored_outlines
+from mixmatch_jax.inference.mistakes import (
+    MISTAKES,
+    PredictedExamples,
+    detected_outlines,
+    mistakes_page,
+    stored_outlines,
+)
 from mixmatch_jax.inference.predictor import predict_examples, task_of
+from mixmatch_jax.runtime import folders, hosts, outputs
 from mixmatch_jax.scores.report import score_report
-from mixmatch_jax.task import MULTIPLE, SOFT, Label, Task, map_classes, scores_of
+from mixmatch_jax.task import MULTIPLE, SEPARATOR, SOFT, Label, Task, map_classes, scores_of
 from mixmatch_jax.weights.saved_model import LABELED_ROWS, SEEN_LABELS, SavedModel, load_model
+
+_HEADER = ["id", "prediction"]
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +67,7 @@ def evaluate(
     """
     saved = with_token_limit(load_model(model), max_tokens)
     task = task_of(saved)
-    files = EvaluationFiles(output, mistakes, task, [*subsets, phenomena])
+    files = _Files(output, mistakes, task, [*subsets, phenomena])
     dataset = load_dataset(data)
     classes, examples = _relabeled(dataset.split(split), dataset.task.classes, task)
     parts = read_parts(examples, subsets, phenomena)
@@ -90,7 +100,7 @@ def evaluate_table(
     options = options or Options()
     classifier = load(model, extractor=options.extractor, **loading)
     task = classifier.task
-    files = EvaluationFiles(output, mistakes, task, [path_of(table), options.features])
+    files = _Files(output, mistakes, task, [path_of(table), options.features])
     chosen = split or ""
 
     def splits(table: Table) -> Collection[str]:
@@ -203,3 +213,55 @@ def _leaks(model: SavedModel, answers: PredictedExamples, data: Dataset | Table)
         "related_to_training": len(scored) - len(others),
         "accuracy_on_unrelated": float(credits.mean()) if others else None,
     }
+
+
+class _Files:
+    """Checks the output paths when it is created, before the long work, and writes them after it.
+
+    Args:
+        predictions: where to write `id,prediction` lines, or None.
+        mistakes: where to write the page of mistakes, or None.
+        task: the model's task.
+        inputs: the files that the command reads, which must not be replaced.
+    """
+
+    def __init__(
+        self,
+        predictions: epath.PathLike | None,
+        mistakes: epath.PathLike | None,
+        task: Task,
+        inputs: Sequence[epath.PathLike | None],
+    ) -> None:
+        self._task, self._kind = task, _predictions_kind(task)
+        self._predictions = folders.as_path(predictions) if predictions else None
+        self._mistakes = mistakes
+        if predictions:
+            output_table(predictions, self._kind, [*inputs, mistakes])
+        if mistakes:
+            outputs.output_file(mistakes, MISTAKES, [*inputs, predictions])
+
+    def write(self, answers: PredictedExamples, split: str) -> None:
+        if not hosts.is_primary():
+            return
+        if self._predictions:
+            ids = [example.id for example in answers.examples]
+            rows = zip(ids, map(self._task.text, answers.predictions), strict=True)
+            header = [_HEADER] if is_typed(self._predictions) else []  # official scorers take none
+            write_table(self._predictions, self._kind, [*header, *rows], mark=False)
+        if self._mistakes:
+            with outputs.writing(self._mistakes, MISTAKES) as file:
+                file.write(mistakes_page(answers, split).encode())
+
+
+def _predictions_kind(task: Task) -> outputs.OutputKind:
+    """A CSV file has no header, so an earlier one is recognised by its class names."""
+    known = {column_name(name) for name in [*task.classes, task.text(())]}
+
+    def is_prediction(cell: str) -> bool:
+        names = cell.split(task.separator or SEPARATOR) if task.kind == MULTIPLE else [cell]
+        return known.issuperset(map(column_name, names))
+
+    def holds_predictions(rows: Iterator[list[str]]) -> bool:
+        return all(row == _HEADER or (len(row) == 2 and is_prediction(row[1])) for row in rows)
+
+    return table_kind("this model's predictions", holds_predictions)
