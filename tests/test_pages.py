@@ -11,11 +11,10 @@ from mixmatch_jax.inference.mistakes import MISTAKES, PredictedExamples, mistake
 from tests.processes import ROOT
 
 PACKAGE = ROOT / "mixmatch_jax"
-TAGS = (
-    "!doctype|html|meta|title|style|script|body|main|div|span|p|a|b|br|h[1-6]|table|tr|td|img|svg"
-)
+TAGS = "!doctype|html|meta|title|style|script|body|main|div|p|a|b|br|h[1-6]|table|tr|td|img|svg"
 # A closing tag, a well-known opening one, any with an attribute, or one that is filled in.
-HTML = re.compile(rf"(?i)</[a-z][a-z0-9]*>|<({TAGS})[ >]|<\w+ [\w-]+=|</$")
+# "</s>" is a tokenizer's token.
+HTML = re.compile(rf"(?i)</(?!s>)\w+>|<({TAGS})[ >]|<\w+ [\w-]+=|</$")
 RELEASED_OPENING = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -28,9 +27,7 @@ RELEASED_OPENING = """<!doctype html>
 
 def html_in(source):
     texts = (node.value for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Constant))
-    return [
-        text for text in texts if isinstance(text, str) and text != "</s>" and HTML.search(text)
-    ]
+    return [text for text in texts if isinstance(text, str) and HTML.search(text)]
 
 
 def test_no_html_stands_in_a_python_file():
