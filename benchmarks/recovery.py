@@ -27,7 +27,7 @@ from mixmatch_jax.data.packing import Ids
 from mixmatch_jax.data.readers.sentences import read_sentences
 from mixmatch_jax.latent import recovery
 from mixmatch_jax.latent.language import LanguageModel, framed_ids
-from mixmatch_jax.latent.settings import Settings
+from mixmatch_jax.latent.settings import InterpolationSettings
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.runtime.allocator import request_huge_pages
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
@@ -80,7 +80,7 @@ def measure(
 def contest(
     model: str, dtypes: list[str], sentences: list[str], max_steps: int, compiled: bool
 ) -> list[dict[str, Any]]:
-    saved, settings = load_gpt2(model), Settings(max_steps=max_steps)
+    saved, settings = load_gpt2(model), InterpolationSettings(max_steps=max_steps)
     descents = {}
     for dtype in dtypes:
         descents[f"jax {dtype}"] = recovery.compiled_descent(LanguageModel(saved, dtype), settings)
@@ -123,7 +123,7 @@ if __name__ == "__main__":
     flags.DEFINE_string("model", DEFAULT_GPT2, "A Hub id or a Hugging Face folder.")
     flags.DEFINE_integer("count", 16, "How many sentences to recover.")
     flags.DEFINE_integer(
-        "max_steps", Settings().max_steps, "The limit on the steps for each sentence."
+        "max_steps", InterpolationSettings().max_steps, "The limit on the steps for each sentence."
     )
     flags.DEFINE_bool("compile", True, "Also time PyTorch under torch.compile.")
     app.run(main)

@@ -12,10 +12,12 @@ from mixmatch_jax.latent.recovery import (
     Descent,
     LatentFit,
 )
-from mixmatch_jax.latent.settings import Settings
+from mixmatch_jax.latent.settings import InterpolationSettings
 
 
-def torch_descent(source: str, dtype: str, settings: Settings, *, compiled: bool) -> Descent:
+def torch_descent(
+    source: str, dtype: str, settings: InterpolationSettings, *, compiled: bool
+) -> Descent:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     # The frozen weights are cast once, and the activation is PyTorch's fused one.
     model = transformers.GPT2LMHeadModel.from_pretrained(

@@ -36,7 +36,7 @@ with _epy.lazy_api_imports(globals()):
     from mixmatch_jax.latent.finetuning import TextConfig as TextConfig
     from mixmatch_jax.latent.finetuning import finetune_gpt2 as finetune_gpt2
     from mixmatch_jax.latent.interpolation import interpolate as interpolate
-    from mixmatch_jax.latent.settings import Settings as InterpolationSettings  # noqa: F401
+    from mixmatch_jax.latent.settings import InterpolationSettings as InterpolationSettings
     from mixmatch_jax.methods import AdaMatch as AdaMatch
     from mixmatch_jax.methods import BatchSelfTraining as BatchSelfTraining
     from mixmatch_jax.methods import DeFixMatch as DeFixMatch

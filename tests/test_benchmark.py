@@ -14,7 +14,7 @@ from benchmarks.isolation import Process
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.latent import recovery
 from mixmatch_jax.latent.language import LanguageModel, framed_ids
-from mixmatch_jax.latent.settings import Settings
+from mixmatch_jax.latent.settings import InterpolationSettings
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.models.interface import features_of
@@ -76,7 +76,7 @@ def test_the_whole_command_on_a_toy_model(tmp_path):
 def test_pytorchs_recovery_loop_takes_the_same_steps_as_ours(small_gpt2, copies):
     from benchmarks.recovery_torch import torch_descent  # the other tests need no PyTorch
 
-    folder, settings = small_gpt2[1], Settings(max_steps=4)
+    folder, settings = small_gpt2[1], InterpolationSettings(max_steps=4)
     model = LanguageModel(load_gpt2(folder))
     texts = framed_ids(model.saved, ["A dog", "café"] * copies)
     ours, theirs = (

@@ -8,7 +8,7 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.latent.interpolation import interpolate
 from mixmatch_jax.latent.latent_file import LATENTS
 from mixmatch_jax.latent.measure import as_text
-from mixmatch_jax.latent.settings import Settings
+from mixmatch_jax.latent.settings import InterpolationSettings
 from mixmatch_jax.runtime import folders, outputs
 from mixmatch_jax.training.compilation import cache_compilations
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2
@@ -38,7 +38,7 @@ class Command(Flags):
     model: str = DEFAULT_GPT2
     output: str | None = None
     latents: str | None = None
-    borrowed = flags_of(Settings)
+    borrowed = flags_of(InterpolationSettings)
 
     def run(self) -> None:
         given = self.given.keys() & {"start", "end", "pairs"}
@@ -52,7 +52,9 @@ class Command(Flags):
         if self.latents:
             outputs.output_file(self.latents, LATENTS, [self.pairs])
         cache_compilations()
-        result = interpolate(pairs, self.model, Settings(**self.settings), latents=self.latents)
+        result = interpolate(
+            pairs, self.model, InterpolationSettings(**self.settings), latents=self.latents
+        )
         print(as_text(result))
         if output:
             with outputs.writing(output, _RESULTS) as file:

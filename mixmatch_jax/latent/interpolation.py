@@ -15,7 +15,7 @@ from mixmatch_jax.latent import measure
 from mixmatch_jax.latent.language import LanguageModel, Surprisal, framed_ids, perplexity
 from mixmatch_jax.latent.latent_file import LATENTS, Latent, LatentFile
 from mixmatch_jax.latent.recovery import compiled_descent, fit_latents, projection
-from mixmatch_jax.latent.settings import Settings
+from mixmatch_jax.latent.settings import InterpolationSettings
 from mixmatch_jax.runtime import outputs
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
@@ -29,7 +29,7 @@ Pair = tuple[str, str]
 def interpolate(
     pairs: Sequence[Pair],
     model: epath.PathLike = DEFAULT_GPT2,
-    settings: Settings | None = None,
+    settings: InterpolationSettings | None = None,
     *,
     latents: epath.PathLike | None = None,
 ) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def interpolate(
         `pairs` says whether each start and end was recovered. `summary` has the measures' means
         at each λ, over the pairs of which both sentences were recovered.
     """
-    settings = settings or Settings()
+    settings = settings or InterpolationSettings()
     settings.validate()
     pairs = _cleaned(pairs)
     path = outputs.output_file(latents, LATENTS) if latents else None
@@ -104,7 +104,10 @@ def _require_short(texts: dict[str, Ids], limit: int) -> None:
 
 
 def _encode(
-    gpt2: LanguageModel, texts: dict[str, Ids], settings: Settings, file: LatentFile | None
+    gpt2: LanguageModel,
+    texts: dict[str, Ids],
+    settings: InterpolationSettings,
+    file: LatentFile | None,
 ) -> dict[str, Latent]:
     """Each sentence's latent, from the file if it is there, and otherwise fitted and saved."""
     width, max_steps = gpt2.config.sizes.width, settings.max_steps
@@ -138,7 +141,7 @@ def _decode(
     pairs: Sequence[Pair],
     texts: dict[str, Ids],
     latents: dict[str, Latent],
-    settings: Settings,
+    settings: InterpolationSettings,
 ) -> list[dict[str, Any]]:
     """One row for each pair and each value of λ, with the text decoded from the mixed latent."""
     rows, mixtures, limits = [], [], []

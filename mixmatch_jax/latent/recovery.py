@@ -19,7 +19,7 @@ from mixmatch_jax.data.packing import Ids, packed_row
 from mixmatch_jax.errors import require
 from mixmatch_jax.latent.frozen import Matrix, freeze, transposed_matrices
 from mixmatch_jax.latent.language import ROW_LENGTH, LanguageModel
-from mixmatch_jax.latent.settings import Settings
+from mixmatch_jax.latent.settings import InterpolationSettings
 from mixmatch_jax.models.blueprint import Weights
 
 FIRST_DECAY, SECOND_DECAY, EPSILON = 0.88, 0.95, 1e-8  # Adam's β1, β2 and ε
@@ -90,7 +90,7 @@ def fit_latents(
                 yield index, active.pop(index)
 
 
-def compiled_descent(model: LanguageModel, settings: Settings) -> Descent:
+def compiled_descent(model: LanguageModel, settings: InterpolationSettings) -> Descent:
     """A `Descent` that runs Adam on each text's summed cross-entropy, in one compiled loop."""
 
     def descend(

@@ -18,7 +18,7 @@ _RANGES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Settings:
+class InterpolationSettings:
     """How latents are fitted and decoded.
 
     Attributes:

@@ -12,7 +12,7 @@ from mixmatch_jax.latent import interpolation, measure, recovery
 from mixmatch_jax.latent.finetuning import TextConfig, finetune_gpt2
 from mixmatch_jax.latent.interpolation import interpolate
 from mixmatch_jax.latent.measure import as_text
-from mixmatch_jax.latent.settings import Settings
+from mixmatch_jax.latent.settings import InterpolationSettings
 from mixmatch_jax.weights.gpt2 import load_gpt2
 from tests.latent.test_gpt2 import greedy_without_cache
 
@@ -64,7 +64,9 @@ def test_no_output_replaces_another_kind_of_file(tmp_path, capsys, outputs, mess
 
 def test_a_sentence_that_was_not_recovered_is_not_shown_as_if_it_were(small_gpt2, tmp_path):
     path = tmp_path / "latents.json"
-    result = interpolate([("café", "A dog")], small_gpt2[1], Settings(max_steps=1), latents=path)
+    result = interpolate(
+        [("café", "A dog")], small_gpt2[1], InterpolationSettings(max_steps=1), latents=path
+    )
     assert not json.loads(path.read_text())["latents"]
     assert result["pairs"][0]["recovered"] == [False, False] and not result["summary"]
     assert result["rows"][0]["text"] != "café"
@@ -72,14 +74,16 @@ def test_a_sentence_that_was_not_recovered_is_not_shown_as_if_it_were(small_gpt2
 
 
 def test_recovery_in_bfloat16(small_gpt2):
-    result = interpolate([("ab", "c")], small_gpt2[1], Settings(precision="bfloat16", margin=1))
+    result = interpolate(
+        [("ab", "c")], small_gpt2[1], InterpolationSettings(precision="bfloat16", margin=1)
+    )
     assert result["pairs"][0]["recovered"] == [True, True]
 
 
 def test_a_smaller_latent_and_a_wider_margin(small_gpt2, tmp_path):
     path = tmp_path / "latents.json"
     result = interpolate(
-        [("ab", "c")], small_gpt2[1], Settings(latent_size=48, margin=1), latents=path
+        [("ab", "c")], small_gpt2[1], InterpolationSettings(latent_size=48, margin=1), latents=path
     )
     assert result["pairs"][0]["recovered"] == [True, True]
     latent = np.array(json.loads(path.read_text())["latents"]["c"]["vector"], "f4")
