@@ -19,6 +19,7 @@ with _epy.lazy_api_imports(globals()):
     from mixmatch_jax.data.readers.corpus import Columns as Columns
     from mixmatch_jax.data.readers.corpus import Options as Options
     from mixmatch_jax.data.readers.sentences import read_sentences as read_sentences
+    from mixmatch_jax.errors import BadRows as BadRows
     from mixmatch_jax.errors import UserError as UserError
     from mixmatch_jax.few_labels.session import Session as Session
     from mixmatch_jax.few_labels.session import fit as fit
@@ -35,7 +36,7 @@ with _epy.lazy_api_imports(globals()):
     from mixmatch_jax.latent.finetuning import TextConfig as TextConfig
     from mixmatch_jax.latent.finetuning import finetune_gpt2 as finetune_gpt2
     from mixmatch_jax.latent.interpolation import interpolate as interpolate
-    from mixmatch_jax.latent.settings import Settings as InterpolationSettings  # noqa: F401
+    from mixmatch_jax.latent.settings import InterpolationSettings as InterpolationSettings
     from mixmatch_jax.methods import AdaMatch as AdaMatch
     from mixmatch_jax.methods import BatchSelfTraining as BatchSelfTraining
     from mixmatch_jax.methods import DeFixMatch as DeFixMatch

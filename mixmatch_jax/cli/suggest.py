@@ -13,7 +13,7 @@ from mixmatch_jax.data.tables.writing import output_table
 from mixmatch_jax.few_labels.session import Session, is_fitted
 from mixmatch_jax.few_labels.suggestions import SUGGESTIONS
 from mixmatch_jax.settings import AtLeast
-from mixmatch_jax.tasks.task import SOFT
+from mixmatch_jax.task import SOFT
 
 
 class Command(ModelFlags, fit.SessionFlags):

@@ -32,7 +32,7 @@ from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import UserError, require, some_of
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders, staging
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 _MANIFEST = "store.json"
 _CONTENTS = "examples.json"

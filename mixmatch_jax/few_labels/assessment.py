@@ -16,7 +16,7 @@ from mixmatch_jax.few_labels.mixture import ANCHOR_STRENGTH
 from mixmatch_jax.few_labels.numerics import to_probabilities
 from mixmatch_jax.models.two_towers import linear_weights
 from mixmatch_jax.scores.intervals import Credits, Interval
-from mixmatch_jax.tasks.task import MULTIPLE
+from mixmatch_jax.task import MULTIPLE
 
 # A sample of this size is enough for a mean confidence, or a candidate's accuracy and weight.
 _ENOUGH_ROWS, _MAX_LOGITS = 4096, 2**22

@@ -13,7 +13,7 @@ from mixmatch_jax.data.readers.labels import quoted
 from mixmatch_jax.few_labels.blocks import FeatureSpace, Indices, spread, unit
 from mixmatch_jax.few_labels.folds import Folds
 from mixmatch_jax.few_labels.heads import name_heads
-from mixmatch_jax.tasks.task import Label, scores_of
+from mixmatch_jax.task import Label, scores_of
 
 _MAX_ROWS, _PROBES, _DRAWS, _MAX_DRAWN = 2048, 512, 200, 256
 # A row's neighbourhood is so large that random labels miss it this rarely, and no smaller than this

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from mixmatch_jax.few_labels.blocks import Indices, spread
 from mixmatch_jax.scores.intervals import Sample
-from mixmatch_jax.tasks.task import SINGLE, Label, Task, scores_of
+from mixmatch_jax.task import SINGLE, Label, Task, scores_of
 
 # With thousands of classes, a sample of a large table's labels is scored.
 _MAX_SCORES = 2**25

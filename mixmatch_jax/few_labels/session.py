@@ -41,7 +41,7 @@ from mixmatch_jax.inference.classifier import Classifier, load
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.two_towers import linear_architecture
 from mixmatch_jax.runtime import folders, outputs, staging
-from mixmatch_jax.tasks.task import SOFT, Task
+from mixmatch_jax.task import SOFT, Task
 from mixmatch_jax.weights.saved_model import FIT_RECORD, LABELED_ROWS, SavedModel, write_model
 
 PAGE = "report.html"
@@ -153,7 +153,7 @@ class Session:
         ) as draft:
             write_model(self.model.saved, draft)
             page = fit_page(
-                learned, str(self.model.summary), table.examples, table.task, table.pictures, ()
+                learned, str(self.model.summary), table.examples, table.task, table.pictures
             )
             folders.write_text(draft / PAGE, page)
 

@@ -20,12 +20,18 @@ from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Diverged, Problems, require
-from mixmatch_jax.inference.arguments import columns_of, expand_videos, rows_from_arguments
+from mixmatch_jax.inference.arguments import (
+    INPUT,
+    columns_of,
+    expand_videos,
+    naming_unreadable,
+    rows_from_arguments,
+)
 from mixmatch_jax.inference.predictor import Outputs, Predictor, task_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.tasks.task import MULTIPLE, scores_of
+from mixmatch_jax.task import MULTIPLE, scores_of
 from mixmatch_jax.weights.saved_model import FIT_RECORD, SavedModel, load_model
 
 _BYTES_PER_CHUNK = 64 * 2**20
@@ -143,9 +149,10 @@ class Classifier:
         problems = Problems()
         for index, row in enumerate(zip(rows.sentences, rows.images, strict=True)):
             if problem := self.problem(*row):
-                problems.add(f"row {index}", problem)
-        problems.require_none("Cannot use the input")
-        return self.outputs(rows)
+                problems.add(f"row {index}", problem, index)
+        problems.require_none(INPUT)
+        with naming_unreadable(rows):
+            yield from self.outputs(rows)
 
 
 def load(

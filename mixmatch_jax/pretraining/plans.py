@@ -21,11 +21,16 @@ from mixmatch_jax.datasets import Batches
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import loader_for
 from mixmatch_jax.models.blueprint import without
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, ModelConfig, require_same_features
 from mixmatch_jax.pretraining.contrastive import Contrastive, HeadlessModel, WithContrastive
-from mixmatch_jax.pretraining.masked import DATA_SPECIFIC_HEADS, MaskedModel, MaskedPairs, Pairs
-from mixmatch_jax.pretraining.visual_words import cluster_regions
+from mixmatch_jax.pretraining.masked import (
+    DATA_SPECIFIC_HEADS,
+    MaskedModel,
+    MaskedPairs,
+    Pairs,
+    cluster_regions,
+)
 from mixmatch_jax.training.starting_point import starting_model
 from mixmatch_jax.training.step import Objective
 from mixmatch_jax.weights.saved_model import SavedModel
@@ -47,7 +52,7 @@ class Plan(NamedTuple):
 
     data: str
     model: SavedModel
-    module: Callable[[ModelConfig, Compute], Classifier]
+    module: Callable[[ModelConfig, Compute], EncoderClassifier]
     objective: Objective
     batches: Batches
     held_out: Batches | None

@@ -12,7 +12,7 @@ from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.subsets import Parts
 from mixmatch_jax.errors import some_of
 from mixmatch_jax.scores.intervals import Credits
-from mixmatch_jax.tasks.task import Label, Task, scores_of
+from mixmatch_jax.task import Label, Task, scores_of
 
 _MAX_CLASSES_IN_FULL = 100
 

@@ -12,7 +12,7 @@ from mixmatch_jax.data.readers.labels import quoted
 from mixmatch_jax.data.readers.subsets import Parts
 from mixmatch_jax.scores import metrics
 from mixmatch_jax.scores.intervals import Sample
-from mixmatch_jax.tasks.task import MULTIPLE, SINGLE, SOFT, Label, Task
+from mixmatch_jax.task import MULTIPLE, SINGLE, SOFT, Label, Task
 
 ACCURACY_MEANS = {
     MULTIPLE: "A row's accuracy is the number of classes that are both predicted and labelled, "

@@ -20,7 +20,7 @@ from mixmatch_jax.inference.predictor import Predictor, loader_for
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.scores.metrics import score
-from mixmatch_jax.tasks.task import SINGLE
+from mixmatch_jax.task import SINGLE
 from mixmatch_jax.training.inspection import report_word_dropout
 from mixmatch_jax.training.loop import Job
 from mixmatch_jax.training.metrics_log import GuessScorer, withheld_labels

@@ -15,7 +15,7 @@ from mixmatch_jax.data.languages import MULTILINGUAL, require_known_language
 from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.methods import Method
-from mixmatch_jax.tasks.task import scores_of
+from mixmatch_jax.task import scores_of
 from mixmatch_jax.training.metrics_log import read_rows
 from mixmatch_jax.training.records.run_folder import Result
 

@@ -22,7 +22,7 @@ from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.errors import Diverged
 from mixmatch_jax.methods.base import UNUSED, Metrics
 from mixmatch_jax.runtime import folders, hosts, lease
-from mixmatch_jax.tasks.task import Label, scores_of
+from mixmatch_jax.task import Label, scores_of
 from mixmatch_jax.training.step import GUESSES
 
 _METRICS = "metrics.jsonl"

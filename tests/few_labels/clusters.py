@@ -8,7 +8,7 @@ from mixmatch_jax.few_labels.blocks import Block, FeatureSpace
 from mixmatch_jax.few_labels.learning import learn
 from mixmatch_jax.few_labels.numerics import to_probabilities
 from mixmatch_jax.models import two_towers
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 CLASSES, ROWS, WIDTH = 4, 600, 48
 

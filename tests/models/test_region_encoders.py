@@ -10,14 +10,14 @@ from mixmatch_jax import ops
 from mixmatch_jax.batch import Batch
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.methods import Methods, MixMatch
-from mixmatch_jax.models import neighbors
+from mixmatch_jax.models import region_encoders
 from mixmatch_jax.models.blueprint import Blueprint
-from mixmatch_jax.models.classifier import Classifier
+from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import REGION_ENCODERS, Architecture, Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of, logits_of
 from mixmatch_jax.models.region_encoders import NeighborLayer
 from mixmatch_jax.models.towers.picture import grid_boxes
-from mixmatch_jax.tasks.task import TRUTH_VALUES, Task
+from mixmatch_jax.task import TRUTH_VALUES, Task
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.to_pytorch import to_pytorch
 from tests import tiny
@@ -101,15 +101,15 @@ def test_local_attention_by_hand():
 
 def test_off_a_grid_a_window_is_measured_in_the_regions_own_size():
     boxes = np.array([[0, 0, 0.4, 0.4], [0.55, 0.15, 0.65, 0.25], [0.5, 0.5, 0.5, 0.5]])
-    edges, offsets = jax.jit(neighbors.window, static_argnums=2)(boxes, np.ones(3), 3)
+    edges, offsets = jax.jit(region_encoders.window, static_argnums=2)(boxes, np.ones(3), 3)
     assert_array_equal(edges, [[0, 1, 1], [0, 0, 0], [0, 0, 0]])
     assert_array_equal(offsets[0, 1], [[0, 0, 1], [0, 1, 0]])
-    assert [neighbors.window_side(count) for count in (1, 8, 9, 24, 25)] == [3, 3, 5, 5, 7]
+    assert [region_encoders.window_side(count) for count in (1, 8, 9, 24, 25)] == [3, 3, 5, 5, 7]
 
 
 def test_equally_near_boxes_are_all_neighbours_and_so_is_the_whole_picture():
     boxes = grid_boxes(7, whole_picture=True)  # sevenths are rounded, so ties are not exact
-    edges = jax.jit(neighbors.nearest, static_argnums=2)(boxes, np.ones(50), 1)
+    edges = jax.jit(region_encoders.nearest, static_argnums=2)(boxes, np.ones(50), 1)
     cells = np.array(list(np.ndindex(7, 7)))
     assert_array_equal(edges[1:, 1:], np.abs(cells[:, None] - cells).sum(-1) == 1)
     assert edges[0, 1:].all() and edges[1:, 0].all() and not edges[0, 0]
@@ -119,7 +119,7 @@ def model_of(kind, backbone="lxmert", given=None, count=2):
     sizes = dataclasses.replace(
         tiny.BACKBONES[backbone], object_layers=1, region_encoder=kind, neighbors=count
     )
-    blueprint = Classifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE))
+    blueprint = EncoderClassifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE))
     return blueprint, blueprint.initial_weights(0, given)
 
 
@@ -179,7 +179,7 @@ def test_methods_that_change_embeddings_train_them_in_bfloat16(kind, method):
         tiny.BACKBONES["single_stream"], object_layers=1, region_encoder=kind, across_images=True
     )
     config = ModelConfig(sizes, 50, tiny.FEATURE_SIZE, Task(TRUTH_VALUES, 2, ordered=False))
-    blueprint = Classifier.blueprint(config, Compute("bfloat16"))
+    blueprint = EncoderClassifier.blueprint(config, Compute("bfloat16"))
     inputs = tiny.random_inputs(4)
     inputs.region_mask[:2, 1] = False
 
@@ -205,7 +205,7 @@ def test_casting_the_kernels_beforehand_changes_no_logit(backbone, kind):
         tiny.BACKBONES[backbone], language_layers=1, object_layers=1, region_encoder=kind
     )
     config = ModelConfig(sizes, 50, tiny.FEATURE_SIZE, Task(TRUTH_VALUES, 2, ordered=True))
-    blueprint = Classifier.blueprint(config, Compute("bfloat16"))
+    blueprint = EncoderClassifier.blueprint(config, Compute("bfloat16"))
     weights, inputs = blueprint.initial_weights(0), tiny.random_inputs(4)
     weights = {name: array + 0.01 for name, array in weights.items()}  # 0 and 1 round exactly
     cast = blueprint.for_inference(weights)

@@ -13,7 +13,7 @@ from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime.precision import PRECISIONS
 from mixmatch_jax.settings import AtLeast, OneOf
-from mixmatch_jax.tasks.task import Task
+from mixmatch_jax.task import Task
 
 MAX_VIEWS = 64
 MAX_FRAMES = 64

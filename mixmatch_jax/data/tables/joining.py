@@ -20,7 +20,7 @@ from mixmatch_jax.data.readers.cells import unescaped
 from mixmatch_jax.data.readers.picture_cells import path_parts, resolve_path
 from mixmatch_jax.data.tables.table import Entry, Table, words_of
 from mixmatch_jax.errors import Problems, require, some_of
-from mixmatch_jax.tasks.task import scores_of
+from mixmatch_jax.task import scores_of
 
 _NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]{1,3})?")
 _ROUNDED = re.compile(r"[1-9]([.,][0-9]+)?[eE]\+[0-9]{2,3}|[1-9][0-9]{14}0+")
@@ -53,9 +53,9 @@ def with_labels(table: Table, later: Table) -> Table:
     sources: dict[int, Entry] = {}
     for new in later.entries:
         if new.problem:
-            problems.add(new.place, new.problem)
+            problems.add(new.place, new.problem, new.row)
         elif new.label is not None:
-            with problems.noting(f"{new.place}: {new.id[:80]!r}"):
+            with problems.noting(f"{new.place}: {new.id[:80]!r}", new.row):
                 if sources.setdefault(finder.row_of(new), new).label != new.label:
                     raise ValueError("the id is repeated, with another label")
     problems.require_none(later.name)

@@ -15,7 +15,7 @@ from mixmatch_jax.data.readers.holdout import regrouped
 from mixmatch_jax.data.readers.labels import quoted
 from mixmatch_jax.data.readers.picture_cells import names_in
 from mixmatch_jax.errors import some_of
-from mixmatch_jax.tasks.task import SINGLE, NamedLabel, Task, map_classes, scores_of
+from mixmatch_jax.task import SINGLE, NamedLabel, Task, map_classes, scores_of
 
 _CLASSES_SHOWN = 40
 
@@ -35,6 +35,7 @@ class Entry(NamedTuple):
             what could be read.
         gap: why the row lacks usable inputs, for which `drop_missing` leaves it out.
         image_ids: once the files are opened, the id of each picture or frame, in order.
+        row: what an error's data calls the row, as in `Problem.row`.
     """
 
     place: str
@@ -47,6 +48,7 @@ class Entry(NamedTuple):
     problem: str | None = None
     gap: str | None = None
     image_ids: tuple[str, ...] = ()
+    row: int | str | None = None
 
     @property
     def files(self) -> list[str]:

@@ -11,7 +11,7 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.scores.metrics import score
-from mixmatch_jax.tasks.task import Label, label_from_json
+from mixmatch_jax.task import Label, label_from_json
 from mixmatch_jax.training.records import run_folder
 from mixmatch_jax.weights.checkpoints import Checkpoints, DamagedCheckpoint
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, load_model
