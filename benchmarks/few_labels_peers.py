@@ -12,7 +12,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
-from mixmatch_jax.few_labels.blocks import Block, FeatureSpace
+from mixmatch_jax.heads.blocks import Block, FeatureSpace
 
 PEERS = ("logistic regression", "self-training", "label spreading")
 _MAX_NEIGHBOURS = 80

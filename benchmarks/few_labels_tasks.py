@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 
 from mixmatch_jax import Classifier, Session
+from mixmatch_jax.data.batching.loaders import VectorLoader
 from mixmatch_jax.data.encoders import DEFAULT_PICTURE_TOWER, DEFAULT_TEXT_TOWERS
-from mixmatch_jax.data.loaders import VectorLoader
-from mixmatch_jax.data.readers.labels import class_name
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import TextSource, register_source
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import TextSource, register_source
+from mixmatch_jax.data.tables.labels import class_name
 from mixmatch_jax.models.config import BlockSpec
 from mixmatch_jax.models.extractor import Extractor
 

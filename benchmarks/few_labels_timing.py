@@ -12,9 +12,9 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks.isolation import isolated
-from mixmatch_jax.few_labels.blocks import Block, chunks
-from mixmatch_jax.few_labels.choosing import choose_rows
-from mixmatch_jax.few_labels.learning import learn
+from mixmatch_jax.heads.blocks import Block, chunks
+from mixmatch_jax.heads.choosing import choose_rows
+from mixmatch_jax.heads.learning import learn
 from mixmatch_jax.task import KINDS, SINGLE, Task
 
 

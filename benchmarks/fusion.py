@@ -13,7 +13,7 @@ from absl import app, flags, logging
 
 from mixmatch_jax.configs import fusion
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.models.fusion import FUSION

@@ -17,15 +17,15 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks.workload import FEATURES, REGIONS, peak_resident_bytes
-from mixmatch_jax.data.batches import Sampler, TrainingBatches
-from mixmatch_jax.data.loaders import TokenLoader
-from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.data.batching.batches import Sampler, TrainingBatches
+from mixmatch_jax.data.batching.loaders import TokenLoader
+from mixmatch_jax.data.batching.tokenization import word_tokenizer
+from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.store import open_store
-from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.runtime.allocator import request_huge_pages
+from mixmatch_jax.runtime.prefetch import prefetch
 
 _GIGABYTES = flags.DEFINE_float("gigabytes", 4, "The size of the TSV file.", lower_bound=0.1)
 _SCRATCH = flags.DEFINE_string("scratch", None, "Where to write. Unset, the temporary folder.")

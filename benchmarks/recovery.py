@@ -23,7 +23,7 @@ from benchmarks.recovery_torch import torch_descent
 from benchmarks.turns import REST_SECONDS
 from benchmarks.workload import worthwhile_dtypes
 from mixmatch_jax.batch import PADDING, Packed
-from mixmatch_jax.data.packing import Ids
+from mixmatch_jax.data.batching.packing import Ids
 from mixmatch_jax.data.readers.sentences import read_sentences
 from mixmatch_jax.latent import recovery
 from mixmatch_jax.latent.language import LanguageModel, framed_ids

@@ -20,7 +20,7 @@ from etils import epath
 
 from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import TrainConfig
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.runtime.allocator import request_huge_pages
 from mixmatch_jax.training.compilation import cache_compilations, reuse_cuda_graphs

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from etils import epath
 from tokenizers import Tokenizer
 
-from mixmatch_jax.data.batches import TrainingBatches
+from mixmatch_jax.data.batching.batches import TrainingBatches
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import DataShape

@@ -12,7 +12,7 @@ import numpy as np
 from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import OptimizerConfig, TrainConfig
-from mixmatch_jax.data.batches import TrainingBatches
+from mixmatch_jax.data.batching.batches import TrainingBatches
 from mixmatch_jax.data.dataset import Dataset, Example, Regions
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options

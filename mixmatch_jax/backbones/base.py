@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
+from mixmatch_jax.data.batching.loaders import NO_AUGMENTATION, Augmentation, Loader
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.loaders import NO_AUGMENTATION, Augmentation, Loader
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
 from mixmatch_jax.models.extractor import Extractor

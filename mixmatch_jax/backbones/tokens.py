@@ -7,11 +7,11 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from mixmatch_jax.backbones.base import SIZES, TOWER_SIZES, Backbone, Model, Start
+from mixmatch_jax.data.batching.loaders import NO_AUGMENTATION, Augmentation, TokenLoader
+from mixmatch_jax.data.batching.tokenization import word_tokenizer
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.loaders import NO_AUGMENTATION, Augmentation, TokenLoader
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Towers
-from mixmatch_jax.data.tokenization import word_tokenizer
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint, Weights, has_head, without
 from mixmatch_jax.models.classifier import EncoderClassifier

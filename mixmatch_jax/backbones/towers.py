@@ -10,15 +10,15 @@ from jaxtyping import Float
 from tokenizers import Tokenizer
 
 from mixmatch_jax.backbones.base import SIZES, TOWER_SIZES, Backbone, Model, Start
+from mixmatch_jax.data.batching.loaders import NO_AUGMENTATION, Augmentation, TowerLoader
 from mixmatch_jax.data.dataset import NO_IMAGE, Dataset, Example
-from mixmatch_jax.data.languages import default_text_towers
-from mixmatch_jax.data.loaders import NO_AUGMENTATION, Augmentation, TowerLoader
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Source, Towers
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.languages import default_text_towers
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Source, Towers
 from mixmatch_jax.errors import require
-from mixmatch_jax.few_labels.blocks import Block
-from mixmatch_jax.few_labels.learning import learn
+from mixmatch_jax.heads.blocks import Block
+from mixmatch_jax.heads.learning import learn
 from mixmatch_jax.models.blueprint import Blueprint, Weights, without
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig, require_same_features
 from mixmatch_jax.models.extractor import Extractor, has_whole_picture

@@ -13,9 +13,9 @@ from absl import flags
 from ml_collections import config_flags
 
 from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.config.overrides import overridden, require_known
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.settings import Settings, flat_settings
-from mixmatch_jax.training.overrides import overridden, require_known
 
 _OVERRIDE = re.compile(r"--?(?:no)?config\.([^=]*)")
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]")  # as in C:\configs, whose colon starts no argument

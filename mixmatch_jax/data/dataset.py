@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from mixmatch_jax import migrations
-from mixmatch_jax.data.augmentation import PictureViews
+from mixmatch_jax.data.media.augmentation import PictureViews
 from mixmatch_jax.digests import digest, digest_of_bytes
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import Extractor

@@ -9,22 +9,21 @@ import numpy as np
 import scipy.special
 from jaxtyping import Float
 
-from mixmatch_jax.data.augmentation import Augmented
-from mixmatch_jax.data.caching import Uncached, cached
 from mixmatch_jax.data.dataset import NO_CLASS, Image
 from mixmatch_jax.data.encoders import PictureEncoder, decode_picture
-from mixmatch_jax.data.pictures import Picture
-from mixmatch_jax.data.prefetch import prefetch
-from mixmatch_jax.data.recorded_extractor import (
+from mixmatch_jax.data.features.cache import Uncached, VectorCache, cached
+from mixmatch_jax.data.features.runner import (
     extractor_dtype,
     require_unchanged,
 )
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.media.augmentation import Augmented
+from mixmatch_jax.data.media.pictures import Picture
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.detr import Detections, Detr
 from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime.prefetch import prefetch
 from mixmatch_jax.weights.detr import is_detr, load_detr
 from mixmatch_jax.weights.hub import Repository
 from mixmatch_jax.weights.recorded import read_as_recorded

@@ -10,12 +10,11 @@ import numpy as np
 import PIL.Image
 from jaxtyping import Float
 
-from mixmatch_jax.data.augmentation import Augmented, open_view
-from mixmatch_jax.data.caching import cached, mean_vectors
 from mixmatch_jax.data.dataset import MAX_REGIONS, Image
-from mixmatch_jax.data.pictures import Picture, content_digest
-from mixmatch_jax.data.tower_runner import TowerRunner
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import VectorCache, cached, mean_vectors
+from mixmatch_jax.data.features.runner import TowerRunner
+from mixmatch_jax.data.media.augmentation import Augmented, open_view
+from mixmatch_jax.data.media.pictures import Picture, content_digest
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS

@@ -7,10 +7,10 @@ from etils import epath
 from mixmatch_jax.data.readers.corpus import Columns, Options, Splits
 from mixmatch_jax.data.readers.nlvr import read_nlvr
 from mixmatch_jax.data.readers.nlvr2 import read_nlvr2
-from mixmatch_jax.data.readers.spreadsheet import Source, path_of
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
 from mixmatch_jax.data.readers.vqa import read_vqa
 from mixmatch_jax.data.store import write_store
+from mixmatch_jax.data.tables.formats import Source, path_of
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, outputs, staging
 from mixmatch_jax.task import Task

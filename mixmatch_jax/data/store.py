@@ -14,7 +14,6 @@ from etils import epath
 from tqdm.auto import tqdm
 
 from mixmatch_jax import migrations
-from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import (
     BLANK_ROW,
     NO_CLASS,
@@ -25,7 +24,8 @@ from mixmatch_jax.data.dataset import (
     ImageSource,
     read_digests,
 )
-from mixmatch_jax.data.image_records import ImageRecords, write_images
+from mixmatch_jax.data.features.records import ImageRecords, write_images
+from mixmatch_jax.data.media.augmentation import PictureViews
 from mixmatch_jax.data.readers.corpus import DTYPES, Corpus, Splits, image_ids
 from mixmatch_jax.data.readers.coverage import without_tests
 from mixmatch_jax.digests import checksum

@@ -1,1 +1,1 @@
-"""`fit` and `suggest`: linear classifiers from few labels, and which rows to label next."""
+"""`Session`, `fit` and `suggest`: from a table with few labels to a classifier."""

@@ -12,13 +12,14 @@ from jaxtyping import Float
 
 from mixmatch_jax import migrations
 from mixmatch_jax.backbones.towers import named_blocks
-from mixmatch_jax.data.loaders import VectorLoader
+from mixmatch_jax.data.batching.loaders import VectorLoader
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.readers.corpus import table_options
-from mixmatch_jax.data.readers.labels import quoted
-from mixmatch_jax.data.readers.spreadsheet import path_of
-from mixmatch_jax.data.rows import Rows
 from mixmatch_jax.data.seen_labels import SeenLabels
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.tables.formats import path_of
+from mixmatch_jax.data.tables.labels import quoted
 from mixmatch_jax.data.tables.opening import (
     Tables,
     as_sources,
@@ -28,15 +29,13 @@ from mixmatch_jax.data.tables.opening import (
 )
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.data.tables.writing import output_table
-from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError, require
-from mixmatch_jax.few_labels.blocks import Block
-from mixmatch_jax.few_labels.choosing import choose_rows, uncertainty_of
-from mixmatch_jax.few_labels.learned import Learned
-from mixmatch_jax.few_labels.learning import learn
-from mixmatch_jax.few_labels.page import Counts, fit_page, in_words
-from mixmatch_jax.few_labels.pool import Pools
+from mixmatch_jax.few_labels.report import Counts, fit_page, in_words
 from mixmatch_jax.few_labels.suggestions import SUGGESTIONS, write_suggestions
+from mixmatch_jax.heads.assessment import Learned
+from mixmatch_jax.heads.blocks import Block, Pools
+from mixmatch_jax.heads.choosing import choose_rows, uncertainty_of
+from mixmatch_jax.heads.learning import learn
 from mixmatch_jax.inference.classifier import Classifier, load
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.two_towers import linear_architecture

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from etils import epath
 
-from mixmatch_jax.data.readers import picture_cells
+from mixmatch_jax.data.tables import picture_cells
 from mixmatch_jax.data.tables.table import Entry, Table
 from mixmatch_jax.data.tables.writing import Value, table_kind, write_table
 from mixmatch_jax.runtime import folders

@@ -10,12 +10,12 @@ import numpy as np
 import PIL.Image
 
 from mixmatch_jax.data.dataset import NO_IMAGE, Image
-from mixmatch_jax.data.pictures import Decoding, open_picture, pictures_of
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.media.pictures import Decoding, open_picture, pictures_of
 from mixmatch_jax.data.readers.annotations import sentence_text
-from mixmatch_jax.data.readers.cells import Row, as_cell, column_name, normalized_text
-from mixmatch_jax.data.readers.picture_cells import names_in, picture_cell, resolve_path
 from mixmatch_jax.data.readers.regions import read_npz
-from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.tables.cells import Row, as_cell, column_name, normalized_text
+from mixmatch_jax.data.tables.picture_cells import names_in, picture_cell, resolve_path
 from mixmatch_jax.errors import BadRows, Problems, UserError, require
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import folders

@@ -12,13 +12,13 @@ from jaxtyping import Float
 from tqdm.auto import tqdm
 
 from mixmatch_jax.backbones import backbone_of
-from mixmatch_jax.data.languages import warn_of_unreadable
-from mixmatch_jax.data.loaders import Loader
+from mixmatch_jax.data.batching.loaders import Loader
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.languages import warn_of_unreadable
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.tables.table import Table
-from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import Diverged, Problems, require
 from mixmatch_jax.inference.arguments import (
     INPUT,

@@ -9,10 +9,10 @@ import numpy as np
 from etils import epath
 from jaxtyping import Float
 
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.spreadsheet import TABLE_SUFFIXES, Source, path_of
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.tables.formats import TABLE_SUFFIXES, Source, path_of
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.classifier import load

@@ -10,12 +10,12 @@ from etils import epath
 from jaxtyping import Float
 
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.readers.cells import column_name
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.labels import class_name, plain_number, quoted
-from mixmatch_jax.data.readers.spreadsheet import Source, path_of
 from mixmatch_jax.data.readers.subsets import read_parts
 from mixmatch_jax.data.seen_labels import SeenLabels
+from mixmatch_jax.data.tables.cells import column_name
+from mixmatch_jax.data.tables.formats import Source, path_of
+from mixmatch_jax.data.tables.labels import class_name, plain_number, quoted
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.data.tables.writing import is_typed, output_table, table_kind, write_table

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from mixmatch_jax import pages
 from mixmatch_jax.data.dataset import NO_CLASS, NO_IMAGE, Dataset, Example, Image
 from mixmatch_jax.data.detection import Detector
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.runtime import outputs
 from mixmatch_jax.task import Label, scores_of
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from etils import epath
 
 from mixmatch_jax.data.readers.corpus import Columns, Options
-from mixmatch_jax.data.readers.spreadsheet import Source
+from mixmatch_jax.data.tables.formats import Source
 from mixmatch_jax.data.tables.opening import open_table, with_inputs
 from mixmatch_jax.data.tables.table import Entry, Table
 from mixmatch_jax.data.tables.writing import Value, table_kind

@@ -11,11 +11,10 @@ from jaxtyping import Array, Float
 from tqdm.auto import tqdm
 
 from mixmatch_jax.backbones import backbone_of
+from mixmatch_jax.data.batching.loaders import NO_AUGMENTATION, Augmentation, Loader
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.loaders import NO_AUGMENTATION, Augmentation, Loader
-from mixmatch_jax.data.prefetch import one_ahead, prefetch
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.errors import Diverged, UserError, require
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.models.config import Compute, ModelConfig, require_same_features
@@ -23,6 +22,7 @@ from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.ops import next_power_of_two
 from mixmatch_jax.runtime import hosts
 from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.runtime.prefetch import one_ahead, prefetch
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.task import Task
 from mixmatch_jax.weights.saved_model import SavedModel

@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from mixmatch_jax import migrations
 from mixmatch_jax.batch import PADDING, Packed
 from mixmatch_jax.config import OptimizerConfig, RunConfig
-from mixmatch_jax.data.batches import Sampler
-from mixmatch_jax.data.packing import assign_to_rows, packed_rows
+from mixmatch_jax.data.batching.batches import Sampler
+from mixmatch_jax.data.batching.packing import assign_to_rows, packed_rows
 from mixmatch_jax.data.readers.sentences import read_sentences
 from mixmatch_jax.errors import require
 from mixmatch_jax.latent.language import LanguageModel, framed_ids, perplexity

@@ -8,7 +8,7 @@ import numpy as np
 from etils import epath
 from tqdm.auto import tqdm
 
-from mixmatch_jax.data.packing import Ids
+from mixmatch_jax.data.batching.packing import Ids
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.errors import Problems, require
 from mixmatch_jax.latent import measure

@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from tqdm.auto import tqdm
 
 from mixmatch_jax.batch import PADDING, Packed
-from mixmatch_jax.data.packing import Ids, assign_to_rows, packed_row
+from mixmatch_jax.data.batching.packing import Ids, assign_to_rows, packed_row
 from mixmatch_jax.latent.decoding import beam_search
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.config import Compute

@@ -15,7 +15,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from mixmatch_jax.batch import AnyArray, Packed
-from mixmatch_jax.data.packing import Ids, packed_row
+from mixmatch_jax.data.batching.packing import Ids, packed_row
 from mixmatch_jax.errors import require
 from mixmatch_jax.latent.frozen import Matrix, freeze, transposed_matrices
 from mixmatch_jax.latent.language import ROW_LENGTH, LanguageModel

@@ -16,8 +16,8 @@ from tokenizers import Tokenizer
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import AnyArray, Inputs
+from mixmatch_jax.data.batching.tokenization import tokenize
 from mixmatch_jax.data.readers.nlvr_scenes import MAX_OBJECTS
-from mixmatch_jax.data.tokenization import tokenize
 from mixmatch_jax.methods.base import Outcome
 from mixmatch_jax.models.classifier import EncoderClassifier, Head
 from mixmatch_jax.models.config import Compute, ModelConfig

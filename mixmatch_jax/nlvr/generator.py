@@ -12,7 +12,7 @@ from jaxtyping import Shaped
 from tokenizers import Tokenizer
 
 from mixmatch_jax.batch import AnyArray, Batch, Inputs
-from mixmatch_jax.data.batches import TrainingBatches
+from mixmatch_jax.data.batching.batches import TrainingBatches
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import DataShape

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jinja2
 from etils import epath
 
-from mixmatch_jax.data.pictures import open_picture, split_location
+from mixmatch_jax.data.media.pictures import open_picture, split_location
 
 _THUMBNAIL = (480, 320)
 

@@ -13,10 +13,10 @@ from mixmatch_jax import datasets
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import PretrainConfig
 from mixmatch_jax.config.validation import ASK_FOR_AN_OBJECTIVE
-from mixmatch_jax.data.batches import Sampler, bucket_length
+from mixmatch_jax.data.batching.batches import Sampler, bucket_length
+from mixmatch_jax.data.batching.loaders import TokenLoader
+from mixmatch_jax.data.batching.tokenization import word_tokenizer
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.loaders import TokenLoader
-from mixmatch_jax.data.tokenization import word_tokenizer
 from mixmatch_jax.datasets import Batches
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import loader_for

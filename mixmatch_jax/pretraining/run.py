@@ -10,7 +10,7 @@ import numpy as np
 from etils import epath
 
 from mixmatch_jax.config import DEFAULT_STEPS, PretrainConfig
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.datasets import Batches, load_dataset
 from mixmatch_jax.methods.base import Metrics
 from mixmatch_jax.models.blueprint import Blueprint, Weights, has_head, without

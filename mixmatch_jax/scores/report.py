@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.data.readers.labels import quoted
 from mixmatch_jax.data.readers.subsets import Parts
+from mixmatch_jax.data.tables.labels import quoted
 from mixmatch_jax.scores import metrics
 from mixmatch_jax.scores.intervals import Sample
 from mixmatch_jax.task import MULTIPLE, SINGLE, SOFT, Label, Task

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from types import UnionType
 
 from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.config.overrides import overridden
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.methods import BatchSelfTraining
 from mixmatch_jax.settings import Reasons, Settings, flat_settings
-from mixmatch_jax.training.overrides import overridden
 
 # The settings that an arm, or the ceiling, may not change, as the comparison would be unfair.
 _SHARED_BY_ARMS = re.compile(r"seed|steps|epochs|data\..*")

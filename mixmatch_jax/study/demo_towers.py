@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 from etils import epath
 
-from mixmatch_jax.data.tokenization import word_tokenizer
+from mixmatch_jax.data.batching.tokenization import word_tokenizer
 from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.towers.picture import PictureConfig
 from mixmatch_jax.models.towers.vit import VitTower

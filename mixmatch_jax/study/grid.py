@@ -8,7 +8,7 @@ from etils import epath
 
 from mixmatch_jax.config import TrainConfig
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.study.config import Arm, StudyConfig, folder_name

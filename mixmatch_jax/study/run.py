@@ -8,7 +8,7 @@ from etils import epath
 
 from mixmatch_jax import migrations
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.readers.holdout import hash_to_fraction
+from mixmatch_jax.data.tables.holdout import hash_to_fraction
 from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders, hosts

@@ -9,10 +9,10 @@ from etils import epath
 from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.backbones.base import Model
 from mixmatch_jax.config import DataConfig, TrainConfig, ViewsConfig
+from mixmatch_jax.data.batching.label_split import LabelSplit, split_labels
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.label_split import LabelSplit, split_labels
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.seen_labels import SeenLabels
-from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.inference.predictor import predict_examples

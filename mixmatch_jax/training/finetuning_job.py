@@ -10,11 +10,11 @@ from jaxtyping import Float
 from mixmatch_jax import datasets
 from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.config import DEFAULT_STEPS, TrainConfig, ViewsConfig
-from mixmatch_jax.data.batches import Sampler, TrainingBatches
+from mixmatch_jax.data.batching.batches import Sampler, TrainingBatches
+from mixmatch_jax.data.batching.label_split import LabelSplit
+from mixmatch_jax.data.batching.loaders import NO_AUGMENTATION, Augmentation, Indices, Loader
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.label_split import LabelSplit
-from mixmatch_jax.data.loaders import NO_AUGMENTATION, Augmentation, Indices, Loader
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import Predictor, loader_for
 from mixmatch_jax.models.blueprint import Weights

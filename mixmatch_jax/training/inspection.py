@@ -8,10 +8,10 @@ from etils import epath
 from tokenizers import Tokenizer
 
 from mixmatch_jax.config import DataConfig
-from mixmatch_jax.data.augmentation import looks_english
+from mixmatch_jax.data.batching.label_split import LabelSplit, wanted_labels
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.label_split import LabelSplit, wanted_labels
-from mixmatch_jax.data.languages import MULTILINGUAL, require_known_language
+from mixmatch_jax.data.features.languages import MULTILINGUAL, require_known_language
+from mixmatch_jax.data.media.augmentation import looks_english
 from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.methods import Method

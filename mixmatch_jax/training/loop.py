@@ -13,10 +13,10 @@ from tqdm.auto import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from mixmatch_jax.config import RunConfig
-from mixmatch_jax.data.prefetch import prefetch
 from mixmatch_jax.errors import Diverged
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.runtime import hosts
+from mixmatch_jax.runtime.prefetch import prefetch
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.training.metrics_log import MetricsLog, Row, RunningMeans, ScoreGuesses
 from mixmatch_jax.training.records.run_folder import Result

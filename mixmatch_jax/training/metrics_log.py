@@ -17,7 +17,7 @@ from jaxtyping import Int
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from mixmatch_jax.data.batches import Sampler
+from mixmatch_jax.data.batching.batches import Sampler
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.errors import Diverged
 from mixmatch_jax.methods.base import UNUSED, Metrics

@@ -13,7 +13,7 @@ from mixmatch_jax.backbones.base import Model, Start
 from mixmatch_jax.backbones.tokens import EncoderBackbone
 from mixmatch_jax.config import BERT_SIZES, PairedConfig, RunConfig, TrainConfig, unused_settings
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.models.config import (

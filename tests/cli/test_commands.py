@@ -11,7 +11,9 @@ from mixmatch_jax import methods
 from mixmatch_jax.cli import main
 from mixmatch_jax.cli.config_flag import load_config
 from mixmatch_jax.config import PretrainConfig, TrainConfig
-from mixmatch_jax.data import detection, encoders, languages, videos
+from mixmatch_jax.data import detection, encoders
+from mixmatch_jax.data.features import languages
+from mixmatch_jax.data.media import videos
 from mixmatch_jax.study.config import StudyConfig
 from tests import processes, tiny
 from tests.pytorch_models import small_lxmert

@@ -10,12 +10,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from mixmatch_jax.data.augmentation import Augmented, PictureViews, open_view, with_words_dropped
-from mixmatch_jax.data.batches import Sampler, TrainingBatches
+from mixmatch_jax.data.batching.batches import Sampler, TrainingBatches
+from mixmatch_jax.data.batching.loaders import Augmentation, TokenLoader
+from mixmatch_jax.data.batching.tokenization import word_tokenizer
 from mixmatch_jax.data.dataset import Regions
-from mixmatch_jax.data.loaders import Augmentation, TokenLoader
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.tokenization import word_tokenizer
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.media.augmentation import (
+    Augmented,
+    PictureViews,
+    open_view,
+    with_words_dropped,
+)
 from tests import tiny
 
 LEFT, RIGHT = (250, 160, 20), (30, 60, 200)

@@ -7,19 +7,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mixmatch_jax.batch import NO_GROUP
-from mixmatch_jax.data.batches import Sampler, TrainingBatches
+from mixmatch_jax.data.batching.batches import Sampler, TrainingBatches
+from mixmatch_jax.data.batching.label_split import split_labels
+from mixmatch_jax.data.batching.loaders import TokenLoader
+from mixmatch_jax.data.batching.tokenization import tokenize, word_tokenizer
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.data.label_split import split_labels
-from mixmatch_jax.data.loaders import TokenLoader
-from mixmatch_jax.data.prefetch import prefetch
-from mixmatch_jax.data.rows import Rows
+from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.store import open_store
-from mixmatch_jax.data.tokenization import tokenize, word_tokenizer
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.nlvr.counting import CountingBatches
 from mixmatch_jax.nlvr.generator import ReplayingBatches
 from mixmatch_jax.nlvr.pairs import generated_pairs
 from mixmatch_jax.nlvr.statements import Statements
+from mixmatch_jax.runtime.prefetch import prefetch
 from tests import tiny
 
 EXAMPLES = [Example(str(i), "", (), i % 2, str(i // 4), "") for i in range(200)]

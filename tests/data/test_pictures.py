@@ -16,12 +16,12 @@ from etils import epath
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageDraw, ImageOps
 
-from mixmatch_jax.data import pictures
 from mixmatch_jax.data.encoders import PictureEncoder
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.media import pictures
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
-from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError
 from tests import photos
 

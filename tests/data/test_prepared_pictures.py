@@ -13,14 +13,14 @@ from PIL import Image
 
 import mixmatch_jax
 from mixmatch_jax.cli.main import run
-from mixmatch_jax.data.augmentation import PictureViews, open_view
 from mixmatch_jax.data.encoders import PictureEncoder
-from mixmatch_jax.data.pictures import open_stored
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
+from mixmatch_jax.data.media.augmentation import PictureViews, open_view
+from mixmatch_jax.data.media.pictures import open_stored
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.errors import UserError

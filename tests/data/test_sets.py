@@ -14,14 +14,14 @@ from PIL import Image
 
 import mixmatch_jax
 from mixmatch_jax.cli.main import run
-from mixmatch_jax.data.pictures import open_stored
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
+from mixmatch_jax.data.media.pictures import open_stored
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.picture_cells import cell_from_names, names_in
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Towers
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.tables.parsing import read_entries
+from mixmatch_jax.data.tables.picture_cells import cell_from_names, names_in
 from mixmatch_jax.errors import UserError
 from tests import photos
 from tests.clips import gray_frames, write_clip, write_sound

@@ -8,11 +8,10 @@ import random
 import numpy as np
 import pytest
 
-from mixmatch_jax.data import caching
 from mixmatch_jax.data.encoders import TextEncoder
-from mixmatch_jax.data.prefetch import prefetch
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import VectorCache, cached
 from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.runtime.prefetch import prefetch
 
 TOWER = Extractor("tower", 0, 1)
 
@@ -35,7 +34,7 @@ class CacheInMemory(dict):
 def encoded(monkeypatch):
     """The keys in the order that hosts began to encode them."""
     seeds = itertools.count()
-    monkeypatch.setattr(caching.random, "SystemRandom", lambda: random.Random(next(seeds)))
+    monkeypatch.setattr(random, "SystemRandom", lambda: random.Random(next(seeds)))
     return []
 
 
@@ -48,7 +47,7 @@ def host(count, cache, encoded):
             yield from ((key, np.array([[missing[key]]])) for key in keys)
 
     items = {str(number): number for number in range(count)}
-    return caching.cached(TOWER, items, compute, 1, cache, progress_label=None)
+    return cached(TOWER, items, compute, 1, cache, progress_label=None)
 
 
 def take_turns(hosts):

@@ -9,7 +9,8 @@ import pytest
 import tensorflow_datasets as tfds
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mixmatch_jax.data import image_records, store
+from mixmatch_jax.data import store
+from mixmatch_jax.data.features import records
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.errors import UserError
@@ -25,7 +26,7 @@ def prepared(tmp_path, splits, images, **options):
 @pytest.mark.parametrize("in_memory_bytes", [0, 10**9])
 def test_images_are_kept_once_exactly_and_padded(tmp_path, monkeypatch, in_memory_bytes):
     monkeypatch.setattr(store, "_IN_MEMORY_BYTES", in_memory_bytes)
-    monkeypatch.setattr(image_records, "IMAGES_PER_SHARD", 3)
+    monkeypatch.setattr(records, "IMAGES_PER_SHARD", 3)
     rng = np.random.default_rng(0)
     names = [f"dev-0-{pair}-img{side}" for pair in range(4) for side in range(2)]
     features = {name: rng.normal(size=(1 + i % 3, 5)).astype("f4") for i, name in enumerate(names)}
@@ -53,7 +54,7 @@ def test_tfds_itself_opens_the_images(store):
 
 
 def test_missing_images(tmp_path, messages, monkeypatch):
-    monkeypatch.setattr(image_records, "IMAGES_PER_SHARD", 2)
+    monkeypatch.setattr(records, "IMAGES_PER_SHARD", 2)
     splits, images = tiny.corpus({"train": 2})
     with pytest.raises(UserError, match=r"2 examples .* train-0-0-img0, .*--drop_missing"):
         prepared(tmp_path, splits, images[3:])

@@ -8,9 +8,10 @@ import pytest
 from etils import epath
 from numpy.testing import assert_array_equal
 
-from mixmatch_jax.data import image_records, store
-from mixmatch_jax.data.augmentation import PictureViews
+from mixmatch_jax.data import store
 from mixmatch_jax.data.dataset import Example, Image, changes, read_digests
+from mixmatch_jax.data.features import records
+from mixmatch_jax.data.media.augmentation import PictureViews
 from mixmatch_jax.data.readers.corpus import Corpus
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.extractor import Extractor
@@ -82,7 +83,7 @@ def test_object_classes_are_fingerprinted_and_checked(stored):
 
 
 def test_views_are_kept_and_fingerprinted(stored, anywhere, monkeypatch):
-    monkeypatch.setattr(image_records, "IMAGES_PER_SHARD", 1)
+    monkeypatch.setattr(records, "IMAGES_PER_SHARD", 1)
 
     def with_views(ids=("weak", "strong"), hue=False):
         images = [image(id, value) for value, id in enumerate(["a", *ids, "b"])]

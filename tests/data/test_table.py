@@ -12,10 +12,10 @@ from numpy.testing import assert_allclose
 
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.corpus import Columns, Options
-from mixmatch_jax.data.readers.holdout import regrouped, with_dev
-from mixmatch_jax.data.readers.picture_cells import resolve_path
-from mixmatch_jax.data.readers.spreadsheet import read_table
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
+from mixmatch_jax.data.tables.formats import read_table
+from mixmatch_jax.data.tables.holdout import regrouped, with_dev
+from mixmatch_jax.data.tables.picture_cells import resolve_path
 from mixmatch_jax.errors import UserError
 from tests import photos, tiny
 

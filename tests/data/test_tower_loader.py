@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 from PIL import Image
 
-from mixmatch_jax.data.augmentation import Augmented, PictureViews, open_view
+from mixmatch_jax.data.batching.loaders import Augmentation, TowerLoader, View
 from mixmatch_jax.data.dataset import Regions
-from mixmatch_jax.data.loaders import Augmentation, TowerLoader, View
-from mixmatch_jax.data.pictures import content_digest
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
+from mixmatch_jax.data.media.augmentation import Augmented, PictureViews, open_view
+from mixmatch_jax.data.media.pictures import content_digest
 from mixmatch_jax.models.config import Architecture, ModelConfig
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.towers import load_picture_tower

@@ -11,7 +11,7 @@ from etils import epath
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from mixmatch_jax.data import pictures, videos
+from mixmatch_jax.data.media import pictures, videos
 from mixmatch_jax.errors import UserError
 from tests import photos
 from tests.clips import gray_frames, panning_frames, write_clip, write_sound

@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 from etils import epath
 
-from mixmatch_jax.data.readers.workbook import workbook_table
+from mixmatch_jax.data.tables.workbook import workbook_table
 from mixmatch_jax.errors import UserError
 
 MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"

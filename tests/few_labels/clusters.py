@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mixmatch_jax.few_labels.blocks import Block, FeatureSpace
-from mixmatch_jax.few_labels.learning import learn
-from mixmatch_jax.few_labels.numerics import to_probabilities
+from mixmatch_jax.heads.blocks import Block, FeatureSpace
+from mixmatch_jax.heads.learning import learn
+from mixmatch_jax.heads.linear import to_probabilities
 from mixmatch_jax.models import two_towers
 from mixmatch_jax.task import Task
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from mixmatch_jax.few_labels import choosing
-from mixmatch_jax.few_labels.choosing import choose_rows, uncertainty_of
-from mixmatch_jax.few_labels.numerics import small_solves
+from mixmatch_jax.heads import choosing
+from mixmatch_jax.heads.choosing import choose_rows, uncertainty_of
+from mixmatch_jax.heads.linear import small_solves
 from tests.few_labels.clusters import CLASSES, ROWS, clusters, task_of
 
 NONE, ALL = np.zeros(ROWS, bool), np.ones(ROWS, bool)

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.few_labels import learning, mixture
-from mixmatch_jax.few_labels.blocks import Block
-from mixmatch_jax.few_labels.pool import Pool
+from mixmatch_jax.heads import learning, mixture
+from mixmatch_jax.heads.blocks import Block, Pool
 from mixmatch_jax.models.config import BlockSpec, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.two_towers import linear_architecture

@@ -6,13 +6,12 @@ from scipy import special, stats
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from mixmatch_jax.few_labels import mixture, pool, ridge
-from mixmatch_jax.few_labels.assessment import verdict
-from mixmatch_jax.few_labels.blending import best_weights
-from mixmatch_jax.few_labels.blocks import FeatureSpace
-from mixmatch_jax.few_labels.folds import Folds
-from mixmatch_jax.few_labels.heads import Prior
-from mixmatch_jax.few_labels.numerics import small_solves
+from mixmatch_jax.heads import blocks, linear, mixture
+from mixmatch_jax.heads.assessment import verdict
+from mixmatch_jax.heads.blending import best_weights
+from mixmatch_jax.heads.blocks import FeatureSpace
+from mixmatch_jax.heads.folds import Folds
+from mixmatch_jax.heads.linear import Prior, small_solves
 from mixmatch_jax.scores.intervals import Sample
 from tests.few_labels.clusters import CLASSES, ROWS, as_labels, clusters, task_of
 
@@ -39,14 +38,14 @@ def test_a_lone_label_counts_as_far_as_classes_lack_labels(classes, lone):
 @pytest.mark.parametrize("most_for_dual", [1024, 0], ids=["dual", "primal"])
 @small_solves()
 def test_each_fit_is_scikit_learns_ridge_on_the_rows_it_may_see(most_for_dual, monkeypatch):
-    monkeypatch.setattr(ridge, "_MAX_ROWS_FOR_DUAL", most_for_dual)
+    monkeypatch.setattr(linear, "_MAX_ROWS_FOR_DUAL", most_for_dual)
     train = clusters()[0]
     space, folds = (
         FeatureSpace.centred_on(train.blocks, np.arange(ROWS)),
         folds_of(train.labels(70)),
     )
     targets, variances = np.eye(CLASSES)[train.truth], space.per_column([0.25, 4])
-    (kernels,) = ridge.regress(space, folds, lambda rows, _: targets[None, rows], variances[None])
+    (kernels,) = linear.regress(space, folds, lambda rows, _: targets[None, rows], variances[None])
     for fit in (0, 7, folds.fits - 1):
         rows = np.flatnonzero(folds.of_row[:70] != fit)
         centred = targets[rows] - targets[rows].mean(0)
@@ -57,8 +56,8 @@ def test_each_fit_is_scikit_learns_ridge_on_the_rows_it_may_see(most_for_dual, m
 @small_solves()
 def test_the_components_are_scikit_learns():
     vectors = np.float32(np.random.default_rng(0).normal(size=(400, 260)) * 0.98 ** np.arange(260))
-    ours = np.asarray(pool.principal_components(vectors).points)
-    theirs = PCA(pool.COMPONENTS, svd_solver="full").fit_transform(vectors)
+    ours = np.asarray(blocks.principal_components(vectors).points)
+    theirs = PCA(blocks.COMPONENTS, svd_solver="full").fit_transform(vectors)
     assert ours.shape == theirs.shape
     np.testing.assert_allclose(np.abs(ours[:, ::-1][:, :20]), np.abs(theirs[:, :20]), atol=2e-3)
 

@@ -7,9 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mixmatch_jax
 from mixmatch_jax.cli.main import run
-from mixmatch_jax.data import pictures, sources
+from mixmatch_jax.data.features import sources
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.media import pictures
 from mixmatch_jax.data.store import open_store
-from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.models.config import BlockSpec
@@ -105,7 +106,7 @@ def test_a_second_fit_reads_nothing_and_equals_the_command(
     with monkeypatch.context() as patch:
         patch.setattr(pictures, "_reading", None)
         patch.setattr(VectorCache, "read", None)
-        patch.setattr("mixmatch_jax.data.tower_runner.TowerRunner.__init__", None)
+        patch.setattr("mixmatch_jax.data.features.runner.TowerRunner.__init__", None)
         found = session.fit()
         assert session.suggest(5) == wanted_next
     assert found.summary == wanted.summary

@@ -5,11 +5,10 @@ import pytest
 from scipy import special, stats
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from mixmatch_jax.few_labels import blending, folds, mixture
-from mixmatch_jax.few_labels.blocks import Block, FeatureSpace, unit
-from mixmatch_jax.few_labels.heads import Prior, name_heads
-from mixmatch_jax.few_labels.learning import learn
-from mixmatch_jax.few_labels.numerics import small_solves
+from mixmatch_jax.heads import blending, folds, mixture
+from mixmatch_jax.heads.blocks import Block, FeatureSpace, unit
+from mixmatch_jax.heads.learning import learn
+from mixmatch_jax.heads.linear import Prior, name_heads, small_solves
 from tests.few_labels.clusters import CLASSES, ROWS, clusters, probabilities, task_of
 
 TASK = task_of(CLASSES + 1, "multiple")

@@ -7,9 +7,9 @@ import pytest
 from scipy import linalg, stats
 
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.few_labels import choosing, folds
-from mixmatch_jax.few_labels.learning import learn
-from mixmatch_jax.few_labels.page import Counts, fit_page, in_words
+from mixmatch_jax.few_labels.report import Counts, fit_page, in_words
+from mixmatch_jax.heads import choosing, folds
+from mixmatch_jax.heads.learning import learn
 from tests.few_labels.clusters import CLASSES, ROWS, WIDTH, Table, clusters, probabilities, task_of
 
 ROW = np.arange(ROWS)

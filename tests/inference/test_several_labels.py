@@ -11,8 +11,8 @@ from sklearn import metrics
 
 import mixmatch_jax
 from mixmatch_jax.cli.main import run
+from mixmatch_jax.data.batching.label_split import split_labels
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.data.label_split import split_labels
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference import evaluation
 from mixmatch_jax.inference.prediction import Prediction, prediction_rows

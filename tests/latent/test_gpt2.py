@@ -11,7 +11,7 @@ import transformers
 
 from mixmatch_jax.batch import PADDING
 from mixmatch_jax.cli.main import run
-from mixmatch_jax.data.packing import assign_to_rows, packed_row
+from mixmatch_jax.data.batching.packing import assign_to_rows, packed_row
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.latent.decoding import beam_search
 from mixmatch_jax.latent.finetuning import NextToken

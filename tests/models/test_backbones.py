@@ -7,7 +7,7 @@ import torch
 import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mixmatch_jax.data.tokenization import tokenize
+from mixmatch_jax.data.batching.tokenization import tokenize
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import ModelConfig

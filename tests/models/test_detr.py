@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from mixmatch_jax.data.detection import Detector, picture_encoder
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.weights.hub import Repository
 from tests import detectors, photos

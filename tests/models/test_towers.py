@@ -13,9 +13,8 @@ import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from mixmatch_jax.data import vector_cache
 from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.weights import hub
 from tests import photos, pytorch_models
@@ -231,7 +230,7 @@ def test_a_damaged_file_in_the_cache_is_computed_again(text_tower, tmp_path, dam
 
 def test_the_users_cache_drops_what_was_used_longest_ago(text_tower, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(vector_cache, "USER_CACHE_BYTES", 2 * 4096)
+    monkeypatch.setattr("mixmatch_jax.data.features.cache.USER_CACHE_BYTES", 2 * 4096)
     encoder, cache = TextEncoder(str(text_tower)), VectorCache()
     for sentence in ("dog", "cat", "dog", "cow"):
         encoder.vectors([sentence], cache)

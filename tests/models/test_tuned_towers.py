@@ -8,9 +8,9 @@ import pytest
 import torch
 import transformers
 
-from mixmatch_jax.data.loaders import TowerLoader
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.batching.loaders import TowerLoader
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
 from mixmatch_jax.models.extractor import Extractor

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from etils import epath
 
-from mixmatch_jax.data import image_records
-from mixmatch_jax.data.image_records import ImageRecords
+from mixmatch_jax.data.features import records
+from mixmatch_jax.data.features.records import ImageRecords
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.runtime import folders, staging
@@ -22,27 +22,27 @@ def shard(store):
 def test_few_of_a_buckets_shards_stay_open(shard, monkeypatch):
     readers = weakref.WeakSet()
 
-    class Counted(image_records.ArrayRecordReader):
+    class Counted(records.ArrayRecordReader):
         def __init__(self, *arguments, **options):
             super().__init__(*arguments, **options)
             readers.add(self)
 
-    monkeypatch.setattr(image_records, "ArrayRecordReader", Counted)
+    monkeypatch.setattr(records, "ArrayRecordReader", Counted)
     monkeypatch.setattr(folders, "is_remote", lambda path: True)
     images = ImageRecords([shard] * 230, 3, 6)
-    features = images.read(np.arange(230) * image_records.IMAGES_PER_SHARD).features
+    features = images.read(np.arange(230) * records.IMAGES_PER_SHARD).features
     assert (features == features[0]).all()
     assert 0 < len(readers) <= 32
 
 
 def test_a_small_store_in_a_bucket_is_downloaded_whole(store, monkeypatch):
-    wanted, opened, reader = open_store(store).images.features, [], image_records.ArrayRecordReader
+    wanted, opened, reader = open_store(store).images.features, [], records.ArrayRecordReader
 
     def noted(path, **options):
         opened.append(path)
         return reader(path, **options)
 
-    monkeypatch.setattr(image_records, "ArrayRecordReader", noted)
+    monkeypatch.setattr(records, "ArrayRecordReader", noted)
     monkeypatch.setattr(folders, "is_remote", lambda path: True)
     np.testing.assert_array_equal(open_store(store).images.features, wanted)
     [copy] = opened
@@ -60,7 +60,7 @@ def test_a_shard_out_of_reach_is_not_taken_for_damaged(shard, monkeypatch, cause
 
     images = ImageRecords([shard], 3, 6)
     with monkeypatch.context() as patch, pytest.raises(UserError, match=f"cannot be read .{cause}"):
-        patch.setattr(image_records, "ArrayRecordReader", Failed)
+        patch.setattr(records, "ArrayRecordReader", Failed)
         images.read(np.array([0]))
     assert images.read(np.array([0])).mask.all()
 

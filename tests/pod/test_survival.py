@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from etils import epath
 
-from mixmatch_jax.data.batches import TrainingBatches
+from mixmatch_jax.data.batching.batches import TrainingBatches
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.runtime import folders, lease
 from mixmatch_jax.training.finetuning import train

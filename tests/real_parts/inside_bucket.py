@@ -12,10 +12,10 @@ import pytest
 from etils import epath
 
 from mixmatch_jax.data import store as stores
-from mixmatch_jax.data.image_records import ImageRecords
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.records import ImageRecords
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.vector_cache import VectorCache
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders

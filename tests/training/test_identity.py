@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from mixmatch_jax.config import DataConfig, PretrainConfig
-from mixmatch_jax.data.batches import TrainingBatches
-from mixmatch_jax.data.label_split import split_labels
+from mixmatch_jax.data.batching.batches import TrainingBatches
+from mixmatch_jax.data.batching.label_split import split_labels
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.latent.finetuning import TextConfig, finetune_gpt2
 from mixmatch_jax.models.extractor import Extractor

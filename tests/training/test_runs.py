@@ -9,7 +9,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from mixmatch_jax.config import PretrainConfig, TrainConfig
-from mixmatch_jax.data.batches import TrainingBatches
+from mixmatch_jax.data.batching.batches import TrainingBatches
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference.evaluation import evaluate

@@ -10,14 +10,14 @@ from etils import epath
 
 from mixmatch_jax.cli.config_flag import define_config, given_config, load_config
 from mixmatch_jax.config import DataConfig, OptimizerConfig, PretrainConfig, TrainConfig
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.config.overrides import overridden
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.latent.finetuning import TextConfig
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.pretraining.run import pretrain
 from mixmatch_jax.study.config import Arm, StudyConfig
 from mixmatch_jax.training.finetuning import train
-from mixmatch_jax.training.overrides import overridden
 from mixmatch_jax.training.records.settings import record_of
 from mixmatch_jax.training.starting_point import starting_classifier
 from mixmatch_jax.weights.checkpoints import Checkpoints

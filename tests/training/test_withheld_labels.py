@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mixmatch_jax.config import DataConfig
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.methods import IterativeSelfTraining
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.training.finetuning import label_split, train

@@ -12,7 +12,7 @@ from etils import epath
 from numpy.testing import assert_array_equal
 
 from mixmatch_jax.cli.main import run
-from mixmatch_jax.data.tokenization import tokenize
+from mixmatch_jax.data.batching.tokenization import tokenize
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.layers import mask_bias

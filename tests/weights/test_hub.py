@@ -14,7 +14,7 @@ import pytest
 from etils import epath
 
 from mixmatch_jax.data.encoders import TextEncoder
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.errors import UserError
 
 NAME, COMMIT = "maker/model", "a" * 40

@@ -11,7 +11,7 @@ import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mixmatch_jax.data.encoders import PictureEncoder, TextEncoder
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.weights.from_pytorch import from_pytorch

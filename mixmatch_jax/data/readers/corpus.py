@@ -6,9 +6,9 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from etils import epath
 
-from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import NO_IMAGE, Example, Image
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.media.augmentation import PictureViews
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime.precision import PRECISIONS

@@ -13,16 +13,16 @@ from typing import NamedTuple
 import numpy as np
 from etils import epath
 
-from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import Image
 from mixmatch_jax.data.detection import picture_encoder
 from mixmatch_jax.data.encoders import DEFAULT_VIT
-from mixmatch_jax.data.pictures import CheckedPicture, Decoding, checked_files
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.media.augmentation import PictureViews
+from mixmatch_jax.data.media.pictures import CheckedPicture, Decoding, checked_files
 from mixmatch_jax.data.readers import regions
 from mixmatch_jax.data.readers.corpus import Columns, Corpus, Options, Splits, image_ids
-from mixmatch_jax.data.readers.picture_cells import has_picture_suffix
 from mixmatch_jax.data.readers.regions import IdOf, plain_id, read_npz
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.tables.picture_cells import has_picture_suffix
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.extractor import FASTER_RCNN, Extractor

@@ -3,9 +3,9 @@
 from etils import epath
 
 from mixmatch_jax.data.readers.annotations import sentence_text
-from mixmatch_jax.data.readers.cells import Row, normalized_text
-from mixmatch_jax.data.readers.spreadsheet import TABLE_SUFFIXES, read_table
 from mixmatch_jax.data.readers.text_files import read_text
+from mixmatch_jax.data.tables.cells import Row, normalized_text
+from mixmatch_jax.data.tables.formats import TABLE_SUFFIXES, read_table
 from mixmatch_jax.errors import Problems, require
 
 

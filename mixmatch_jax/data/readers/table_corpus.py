@@ -6,10 +6,10 @@ from etils import epath
 
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
-from mixmatch_jax.data.readers.holdout import with_dev
 from mixmatch_jax.data.readers.image_lookup import encoded_corpus, precomputed_features
-from mixmatch_jax.data.readers.spreadsheet import Source
 from mixmatch_jax.data.seen_labels import SeenLabels
+from mixmatch_jax.data.tables.formats import Source
+from mixmatch_jax.data.tables.holdout import with_dev
 from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.tables.table import Table, warn_of_untrained_classes
 from mixmatch_jax.errors import require, some_of

@@ -8,8 +8,8 @@ from typing import Any
 
 from etils import epath
 
-from mixmatch_jax.data.readers.labels import MAX_ANSWERS, quoted
 from mixmatch_jax.data.readers.text_files import read_json, read_text
+from mixmatch_jax.data.tables.labels import MAX_ANSWERS, quoted
 from mixmatch_jax.errors import require
 from mixmatch_jax.task import Label, vqa_score
 

@@ -16,8 +16,8 @@ from decimal import Decimal
 
 from etils import epath
 
-from mixmatch_jax.data.readers.cells import unescaped
-from mixmatch_jax.data.readers.picture_cells import path_parts, resolve_path
+from mixmatch_jax.data.tables.cells import unescaped
+from mixmatch_jax.data.tables.picture_cells import path_parts, resolve_path
 from mixmatch_jax.data.tables.table import Entry, Table, words_of
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.task import scores_of

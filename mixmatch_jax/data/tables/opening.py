@@ -11,22 +11,22 @@ from typing import Any, Protocol, TypeAlias
 from etils import epath
 
 from mixmatch_jax.data.dataset import NO_IMAGE
-from mixmatch_jax.data.pictures import Decoding, checked_files
-from mixmatch_jax.data.readers.cells import Row, as_cell
+from mixmatch_jax.data.media.pictures import Decoding, checked_files
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.image_lookup import precomputed_features
-from mixmatch_jax.data.readers.label_cells import LabelCellReader
-from mixmatch_jax.data.readers.labels import (
+from mixmatch_jax.data.readers.text_files import read_text
+from mixmatch_jax.data.tables import joining
+from mixmatch_jax.data.tables.cells import Row, as_cell
+from mixmatch_jax.data.tables.formats import Source
+from mixmatch_jax.data.tables.label_cells import LabelCellReader
+from mixmatch_jax.data.tables.labels import (
     ambiguous_labels,
     class_name,
     require_classes,
     require_no_near_match,
 )
-from mixmatch_jax.data.readers.picture_cells import located
-from mixmatch_jax.data.readers.spreadsheet import Source
-from mixmatch_jax.data.readers.text_files import read_text
-from mixmatch_jax.data.tables import joining
 from mixmatch_jax.data.tables.parsing import read_entries
+from mixmatch_jax.data.tables.picture_cells import located
 from mixmatch_jax.data.tables.table import Entry, Table, labels_in
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.config import ModelConfig

@@ -6,18 +6,18 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from mixmatch_jax.data.readers.annotations import sentence_text
-from mixmatch_jax.data.readers.cells import Row, normalized_text, unescaped
-from mixmatch_jax.data.readers.columns import (
+from mixmatch_jax.data.readers.corpus import Columns, Options
+from mixmatch_jax.data.tables.cells import Row, normalized_text, unescaped
+from mixmatch_jax.data.tables.columns import (
     find_columns,
     likely_names,
     only_known_inputs,
     with_remembered_names,
 )
-from mixmatch_jax.data.readers.corpus import Columns, Options
-from mixmatch_jax.data.readers.label_cells import LabelCellReader
-from mixmatch_jax.data.readers.labels import ambiguous_labels
-from mixmatch_jax.data.readers.picture_cells import picture_cell
-from mixmatch_jax.data.readers.spreadsheet import Source, name_of, path_of, read_table
+from mixmatch_jax.data.tables.formats import Source, name_of, path_of, read_table
+from mixmatch_jax.data.tables.label_cells import LabelCellReader
+from mixmatch_jax.data.tables.labels import ambiguous_labels
+from mixmatch_jax.data.tables.picture_cells import picture_cell
 from mixmatch_jax.data.tables.table import Entry, Table, labels_in
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders

@@ -11,9 +11,9 @@ from etils import epath
 
 from mixmatch_jax.data.dataset import NO_IMAGE, Example
 from mixmatch_jax.data.readers.corpus import Columns
-from mixmatch_jax.data.readers.holdout import regrouped
-from mixmatch_jax.data.readers.labels import quoted
-from mixmatch_jax.data.readers.picture_cells import names_in
+from mixmatch_jax.data.tables.holdout import regrouped
+from mixmatch_jax.data.tables.labels import quoted
+from mixmatch_jax.data.tables.picture_cells import names_in
 from mixmatch_jax.errors import some_of
 from mixmatch_jax.task import SINGLE, NamedLabel, Task, map_classes, scores_of
 

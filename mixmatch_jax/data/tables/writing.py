@@ -10,8 +10,8 @@ from typing import IO, TypeAlias
 
 from etils import epath
 
-from mixmatch_jax.data.readers import spreadsheet
-from mixmatch_jax.data.readers.cells import column_name, unescaped
+from mixmatch_jax.data.tables import formats
+from mixmatch_jax.data.tables.cells import column_name, unescaped
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.runtime import outputs
 
@@ -34,7 +34,7 @@ def table_kind(
 
     def rows_of(path: epath.Path) -> Iterator[list[str]]:
         if is_typed(path):
-            cells = spreadsheet.read_table(path, "id", "prediction", "suggestion")
+            cells = formats.read_table(path, "id", "prediction", "suggestion")
             yield cells.columns
             yield from ([row.text(column) for column in cells.columns] for row in cells.rows)
             return
@@ -59,7 +59,7 @@ def output_table(
     """`outputs.output_file` for a table, which also refuses a format that cannot be written."""
     named = outputs.output_file(path, kind, inputs)
     require(
-        named.suffix.lower() not in (*spreadsheet.UNSUPPORTED_SUFFIXES, ".xlsm"),
+        named.suffix.lower() not in (*formats.UNSUPPORTED_SUFFIXES, ".xlsm"),
         f"{named} cannot be written; end its name in .csv, .tsv, .xlsx, .parquet or .jsonl.",
     )
     return named
@@ -159,7 +159,7 @@ def _write_json(file: IO[bytes], header: list[str], rows: Rows) -> None:
 
 _WRITERS = {
     ".xlsx": _write_workbook,
-    **dict.fromkeys(spreadsheet.PARQUET_SUFFIXES, _write_parquet),
+    **dict.fromkeys(formats.PARQUET_SUFFIXES, _write_parquet),
     **dict.fromkeys((".jsonl", ".ndjson"), _write_json_lines),
     ".json": _write_json,
 }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from etils import epath
 
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.sources import Towers
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import predict_examples
 from mixmatch_jax.runtime import folders, hosts

@@ -10,8 +10,8 @@ from typing import Any
 from etils import epath
 
 from mixmatch_jax import migrations
+from mixmatch_jax.data.batching.label_split import LabelSplit
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.label_split import LabelSplit
 from mixmatch_jax.data.seen_labels import SeenLabels, row_digester
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders

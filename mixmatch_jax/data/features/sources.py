@@ -13,12 +13,12 @@ from etils import epath
 from jaxtyping import Float
 from tokenizers import Tokenizer
 
-from mixmatch_jax.data import languages
 from mixmatch_jax.data.dataset import NO_IMAGE
 from mixmatch_jax.data.detection import Detector, picture_encoder
 from mixmatch_jax.data.encoders import DEFAULT_PICTURE_TOWER, PictureEncoder, TextEncoder
-from mixmatch_jax.data.rows import Features, Rows
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features import languages
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.rows import Features, Rows
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.config import BlockSpec, ModelConfig
 from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture

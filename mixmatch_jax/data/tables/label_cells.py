@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from mixmatch_jax.data.readers.cells import Row, unescaped
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.labels import class_name
+from mixmatch_jax.data.tables.cells import Row, unescaped
+from mixmatch_jax.data.tables.labels import class_name
 from mixmatch_jax.task import (
     MULTIPLE,
     NONE_OF_THE_CLASSES,

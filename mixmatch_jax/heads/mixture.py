@@ -15,10 +15,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from mixmatch_jax.batch import AnyArray
-from mixmatch_jax.few_labels.blocks import FeatureSpace
-from mixmatch_jax.few_labels.folds import Folds
-from mixmatch_jax.few_labels.heads import Head, Prior
-from mixmatch_jax.few_labels.pool import Pool
+from mixmatch_jax.heads.blocks import FeatureSpace, Pool
+from mixmatch_jax.heads.folds import Folds
+from mixmatch_jax.heads.linear import Head, Prior
 
 MIXTURE_PRIOR = Prior(0.2, 0.1)
 ANCHOR_STRENGTH = 2.0

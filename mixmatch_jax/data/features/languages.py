@@ -6,8 +6,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from tokenizers import Tokenizer
 
+from mixmatch_jax.data.batching.tokenization import (
+    is_in_another_script,
+    sample_of,
+    unknown_word_fraction,
+)
 from mixmatch_jax.data.encoders import DEFAULT_TEXT_TOWERS, TextEncoder
-from mixmatch_jax.data.tokenization import is_in_another_script, sample_of, unknown_word_fraction
 from mixmatch_jax.errors import require
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -11,23 +11,21 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from mixmatch_jax.errors import require
-from mixmatch_jax.few_labels.assessment import Evidence, assess
-from mixmatch_jax.few_labels.blending import Blend, blend
-from mixmatch_jax.few_labels.blocks import (
+from mixmatch_jax.heads.assessment import Evidence, Learned, assess
+from mixmatch_jax.heads.blending import Blend, blend
+from mixmatch_jax.heads.blocks import (
     Block,
     FeatureSpace,
     Indices,
+    Pool,
+    Pools,
     content_order,
     spread,
 )
-from mixmatch_jax.few_labels.coverage import doubt_about
-from mixmatch_jax.few_labels.folds import Folds
-from mixmatch_jax.few_labels.heads import frequency_heads, name_heads
-from mixmatch_jax.few_labels.learned import Learned
-from mixmatch_jax.few_labels.mixture import mixture_heads
-from mixmatch_jax.few_labels.numerics import small_solves
-from mixmatch_jax.few_labels.pool import Pool, Pools
-from mixmatch_jax.few_labels.ridge import ridge_heads
+from mixmatch_jax.heads.coverage import doubt_about
+from mixmatch_jax.heads.folds import Folds
+from mixmatch_jax.heads.linear import frequency_heads, name_heads, ridge_heads, small_solves
+from mixmatch_jax.heads.mixture import mixture_heads
 from mixmatch_jax.task import Label, Task
 
 # The mixtures see a sample of a larger table, which bounds their time and memory.

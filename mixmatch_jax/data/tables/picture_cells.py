@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 from etils import epath
 
-from mixmatch_jax.data.readers.cells import Row
+from mixmatch_jax.data.tables.cells import Row
 
 _PICTURE_SUFFIXES = "jpe?g|png|webp|gif|bmp|tiff?|avif|p[pg]m|heic"
 SUFFIX = rf"\.(?:{_PICTURE_SUFFIXES}|npz|mp4|m4v|mov|mkv|webm|avi)"

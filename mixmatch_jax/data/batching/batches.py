@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from mixmatch_jax.batch import NO_GROUP, Batch
-from mixmatch_jax.data.loaders import Indices, Loader, View
+from mixmatch_jax.data.batching.loaders import Indices, Loader, View
 from mixmatch_jax.digests import checksum
 
 Sampled = TypeVar("Sampled", bound=Sized)

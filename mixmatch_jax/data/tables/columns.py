@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from mixmatch_jax.data.readers.cells import Table, column_name
 from mixmatch_jax.data.readers.corpus import Columns, Options
-from mixmatch_jax.data.readers.picture_cells import SUFFIX
+from mixmatch_jax.data.tables.cells import Table, column_name
+from mixmatch_jax.data.tables.picture_cells import SUFFIX
 from mixmatch_jax.errors import require, some_of
 
 _NUMBERED_IMAGE = re.compile(r"image[ _-]?(\d+)")

@@ -13,9 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from mixmatch_jax.few_labels.blocks import Block, Indices, content_order, spread
-from mixmatch_jax.few_labels.numerics import small_solves
-from mixmatch_jax.few_labels.pool import Pools
+from mixmatch_jax.heads.blocks import Block, Indices, Pools, content_order, spread
+from mixmatch_jax.heads.linear import small_solves
 from mixmatch_jax.task import MULTIPLE, Task
 
 # The variance of the label noise that the regression assumes, for feature vectors of length 1.

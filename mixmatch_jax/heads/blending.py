@@ -12,10 +12,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import optimize, special
 
-from mixmatch_jax.few_labels.blocks import FeatureSpace, Indices, spread
-from mixmatch_jax.few_labels.folds import Folds
-from mixmatch_jax.few_labels.heads import NAMES, Head, Prior
-from mixmatch_jax.few_labels.numerics import to_probabilities
+from mixmatch_jax.heads.blocks import FeatureSpace, Indices, spread
+from mixmatch_jax.heads.folds import Folds
+from mixmatch_jax.heads.linear import NAMES, Head, Prior, to_probabilities
 
 # Only a dozen weights are fitted, so a sample of the held-out rows is enough.
 _MAX_ROWS, _MAX_LOGITS = 4096, 2**20

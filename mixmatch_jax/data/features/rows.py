@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mixmatch_jax.data.augmentation import PictureViews
 from mixmatch_jax.data.dataset import (
     BLANK_ROW,
     NO_IMAGE,
@@ -17,7 +16,8 @@ from mixmatch_jax.data.dataset import (
     ImageSource,
     Regions,
 )
-from mixmatch_jax.data.pictures import CheckedPicture, Picture
+from mixmatch_jax.data.media.augmentation import PictureViews
+from mixmatch_jax.data.media.pictures import CheckedPicture, Picture
 from mixmatch_jax.data.readers.regions import read_npz
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.errors import UserError, require

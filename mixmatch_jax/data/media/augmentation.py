@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from mixmatch_jax.data.pictures import Picture, content_digest, open_picture
+from mixmatch_jax.data.media.pictures import Picture, content_digest, open_picture
 
 _LEVELS = np.arange(256)
 

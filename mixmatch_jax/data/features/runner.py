@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from mixmatch_jax.data.caching import Features, Uncached, cached
-from mixmatch_jax.data.prefetch import one_ahead, prefetch
-from mixmatch_jax.data.recorded_extractor import extractor_dtype, require_unchanged
-from mixmatch_jax.data.vector_cache import VectorCache
+from mixmatch_jax.data.features.cache import Features, Uncached, VectorCache, cached
+from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.towers.base import Encoded, Tower
 from mixmatch_jax.models.towers.picture import regions_of
+from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.runtime.prefetch import one_ahead, prefetch
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.weights.towers import SavedTower
 
@@ -120,3 +120,19 @@ class TowerRunner(abc.ABC, Generic[Item]):
     @abc.abstractmethod
     def _inputs(self, items: Sequence[Item]) -> Sequence[Any]:
         """The arrays that the tower is called with, each with one row per item."""
+
+
+def extractor_dtype(precision: str, width: int, recorded: Extractor | None) -> str:
+    """The number type to compute in. "auto" is never less exact than the recorded features."""
+    if precision == "auto" and recorded and recorded.precision == "float32":
+        return "float32"
+    return compute_dtype(precision, width)
+
+
+def require_unchanged(loaded: Extractor, recorded: Extractor | None) -> None:
+    """Refuses a tower whose weights or preprocessing differ from those that were recorded."""
+    require(
+        not recorded or recorded.matches(loaded),
+        f"The model was trained on features from {recorded}, and that tower is now {loaded}; "
+        "restore it, or train again.",
+    )

@@ -18,11 +18,11 @@ from etils import epath
 from PIL import ExifTags, Image, ImageFilter
 from tqdm.auto import tqdm
 
-from mixmatch_jax.data import videos
-from mixmatch_jax.data.prefetch import prefetch
+from mixmatch_jax.data.media import videos
 from mixmatch_jax.digests import digest_of_bytes, digest_of_file
 from mixmatch_jax.errors import UserError, some_of
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime.prefetch import prefetch
 
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 100 * 2**20

@@ -8,7 +8,7 @@ import numpy as np
 
 from mixmatch_jax import pages
 from mixmatch_jax.data.dataset import Example
-from mixmatch_jax.few_labels.learned import Basis, Learned
+from mixmatch_jax.heads.assessment import Basis, Learned
 from mixmatch_jax.inference.mistakes import PredictedExamples
 from mixmatch_jax.scores.metrics import class_scores
 from mixmatch_jax.scores.report import ACCURACY_MEANS

@@ -13,12 +13,12 @@ from jaxtyping import Float, Int
 from tokenizers import Tokenizer
 
 from mixmatch_jax.batch import Inputs, TowerInputs
-from mixmatch_jax.data.augmentation import Augmented, with_words_dropped
+from mixmatch_jax.data.batching.tokenization import tokenize
 from mixmatch_jax.data.dataset import NO_IMAGE, Regions
 from mixmatch_jax.data.encoders import decode_picture
-from mixmatch_jax.data.rows import Rows
-from mixmatch_jax.data.sources import Towers, pooled
-from mixmatch_jax.data.tokenization import tokenize
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers, pooled
+from mixmatch_jax.data.media.augmentation import Augmented, with_words_dropped
 from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.config import ModelConfig

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from mixmatch_jax.data.readers.labels import quoted
-from mixmatch_jax.few_labels.blocks import FeatureSpace, Indices, spread, unit
-from mixmatch_jax.few_labels.folds import Folds
-from mixmatch_jax.few_labels.heads import name_heads
+from mixmatch_jax.data.tables.labels import quoted
+from mixmatch_jax.heads.blocks import FeatureSpace, Indices, spread, unit
+from mixmatch_jax.heads.folds import Folds
+from mixmatch_jax.heads.linear import name_heads
 from mixmatch_jax.task import Label, scores_of
 
 _MAX_ROWS, _PROBES, _DRAWS, _MAX_DRAWN = 2048, 512, 200, 256

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy import sparse
 
-from mixmatch_jax.few_labels.blocks import Indices, spread
+from mixmatch_jax.heads.blocks import Indices, spread
 from mixmatch_jax.scores.intervals import Sample
 from mixmatch_jax.task import SINGLE, Label, Task, scores_of
 

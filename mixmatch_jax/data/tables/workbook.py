@@ -22,7 +22,8 @@ from openpyxl.worksheet._reader import WorkSheetParser
 from openpyxl.xml.constants import ARC_WORKBOOK, SHARED_STRINGS, SHEET_MAIN_NS
 from openpyxl.xml.functions import fromstring
 
-from mixmatch_jax.data.readers.cells import (
+from mixmatch_jax.data.readers.text_files import MAX_BYTES
+from mixmatch_jax.data.tables.cells import (
     HEADER_WITHIN_ROWS,
     NotText,
     Table,
@@ -30,7 +31,6 @@ from mixmatch_jax.data.readers.cells import (
     header_score,
     no_header_error,
 )
-from mixmatch_jax.data.readers.text_files import MAX_BYTES
 from mixmatch_jax.errors import UserError, require, some_of
 
 MAX_CELLS = 20_000_000

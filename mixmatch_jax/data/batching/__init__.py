@@ -1,0 +1,1 @@
+"""From examples to a training step's batches."""

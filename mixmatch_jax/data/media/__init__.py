@@ -1,0 +1,1 @@
+"""Opening pictures and videos, and augmenting pictures and sentences."""
