@@ -1,7 +1,8 @@
 """A model's configuration: its architecture, the features it reads, and how it computes."""
 
 import dataclasses
-from typing import Any, ClassVar, Protocol
+import types
+from typing import Any, ClassVar, Protocol, Self, get_args, get_origin, get_type_hints
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture
@@ -14,6 +15,31 @@ BUILT_IN_BACKBONES = (*ENCODERS, TWO_TOWERS)
 WHOLE_TOWER = -1
 """The value of `tuned_picture_layers` or `tuned_text_layers` that fine-tunes every weight."""
 REGION_ENCODERS = ("transformer", "mean", "gcn", "gat", "local")
+
+
+@dataclasses.dataclass(frozen=True)
+class FamilyConfig:
+    """The config of one family of models. `family` names it in model.json and in messages."""
+
+    family: ClassVar[str]
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return _as_type(cls, fields)
+
+
+def _as_type(kind: Any, value: Any) -> Any:
+    """A JSON value, with the dataclasses and tuples that the annotation `kind` asks for."""
+    if value is None:
+        return None
+    if get_origin(kind) is types.UnionType:  # `X | None`
+        return _as_type(get_args(kind)[0], value)
+    if get_origin(kind) is tuple:
+        return tuple(_as_type(get_args(kind)[0], each) for each in value)
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
+        kinds = get_type_hints(kind)
+        return kind(**{name: _as_type(kinds[name], each) for name, each in value.items()})
+    return value
 
 
 @dataclasses.dataclass(slots=True)
@@ -152,11 +178,10 @@ class BlockSpec:
 
 
 @dataclasses.dataclass(frozen=True)
-class ModelConfig:
+class ModelConfig(FamilyConfig):
     """Everything that fixes a model's weight shapes and its inputs. `model.json` stores it.
 
     Attributes:
-        family: names the kind of model in `model.json` and in messages.
         feature_size: the length of each region's feature vector.
         task: what the head predicts. A model without a task has no head.
         extractor: the source of the picture features that the model was trained on.
@@ -184,24 +209,6 @@ class ModelConfig:
     @property
     def frozen_sources(self) -> tuple[BlockSpec, ...]:
         return self.sources[:-1] if self.tuned_text else self.sources
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "ModelConfig":
-        return cls(
-            architecture=Architecture(**fields["architecture"]),
-            vocab_size=fields["vocab_size"],
-            feature_size=fields["feature_size"],
-            task=fields["task"] and Task.from_json(fields["task"]),
-            extractor=Extractor.from_json(fields["extractor"]),
-            sources=tuple(
-                dataclasses.replace(BlockSpec(**each), record=Extractor(**each["record"]))
-                for each in fields["sources"]
-            ),
-            columns=fields["columns"],
-            word_width=fields["word_width"],
-            tuned_picture=fields["tuned_picture"],
-            tuned_text=fields["tuned_text"],
-        )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """GPT-2 (Radford et al. 2019), with a steering vector that is added to its input embeddings."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 from flax import nnx
@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from mixmatch_jax.batch import Packed
 from mixmatch_jax.models.blueprint import Blueprint
-from mixmatch_jax.models.config import Compute, LayerSizes
+from mixmatch_jax.models.config import Compute, FamilyConfig, LayerSizes
 from mixmatch_jax.models.layers import (
     Embedding,
     LayerNorm,
@@ -29,7 +29,7 @@ Cache = list[Memory]
 
 
 @dataclasses.dataclass(frozen=True)
-class Gpt2Config:
+class Gpt2Config(FamilyConfig):
     """GPT-2's sizes. `end_of_text` is the id of the token that precedes and follows a sentence."""
 
     family: ClassVar[str] = "GPT-2"
@@ -39,11 +39,6 @@ class Gpt2Config:
     vocab_size: int
     max_positions: int
     end_of_text: int
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        fields = fields | {"sizes": LayerSizes(**fields["sizes"])}
-        return cls(**fields)
 
 
 class Gpt2(nnx.Module):

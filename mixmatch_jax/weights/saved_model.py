@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
 from etils import epath
@@ -13,7 +13,7 @@ from mixmatch_jax import migrations
 from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Weights
-from mixmatch_jax.models.config import ModelConfig
+from mixmatch_jax.models.config import FamilyConfig, ModelConfig
 from mixmatch_jax.runtime import folders, staging
 from mixmatch_jax.weights.checkpoints import Checkpoints
 
@@ -24,16 +24,6 @@ _TOKENIZER = "tokenizer.json"
 FIT_RECORD = "fit.json"
 LABELED_ROWS = "labeled_rows.json"
 SEEN_LABELS = "seen_labels.json"  # a run's name for the same
-
-
-class FamilyConfig(Protocol):
-    """The config of one family of models, as model.json stores it."""
-
-    family: ClassVar[str]
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self: ...
 
 
 Config = TypeVar("Config", bound=FamilyConfig)

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 import re
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from PIL import Image
 
 from mixmatch_jax.batch import AnyArray
 from mixmatch_jax.errors import require
-from mixmatch_jax.models.config import LayerSizes
+from mixmatch_jax.models.config import FamilyConfig, LayerSizes
 from mixmatch_jax.models.layers import Dense, States
 from mixmatch_jax.models.towers.base import (
     BASE_SIZES,
@@ -50,7 +50,7 @@ PROCESSORS: dict[str, HubConfig] = {
 
 
 @dataclasses.dataclass(frozen=True)
-class PictureConfig:
+class PictureConfig(FamilyConfig):
     """A picture tower's sizes and preprocessing.
 
     Attributes:
@@ -82,11 +82,6 @@ class PictureConfig:
     @property
     def patches_per_side(self) -> int:
         return self.image_size // self.patch_size
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        fields = fields | {"sizes": LayerSizes(**fields["sizes"])}
-        return cls(**fields)
 
     def pixels(self, picture: Image.Image) -> Pixels:
         """The picture, resized and cropped as the checkpoint's image processor does it."""

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Array, Bool, Int
@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from mixmatch_jax.batch import AnyArray
 from mixmatch_jax.errors import require
-from mixmatch_jax.models.config import LayerSizes
+from mixmatch_jax.models.config import FamilyConfig, LayerSizes
 from mixmatch_jax.models.layers import States
 from mixmatch_jax.models.towers.base import (
     BASE_SIZES,
@@ -33,7 +33,7 @@ _SHORTEST_BUCKET = 16
 
 
 @dataclasses.dataclass(frozen=True)
-class TextConfig:
+class TextConfig(FamilyConfig):
     """A text tower's sizes and preprocessing.
 
     Attributes:
@@ -70,11 +70,6 @@ class TextConfig:
     prompt: str = ""
     unpooled_tokens: int = 0
     cuts_start: bool = False
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        fields = fields | {"sizes": LayerSizes(**fields["sizes"])}
-        return cls(**fields)
 
     def token_ids(self, tokenizer: Tokenizer, sentence: str) -> list[int]:
         """A sentence's ids. The tower's tokenizer is set up to truncate at `max_tokens`."""
