@@ -37,15 +37,16 @@ class Counts(NamedTuple):
 
 
 def in_words(learned: Learned, counts: Counts, task: Task) -> str:
+    evidence = learned.evidence
     lines = [*_sources(learned, counts), *_expectation(learned, task)]
-    if learned.dev_doubt:
+    if evidence.dev_doubt:
         lines.append(
             f"The dev rows were not used, as they do not stand for the table: they "
-            f"{learned.dev_doubt}."
+            f"{evidence.dev_doubt}."
         )
-    if learned.leaked:
+    if evidence.leaked:
         lines.append(
-            f"{learned.leaked:,} of the dev rows were not used, as they share a group, a picture "
+            f"{evidence.leaked:,} of the dev rows were not used, as they share a group, a picture "
             "or a sentence with a labelled train row."
         )
     if counts.unlisted_singles >= _SINGLES_THAT_SUGGEST_MORE:
@@ -53,7 +54,7 @@ def in_words(learned: Learned, counts: Counts, task: Task) -> str:
             f"{counts.unlisted_singles:,} classes have one label, so others may have none. The "
             "model cannot predict a class that it does not know; list them all with --classes."
         )
-    if not counts.unlabeled or (learned.doubt and not learned.basis):
+    if not counts.unlabeled or (evidence.doubt and not learned.basis):
         return "\n".join(lines)
     verdict = f"The unlabelled rows {learned.verdict}"
     if learned.verdict == "too few labels to tell":
@@ -71,7 +72,7 @@ def _sources(learned: Learned, counts: Counts) -> Iterator[str]:
             f"{start} their names alone. Label some rows to make use of the others; `suggest` "
             "says which."
         )
-    elif not learned.used_labels:
+    elif not learned.evidence.used_labels:
         yield f"{start} their names alone, since such lopsided labels would mislead the model."
     else:
         yield (
@@ -84,21 +85,22 @@ def _sources(learned: Learned, counts: Counts) -> Iterator[str]:
 
 def _expectation(learned: Learned, task: Task) -> Iterator[str]:
     """The accuracy to expect and what it rests on, or why none is stated."""
-    if not (learned.basis and learned.interval):
+    basis, evidence = learned.basis, learned.evidence
+    if not (basis and learned.interval):
         yield (
             "No accuracy is stated, because the labelled rows do not stand for the table: they "
-            f"{learned.doubt}. Label rows from all over the table; `suggest` says which."
-            if learned.doubt
+            f"{evidence.doubt}. Label rows from all over the table; `suggest` says which."
+            if evidence.doubt
             else "There are too few labels to say what accuracy to expect."
         )
         return
-    basis, between = learned.basis, "between {:.0%} and {:.0%}".format(*learned.interval)
-    source = f"your {basis.rows:,} dev rows" if basis.on_dev else "cross-validation"
+    rows, between = len(evidence.rows), "between {:.0%} and {:.0%}".format(*learned.interval)
+    source = f"your {rows:,} dev rows" if evidence.on_dev else "cross-validation"
     yield (
         f"Expect about {learned.accuracy:.0%} accuracy on new rows like these ({between}), "
         f"going by {source}."
     )
-    measured = f"The model scored {basis.measured:.0%} on the {basis.rows:,} held-out rows"
+    measured = f"The model scored {basis.measured:.0%} on the {rows:,} held-out rows"
     if not basis.beats_chance:
         yield f"{measured}, which could be luck, so expect no more than from guessing."
     elif pages.percent(basis.measured) != pages.percent(learned.accuracy):
@@ -136,8 +138,7 @@ def fit_page(
         "fit.html",
         title="Fitted classifier",
         summary=summary,
-        candidates=learned.candidates,
-        basis=learned.basis,
+        learned=learned,
         held_out=len(held_out),
         wrong=len(answers.wrong()),
         classes=[(name, counts[index], scores[name]) for index, name in by_size],
@@ -158,10 +159,8 @@ def _doubted(
         """How sure the model is of each class on which it differs from the label, summed."""
         true = scores_of(answers.examples[row].label).keys()
         chosen = scores_of(answers.predictions[row]).keys()
-        extra, missed = (
-            probabilities[row, list(chosen - true)],
-            probabilities[row, list(true - chosen)],
-        )
+        extra = probabilities[row, list(chosen - true)]
+        missed = probabilities[row, list(true - chosen)]
         return extra.sum() + (1 - missed).sum()
 
     wrong = [

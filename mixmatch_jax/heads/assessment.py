@@ -46,19 +46,36 @@ class HeldOut(NamedTuple):
     probabilities: Float[np.ndarray, "held_out classes"]
 
 
-class Basis(NamedTuple):
-    """What a stated accuracy rests on.
+class Evidence(NamedTuple):
+    """The held-out rows that stand for the table, and why the others do not.
 
     Attributes:
-        on_dev: whether the rows are dev rows. Otherwise they are cross-validated training rows.
+        on_dev: whether `rows` are dev rows. Otherwise they are cross-validated training rows.
+        doubt: why the labelled training rows do not stand for the table, if they do not. It
+            completes a sentence that begins "They".
+        dev_doubt: the same for the dev rows, if they are enough to give an accuracy.
+        leaked: how many dev rows were not scored, as they share a group with a labelled row.
+        used_labels: False if the training rows' labels are lopsided, and were set aside.
+    """
+
+    rows: Indices
+    on_dev: bool
+    doubt: str | None
+    dev_doubt: str | None
+    leaked: int
+    used_labels: bool
+
+
+class Basis(NamedTuple):
+    """How a stated accuracy follows from the rows of the `Evidence`.
+
+    Attributes:
         measured: the plain accuracy on them.
         shift: what is added because the model is more, or less, sure of the rest of the table.
         discounted: whether some rows count for less, as `Folds.relevance` explains.
         beats_chance: if not, the stated accuracy is at most that of guessing.
     """
 
-    on_dev: bool
-    rows: int
     measured: float
     shift: float
     discounted: bool
@@ -75,39 +92,26 @@ class Learned:
             labelled rows are too few or do not stand for the table.
         gain: the accuracy minus that of the same procedure without the unlabelled rows. It is
             None if there is no accuracy, or if no unlabelled row was used.
-        doubt: why the labelled training rows do not stand for the table, if they do not. It
-            completes a sentence that begins "They".
-        dev_doubt: the same for the dev rows, if they are enough to give an accuracy.
-        leaked: how many dev rows were not scored, as they share a group with a labelled row.
-        used_labels: False if the training rows' labels are lopsided, and were set aside.
-        used_names: False if there are no names' vectors, or if they do not describe the rows.
     """
 
     weights: dict[str, np.ndarray]
     candidates: tuple[Candidate, ...]
-    accuracy: float | None
-    interval: Interval | None
-    gain: float | None
-    gain_interval: Interval | None
-    verdict: Verdict
     held_out: HeldOut
-    basis: Basis | None
-    doubt: str | None
-    dev_doubt: str | None
-    leaked: int
-    used_labels: bool
-    used_names: bool
+    evidence: Evidence
+    accuracy: float | None = None
+    interval: Interval | None = None
+    basis: Basis | None = None
+    gain: float | None = None
+    gain_interval: Interval | None = None
 
+    @property
+    def used_names(self) -> bool:
+        """False if there are no names' vectors, or if they do not describe the rows."""
+        return any(candidate.name == NAMES for candidate in self.candidates)
 
-class Evidence(NamedTuple):
-    """The held-out rows that stand for the table, and why others do not, as in `Learned`."""
-
-    rows: Indices
-    on_dev: bool
-    doubt: str | None
-    dev_doubt: str | None
-    leaked: int
-    used_labels: bool
+    @property
+    def verdict(self) -> Verdict:
+        return verdict(self.gain_interval)
 
 
 def assess(
@@ -119,47 +123,33 @@ def assess(
         credit_before: the accuracy on each row of `evidence` without the unlabelled rows. It is
             None if no unlabelled row was used.
     """
-    rows, on_dev = evidence.rows, evidence.on_dev
+    rows, held_out, head = evidence.rows, np.sort(folds.held_out), final.total
     sample, probabilities = folds.sample(rows), final.held_out(folds, rows)
     credit = folds.credit(rows, probabilities)
-
-    accuracy = interval = gain = gain_interval = basis = None
-    if folds.are_enough(rows):
-        shift = 0.0
-        if credit_before is not None:
-            gain, gain_interval = sample.gain(credit, credit_before)
-            if not on_dev:
-                confidence = sample.mean(folds.task.confidence(probabilities))
-                shift = _selection_shift(final, folds, confidence)
-        interval = sample.interval(credit, shift, cross_validated=not on_dev)
-        # The weights follow chance patterns too, so an estimate that could be luck is too high.
-        chance = _chance(final, folds, _enough(rows, folds))
-        measured, discounted = float(credit.mean()), sample.size < len(rows)
-        basis = Basis(on_dev, len(rows), measured, shift, discounted, interval[0] > chance)
-        accuracy = float(
-            np.clip(sample.mean(credit) + shift, 0, 1 if basis.beats_chance else chance)
-        )
-
-    before = (
-        sample.mean(credit if credit_before is None else credit_before) if sample.size else None
-    )
-    head, held_out = final.total, np.sort(folds.held_out)
-    return Learned(
+    labeled_only = credit if credit_before is None else credit_before
+    before = sample.mean(labeled_only) if sample.size else None
+    learned = Learned(
         linear_weights(final.space.center, head.kernel[-1], head.bias[-1]),
         tuple(_candidates(final, folds, _enough(rows, folds), before)),
-        accuracy,
-        interval,
-        gain,
-        gain_interval,
-        verdict(gain_interval),
         HeldOut(held_out, final.held_out(folds, held_out)),
-        basis,
-        evidence.doubt,
-        evidence.dev_doubt,
-        evidence.leaked,
-        evidence.used_labels,
-        used_names=any(head.family == NAMES for head in final.heads),
+        evidence,
     )
+    if not folds.are_enough(rows):
+        return learned
+
+    shift = 0.0
+    if credit_before is not None:
+        gain, gain_interval = sample.gain(credit, credit_before)
+        learned = dataclasses.replace(learned, gain=gain, gain_interval=gain_interval)
+        if not evidence.on_dev:
+            confidence = sample.mean(folds.task.confidence(probabilities))
+            shift = _selection_shift(final, folds, confidence)
+    interval = sample.interval(credit, shift, cross_validated=not evidence.on_dev)
+    # The weights follow chance patterns too, so an estimate that could be luck is too high.
+    chance = _chance(final, folds, _enough(rows, folds))
+    basis = Basis(float(credit.mean()), shift, sample.size < len(rows), interval[0] > chance)
+    accuracy = float(np.clip(sample.mean(credit) + shift, 0, 1 if basis.beats_chance else chance))
+    return dataclasses.replace(learned, accuracy=accuracy, interval=interval, basis=basis)
 
 
 def verdict(gain_interval: Interval | None) -> Verdict:
@@ -204,11 +194,9 @@ def _candidates(
         return sum(weight * head.logits(vectors, fits) for head, weight in chosen)
 
     def accuracy(logits: np.ndarray) -> float | None:
-        return (
-            sample.mean(folds.credit(rows, to_probabilities(folds.task, logits)))
-            if sample.size
-            else None
-        )
+        if not sample.size:
+            return None
+        return sample.mean(folds.credit(rows, to_probabilities(folds.task, logits)))
 
     anchor = summed(np.isin(families, (NAMES, LABELS)), final.weights.swapaxes(0, 1)[:, fits])
     for family in dict.fromkeys(families.tolist()):

@@ -88,9 +88,8 @@ def _missed(
         least = np.quantile(likeness[:, : len(table)], 1 - reach, 1, method="lower", keepdims=True)
         return (likeness >= least - 1e-5).T
 
-    near = np.ascontiguousarray(
-        np.stack([neighbours(view) for view in views], 1)
-    )  # rows, views, probes
+    # Its axes are rows, views and probes.
+    near = np.ascontiguousarray(np.stack([neighbours(view) for view in views], 1))
     draws = np.random.default_rng(0).integers(len(table), size=(_DRAWS, min(groups, _MAX_DRAWN)))
     missed, *by_chance = (
         1 - near[chosen].any(0).mean(-1).min() for chosen in [slice(len(table), None), *draws]
