@@ -2,8 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from etils import epath
@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.readers.subsets import read_parts
+from mixmatch_jax.data.readers.subsets import Parts, read_parts
 from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.data.tables.cells import column_name
 from mixmatch_jax.data.tables.formats import Source, path_of
@@ -24,6 +24,7 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.inference.classifier import load, with_token_limit
 from mixmatch_jax.inference.mistakes import (
     MISTAKES,
+    Outlines,
     PredictedExamples,
     detected_outlines,
     mistakes_page,
@@ -32,7 +33,7 @@ from mixmatch_jax.inference.mistakes import (
 from mixmatch_jax.inference.predictor import predict_examples, task_of
 from mixmatch_jax.runtime import folders, hosts, outputs
 from mixmatch_jax.scores.report import score_report
-from mixmatch_jax.task import MULTIPLE, SEPARATOR, SOFT, Label, Task, map_classes, scores_of
+from mixmatch_jax.task import MULTIPLE, SEPARATOR, SOFT, Task, map_classes, scores_of
 from mixmatch_jax.weights.saved_model import LABELED_ROWS, SEEN_LABELS, SavedModel, load_model
 
 _HEADER = ["id", "prediction"]
@@ -66,21 +67,15 @@ def evaluate(
         max_tokens: cuts sentences to this many tokens. Unset, the limit that it was trained with.
     """
     saved = with_token_limit(load_model(model), max_tokens)
-    task = task_of(saved)
-    files = _Files(output, mistakes, task, [*subsets, phenomena])
+    scorer = _Scorer(saved, output, mistakes, inputs=[*subsets, phenomena])
     dataset = load_dataset(data)
-    classes, examples = _relabeled(dataset.split(split), dataset.task.classes, task)
+    classes, examples = _relabeled(dataset.split(split), dataset.task.classes, scorer.task)
     parts = read_parts(examples, subsets, phenomena)
-    relabeled_task = dataclasses.replace(dataset.task, classes=task.classes)
+    relabeled_task = dataclasses.replace(dataset.task, classes=scorer.task.classes)
     dataset = dataclasses.replace(dataset, task=relabeled_task)
-    decided = _decided([predict_examples(saved, dataset, examples, precision)], task)
+    chunks = [predict_examples(saved, dataset, examples, precision)]
     pictures, outlines = dataset.pictures, stored_outlines(dataset)
-    answers = PredictedExamples(
-        examples, classes, decided.labels, decided.confidences, pictures, outlines
-    )
-    files.write(answers, split)
-    scores = score_report(answers, decided.probabilities, task, split, parts)
-    return scores | _leaks(saved, answers, dataset)
+    return scorer.score(dataset, split, examples, classes, chunks, pictures, outlines, parts)
 
 
 def evaluate_table(
@@ -99,8 +94,7 @@ def evaluate_table(
     """
     options = options or Options()
     classifier = load(model, extractor=options.extractor, **loading)
-    task = classifier.task
-    files = _Files(output, mistakes, task, [path_of(table), options.features])
+    scorer = _Scorer(classifier.saved, output, mistakes, inputs=[path_of(table), options.features])
     chosen = split or ""
 
     def splits(table: Table) -> Collection[str]:
@@ -108,46 +102,20 @@ def evaluate_table(
         present = sorted({entry.split for entry in table.entries} - {""})
         chosen = _split_to_score(table.name, present, split)
         wanted = present if chosen == "all" else [chosen]
+        entries = (entry for entry in table.entries if entry.split in (*wanted, ""))
         require(
-            any(
-                e.split in (*wanted, "") and (e.label is not None or e.problem)
-                for e in table.entries
-            ),
+            any(entry.label is not None or entry.problem for entry in entries),
             f"{table.name} has no label to score in {chosen}; check --label_column and --split.",
         )
         return wanted
 
     opened = open_table(table, options, classifier, splits=splits)
-    classes, examples = _relabeled(opened.examples, opened.classes, task)
-    outputs = classifier.table_outputs(opened, options)
-    decided = _decided((each.probabilities for each in outputs), task)
+    classes, examples = _relabeled(opened.examples, opened.classes, scorer.task)
+    chunks = (each.probabilities for each in classifier.table_outputs(opened, options))
     pictures = {} if options.features else opened.pictures
     outlines = detected_outlines(classifier.picture_encoder, pictures, options.prediction_cache())
-    answers = PredictedExamples(
-        examples, classes, decided.labels, decided.confidences, pictures, outlines
-    )
-    files.write(answers, chosen)
-    scores = score_report(answers, decided.probabilities, task, chosen, {})
-    dropped = len(opened.entries) - len(examples)
-    return scores | {"dropped": dropped} | _leaks(classifier.saved, answers, opened)
-
-
-class _Decided(NamedTuple):
-    """Each row's prediction. The probabilities are large, so only a multi-label task keeps them."""
-
-    labels: list[Label]
-    confidences: Float[np.ndarray, " rows"]
-    probabilities: Float[np.ndarray, "rows classes"] | None
-
-
-def _decided(chunks: Iterable[Float[np.ndarray, "rows classes"]], task: Task) -> _Decided:
-    labels, confidences, kept = [], [], []
-    for chunk in chunks:
-        labels += task.decide(chunk)
-        confidences.append(task.confidence(chunk))
-        if task.kind == MULTIPLE:
-            kept.append(chunk)
-    return _Decided(labels, np.concatenate(confidences), np.concatenate(kept) if kept else None)
+    scores = scorer.score(opened, chosen, examples, classes, chunks, pictures, outlines, {})
+    return scores | {"dropped": len(opened.entries) - len(examples)}
 
 
 def _split_to_score(table: str, present: Sequence[str], asked: str | None) -> str:
@@ -215,39 +183,61 @@ def _leaks(model: SavedModel, answers: PredictedExamples, data: Dataset | Table)
     }
 
 
-class _Files:
-    """Checks the output paths when it is created, before the long work, and writes them after it.
+class _Scorer:
+    """Scores a model, and writes its predictions to `output` and its `mistakes`, if they are given.
 
-    Args:
-        predictions: where to write `id,prediction` lines, or None.
-        mistakes: where to write the page of mistakes, or None.
-        task: the model's task.
-        inputs: the files that the command reads, which must not be replaced.
+    Those paths are checked when it is created, before the long work. Neither may be among the
+    `inputs` that the command reads.
     """
 
     def __init__(
         self,
-        predictions: epath.PathLike | None,
+        model: SavedModel,
+        output: epath.PathLike | None,
         mistakes: epath.PathLike | None,
-        task: Task,
         inputs: Sequence[epath.PathLike | None],
     ) -> None:
-        self._task, self._kind = task, _predictions_kind(task)
-        self._predictions = folders.as_path(predictions) if predictions else None
-        self._mistakes = mistakes
-        if predictions:
-            output_table(predictions, self._kind, [*inputs, mistakes])
+        self._model, self.task = model, task_of(model)
+        self._output = folders.as_path(output) if output else None
+        self._kind, self._mistakes = _predictions_kind(self.task), mistakes
+        if output:
+            output_table(output, self._kind, [*inputs, mistakes])
         if mistakes:
-            outputs.output_file(mistakes, MISTAKES, [*inputs, predictions])
+            outputs.output_file(mistakes, MISTAKES, [*inputs, output])
 
-    def write(self, answers: PredictedExamples, split: str) -> None:
-        if not hosts.is_primary():
-            return
-        if self._predictions:
+    def score(
+        self,
+        data: Dataset | Table,
+        split: str,
+        examples: Sequence[Example],
+        classes: Sequence[str],
+        chunks: Iterable[Float[np.ndarray, "rows classes"]],
+        pictures: Mapping[str, Any],
+        outlines: Outlines,
+        parts: dict[str, Parts],
+    ) -> dict[str, Any]:
+        """`chunks` are the examples' probabilities, a few rows at a time."""
+        decisions, confidences, kept = [], [], []
+        for chunk in chunks:
+            decisions += self.task.decide(chunk)
+            confidences.append(self.task.confidence(chunk))
+            if self.task.kind == MULTIPLE:  # They are large, and no other task's scores need them.
+                kept.append(chunk)
+        answers = PredictedExamples(
+            examples, classes, decisions, np.concatenate(confidences), pictures, outlines
+        )
+        if hosts.is_primary():
+            self._write(answers, split)
+        probabilities = np.concatenate(kept) if kept else None
+        scores = score_report(examples, classes, decisions, probabilities, self.task, split, parts)
+        return scores | _leaks(self._model, answers, data)
+
+    def _write(self, answers: PredictedExamples, split: str) -> None:
+        if self._output:
             ids = [example.id for example in answers.examples]
-            rows = zip(ids, map(self._task.text, answers.predictions), strict=True)
-            header = [_HEADER] if is_typed(self._predictions) else []  # official scorers take none
-            write_table(self._predictions, self._kind, [*header, *rows], mark=False)
+            rows = zip(ids, map(self.task.text, answers.predictions), strict=True)
+            header = [_HEADER] if is_typed(self._output) else []  # official scorers take none
+            write_table(self._output, self._kind, [*header, *rows], mark=False)
         if self._mistakes:
             with outputs.writing(self._mistakes, MISTAKES) as file:
                 file.write(mistakes_page(answers, split).encode())

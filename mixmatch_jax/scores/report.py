@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -28,34 +28,22 @@ _METRIC_TITLES = {
 _WEAKEST_SHOWN = 5
 
 
-class Answers(Protocol):
-    """Examples with a model's predictions, whose indices refer to `classes`."""
-
-    @property
-    def examples(self) -> Sequence[Example]: ...
-    @property
-    def classes(self) -> Sequence[str]: ...
-    @property
-    def predictions(self) -> Sequence[Label]: ...
-
-
 def score_report(
-    answers: Answers,
+    examples: Sequence[Example],
+    classes: Sequence[str],
+    decisions: Sequence[Label],
     probabilities: Float[np.ndarray, "rows classes"] | None,
     task: Task,
     split: str,
     parts: dict[str, Parts],
 ) -> dict[str, Any]:
-    """Every score that applies to the task, with the headline figures first.
+    """Every score that applies to the model's task, with the headline figures first.
 
     Args:
-        answers: its `classes` are the model's, followed by those that only the labels have.
+        classes: the model's, followed by those that only the labels have.
         probabilities: given for a task with several labels per row, and otherwise None.
-        task: the model's task.
-        split: the name of the split that was scored.
         parts: the named sets of rows to score separately, under "subsets" or "phenomena".
     """
-    examples, decisions, classes = answers.examples, answers.predictions, answers.classes
     scores = metrics.score(examples, decisions, task)
     credits = task.credit([example.label for example in examples], decisions)
     scored = [row for row, example in enumerate(examples) if example.label is not None]
@@ -64,10 +52,8 @@ def score_report(
     if task.kind != SOFT:
         by_class["unknown_classes"] = list(classes[len(task.classes) :])
     if scored:
-        headline["accuracy"] = scores["accuracy"]
-        headline["interval"] = Sample([examples[row].group for row in scored]).interval(
-            credits[scored]
-        )
+        sample = Sample([examples[row].group for row in scored])
+        headline = {"accuracy": scores["accuracy"], "interval": sample.interval(credits[scored])}
     if scored and task.kind != SOFT:
         headline |= metrics.class_scores(examples, decisions, classes)
         by_class["classes"] = headline.pop("classes")
