@@ -15,6 +15,7 @@ from mixmatch_jax.models.blueprint import Blueprint, Tensors, Weights
 from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.detr import Detr, DetrConfig
 from mixmatch_jax.models.towers.base import HubConfig, require_settings
+from mixmatch_jax.models.towers.picture import with_defaults
 from mixmatch_jax.weights.hub import Repository
 from mixmatch_jax.weights.mapping import mapped_weights, name_in
 from mixmatch_jax.weights.pytorch_files import read_tensors
@@ -112,7 +113,7 @@ def load_detr(repository: Repository) -> SavedDetector:
 
 def _config(settings: HubConfig, processor: HubConfig) -> DetrConfig:
     backbone: HubConfig = settings.get("backbone_config") or {"backbone": settings.get("backbone")}
-    processor = _PROCESSOR | {name: each for name, each in processor.items() if each is not None}
+    processor = with_defaults(processor, _PROCESSOR)
     require_settings(settings, _SUPPORTED)
     require_settings(backbone, _SUPPORTED_BACKBONE)
     require_settings(processor, dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), (True,)))

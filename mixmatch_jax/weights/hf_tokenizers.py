@@ -34,7 +34,7 @@ def tokenizer_of(repository: Repository) -> Tokenizer:
     """A checkpoint's tokenizer, with padding and truncation turned off."""
     if (file := repository.folder / "tokenizer.json").exists():
         tokenizer = read_tokenizer_file(file)
-        _apply_settings(tokenizer, repository.read_json("tokenizer_config.json") or {})
+        _apply_settings(tokenizer, repository.settings("tokenizer_config.json"))
     else:
         tokenizer = _from_vocabulary(repository.folder, repository.name)
     tokenizer.no_padding()

@@ -97,9 +97,13 @@ class Repository:
         """The content of one of the model's JSON files, or None if it has no such file."""
         return folders.read_json(self.folder / name) if (self.folder / name).exists() else None
 
+    def settings(self, name: str) -> Any:
+        """The same for an optional file, whose absence means that nothing is set."""
+        return self.read_json(name) or {}
+
     def weight_files(self) -> list[epath.Path]:
         """The files that transformers would read the weights from, downloaded if necessary."""
-        chosen = (self.read_json("config.json") or {}).get("transformers_weights")
+        chosen = self.settings("config.json").get("transformers_weights")
         names = [chosen.removesuffix(".index.json")] if chosen else _WEIGHTS
         for download in (False, True):
             for name in names:

@@ -110,7 +110,7 @@ def require_model_type(source: epath.PathLike, usable: Collection[str]) -> None:
     """
     if folders.is_remote(source) or folders.as_path(source).exists():
         return
-    found = (Repository.named(source).read_json("config.json") or {}).get("model_type")
+    found = Repository.named(source).settings("config.json").get("model_type")
     require(
         found is None or found in usable,
         f"{source} is a {found!r} model; name a model of one of these types: {', '.join(usable)}.",

@@ -19,19 +19,14 @@ from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
 from mixmatch_jax.models.towers.base import HubConfig, Tower
 from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower, with_class_defaults
-from mixmatch_jax.models.towers.text import TextConfig, TextTower, special_token
+from mixmatch_jax.models.towers.text import TextConfig, TextTower
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights import hf_tokenizers
 from mixmatch_jax.weights.hub import Repository
 from mixmatch_jax.weights.mapping import mapped_weights, name_in
 from mixmatch_jax.weights.pytorch_files import Checkpoint, read_tensors
 from mixmatch_jax.weights.recorded import read_as_recorded
-from mixmatch_jax.weights.saved_model import (
-    SavedModel,
-    is_model_folder,
-    load_config,
-    load_model,
-)
+from mixmatch_jax.weights.saved_model import SavedModel, is_model_folder, load_config, load_model
 
 logger = logging.getLogger(__name__)
 
@@ -46,10 +41,13 @@ class SavedTower(Generic[Config]):
     `name` is a Hub id or an absolute path, and `revision` is the commit that the Hub served.
     """
 
-    model: SavedModel
-    config: Config
+    model: SavedModel[Config]
     name: str
     revision: str | None = None
+
+    @property
+    def config(self) -> Config:
+        return self.model.config
 
     @functools.cached_property
     def checksums(self) -> tuple[int, int]:
@@ -64,15 +62,13 @@ def load_picture_tower(source: str | Extractor) -> SavedTower[PictureConfig]:
     """Loads a picture tower from a Hub id, a Hugging Face or converted folder, or its record."""
     recorded = source if isinstance(source, Extractor) else None
     if is_model_folder(folder := folders.as_path(recorded.name if recorded else str(source))):
-        model = load_model(folder, PictureConfig)
-        return SavedTower(model, model.config, str(folder))
+        return SavedTower(load_model(folder, PictureConfig), str(folder))
 
     def read(repository: Repository) -> SavedTower[PictureConfig]:
         config = _picture_config(repository, recorded)
         family = PICTURE_TOWERS[config.model_type]
         weights = _weights(family, config, _own_tensors(family, repository), repository.name)
-        model = SavedModel(config, weights, tokenizer=None)
-        return SavedTower(model, config, repository.name, repository.revision)
+        return SavedTower(SavedModel(config, weights, None), repository.name, repository.revision)
 
     return read_as_recorded(source, read)
 
@@ -91,7 +87,7 @@ def load_text_tower(source: str | Extractor) -> SavedTower[TextConfig]:
     def read(repository: Repository) -> SavedTower[TextConfig]:
         family, settings = _family(TEXT_TOWERS, "text", repository)
         tokenizer = _tokenizer(family, repository)
-        config = family.read_config(settings, repository.read_json, tokenizer)
+        config = family.read_config(settings, repository.settings, tokenizer)
         require(
             tokenizer.get_vocab_size() <= config.vocab_size,
             f"The tokenizer of {repository.name} has more tokens than the model; save the one it "
@@ -106,8 +102,8 @@ def load_text_tower(source: str | Extractor) -> SavedTower[TextConfig]:
         side = "left" if config.cuts_start else "right"
         tokenizer.enable_truncation(config.max_tokens, direction=side)
         weights = _weights(family, config, _own_tensors(family, repository), repository.name)
-        model = SavedModel(config, weights, tokenizer)  # type: ignore[type-var]
-        return SavedTower(model, config, repository.name, repository.revision)
+        model = SavedModel(config, weights, tokenizer)
+        return SavedTower(model, repository.name, repository.revision)
 
     return read_as_recorded(source, read)
 
@@ -146,7 +142,7 @@ def _picture_config(repository: Repository, recorded: Extractor | None = None) -
 def image_processor(repository: Repository) -> HubConfig:
     """The settings of the checkpoint's image processor."""
     # transformers saves a combined text and image processor with the latter's settings nested.
-    processor = (repository.read_json("processor_config.json") or {}).get("image_processor")
+    processor = repository.settings("processor_config.json").get("image_processor")
     processor = processor or repository.read_json("preprocessor_config.json")
     require(
         processor is not None,
@@ -156,13 +152,12 @@ def image_processor(repository: Repository) -> HubConfig:
 
 
 def _tokenizer(family: type[TextTower], repository: Repository) -> Tokenizer:
-    if (pieces := repository.folder / "spiece.model").exists():
-        end = special_token(repository.read_json, "eos_token")
+    if (file := repository.folder / "spiece.model").exists():
         try:
-            if tokenizer := family.sentencepiece_tokenizer(pieces.read_bytes(), end):
+            if tokenizer := family.sentencepiece_tokenizer(file.read_bytes(), repository.settings):
                 return tokenizer
         except DecodeError as error:
-            raise UserError(f"{pieces} is damaged; download it again.") from error
+            raise UserError(f"{file} is damaged; download it again.") from error
     return hf_tokenizers.tokenizer_of(repository)
 
 

@@ -56,7 +56,11 @@ class Tower(nnx.Module):
     embedding_parts: ClassVar[tuple[str, ...]]
     """The names of the modules that come before the first layer."""
     defaults: ClassVar[HubConfig] = {}
-    """transformers' defaults for this family's config, where they differ from `BASE_SIZES`."""
+    """transformers' defaults for this family's config, where they differ from `_BASE_SIZES`."""
+    supported: ClassVar[dict[str, tuple]] = {}
+    """The values that are implemented here, for the settings of which only some are."""
+    section: ClassVar[str]
+    """The key of this tower's settings, in the config of a checkpoint with two towers."""
     shares_space: ClassVar[bool] = False
     """Whether the checkpoint's picture and text vectors were trained to lie in one space."""
 
@@ -69,6 +73,13 @@ class Tower(nnx.Module):
         return layer(states, bias, Dropout(0, None))[0]
 
     @classmethod
+    def own_settings(cls, settings: HubConfig) -> HubConfig:
+        """This tower's part of config.json, completed with transformers' defaults, and checked."""
+        own = _BASE_SIZES | cls.defaults | settings.get(cls.section, settings)
+        require_settings(own, {"hidden_act": tuple(ACTIVATIONS)} | cls.supported)
+        return own
+
+    @classmethod
     def adapt_tensors(cls, tensors: Tensors, config: Any) -> Tensors:
         """Rewrites the checkpoint's tensors that have no direct counterpart among our weights."""
         return tensors
@@ -78,7 +89,7 @@ class Tower(nnx.Module):
         return Blueprint(cls(config, dtype))
 
 
-BASE_SIZES: HubConfig = {
+_BASE_SIZES: HubConfig = {
     "hidden_size": 768,
     "num_attention_heads": 12,
     "intermediate_size": 3072,
@@ -91,7 +102,6 @@ BASE_SIZES: HubConfig = {
 
 def transformer_fields(settings: HubConfig) -> HubConfig:
     """The fields that `PictureConfig` and `TextConfig` share, from a Hugging Face config."""
-    require_settings(settings, {"hidden_act": tuple(ACTIVATIONS)})
     sizes = LayerSizes(
         settings["hidden_size"], settings["num_attention_heads"], settings["intermediate_size"]
     )
@@ -101,7 +111,6 @@ def transformer_fields(settings: HubConfig) -> HubConfig:
         "num_layers": settings["num_hidden_layers"],
         "epsilon": settings["layer_norm_eps"],
         "activation": settings["hidden_act"],
-        "model_type": settings["model_type"],
     }
 
 

@@ -50,6 +50,11 @@ class BertTower(TextTower):
     }
     embedding_parts = ("words", "positions", "segments", "norm")
     defaults: ClassVar[HubConfig] = {"max_position_embeddings": 512}
+    supported: ClassVar[dict[str, tuple]] = {
+        "hidden_act": ("gelu",),
+        "position_embedding_type": ("absolute",),
+        "is_decoder": (False,),
+    }
 
     def __init__(self, config: TextConfig, dtype: str) -> None:
         width = config.sizes.width
@@ -88,28 +93,21 @@ class BertTower(TextTower):
         return Encoded(pooled[:, : self.pooled_width], tokens)
 
     @classmethod
-    def read_config(
-        cls, settings: HubConfig, read_json: ReadJson, tokenizer: Tokenizer
-    ) -> TextConfig:
-        supported = {"hidden_act": ("gelu",), "position_embedding_type": ("absolute",)}
-        require_settings(settings, supported | {"is_decoder": (False,)})
+    def read_config(cls, settings: HubConfig, read: ReadJson, tokenizer: Tokenizer) -> TextConfig:
         padding = {"pad_token_id": 0 if settings["model_type"] == "bert" else 1}
-        config = super().read_config(padding | settings, read_json, tokenizer)
-        modules = {
-            module["type"].rpartition(".")[2]: module["path"]
-            for module in read_json("modules.json") or ()
-        }
+        config = super().read_config(padding | settings, read, tokenizer)
+        modules = {each["type"].rpartition(".")[2]: each["path"] for each in read("modules.json")}
         others = modules.keys() - {"Transformer", "Pooling", "Normalize"}
         require(
             not others,
             f"The checkpoint has a {' and a '.join(sorted(others))} module, and only its "
             "transformer, pooling and normalisation can be used here; choose another model.",
         )
-        pooling = read_json(f"{modules['Pooling']}/config.json") if "Pooling" in modules else None
+        pooling = read(f"{modules['Pooling']}/config.json") if "Pooling" in modules else {}
         files = (f"sentence_{kind}_config.json" for kind in cls.model_types)
-        sentences: HubConfig = next(filter(None, map(read_json, files)), {})
+        sentences: HubConfig = next(filter(None, map(read, files)), {})
         longest = config.max_positions - _first_position(config)
-        kept_width = (read_json(SENTENCE_SETTINGS) or {}).get("truncate_dim")
+        kept_width = read(SENTENCE_SETTINGS).get("truncate_dim")
         config = dataclasses.replace(
             config,
             max_tokens=int(min(longest, sentences.get("max_seq_length") or config.max_tokens)),
@@ -119,7 +117,7 @@ class BertTower(TextTower):
             lowercase=sentences.get("do_lower_case", False),
             projection_width=kept_width and min(kept_width, config.sizes.width),
         )
-        if not config.prompt or (pooling or {}).get("include_prompt", True):
+        if not config.prompt or pooling.get("include_prompt", True):
             return config
         # The prompt's own ids end with the closing token, which is pooled with the sentence.
         return dataclasses.replace(config, unpooled_tokens=len(config.token_ids(tokenizer, "")) - 1)
@@ -130,10 +128,10 @@ def _first_position(config: TextConfig) -> int:
     return 0 if config.model_type == "bert" else config.pad_id + 1
 
 
-def _pooling(settings: HubConfig | None) -> str:
+def _pooling(settings: HubConfig) -> str:
     """The pooling mode, which sentence-transformers saves as one name or as boolean flags."""
-    if not settings or "pooling_mode" not in settings:
-        flags = [name for name, on in (settings or {}).items() if on is True and "_mode_" in name]
+    if "pooling_mode" not in settings:
+        flags = [name for name, on in settings.items() if on is True and "_mode_" in name]
         names = [name.removeprefix("pooling_mode_") for name in flags]
         settings = {"pooling_mode": " and ".join(_POOLINGS.get(name, name) for name in names)}
     require_settings(settings, {"pooling_mode": tuple(_POOLINGS.values())})

@@ -10,12 +10,7 @@ from tokenizers import Tokenizer
 
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.layers import Dense, Embedding, LayerNorm, States, mask_bias
-from mixmatch_jax.models.towers.base import (
-    Encoded,
-    HubConfig,
-    layer_key_map,
-    pre_norm_layers,
-)
+from mixmatch_jax.models.towers.base import Encoded, HubConfig, layer_key_map, pre_norm_layers
 from mixmatch_jax.models.towers.picture import PROCESSORS, PictureConfig, Pixels
 from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig, TextTower
 from mixmatch_jax.models.towers.vit import ClassTokenTower
@@ -125,12 +120,10 @@ class ClipTextTower(ProjectedTextTower):
         return Encoded(self.projection(tokens[jnp.arange(len(ids)), ends]), tokens)
 
     @classmethod
-    def read_config(
-        cls, settings: HubConfig, read_json: ReadJson, tokenizer: Tokenizer
-    ) -> TextConfig:
-        end_id = cls.text_settings(settings)["eos_token_id"]
+    def read_config(cls, settings: HubConfig, read: ReadJson, tokenizer: Tokenizer) -> TextConfig:
+        end_id = cls.own_settings(settings)["eos_token_id"]
         return dataclasses.replace(
-            super().read_config(settings, read_json, tokenizer),
+            super().read_config(settings, read, tokenizer),
             end_id=None if end_id == _UNSET_END_ID else end_id,
             projection_width=settings.get("projection_dim", 512),
         )

@@ -9,12 +9,7 @@ from jaxtyping import Array, Float
 
 from mixmatch_jax.models.blueprint import Tensors, weight
 from mixmatch_jax.models.layers import Dense
-from mixmatch_jax.models.towers.base import (
-    BASE_SIZES,
-    HubConfig,
-    layer_key_map,
-    require_settings,
-)
+from mixmatch_jax.models.towers.base import HubConfig, layer_key_map
 from mixmatch_jax.models.towers.picture import PictureConfig
 from mixmatch_jax.models.towers.vit import ATTENTION, ClassTokenTower, VitTower
 
@@ -48,6 +43,7 @@ class Dinov2Tower(ClassTokenTower):
         | layer_key_map("encoder.layer", "norm1", *ATTENTION, "norm2", "mlp.fc1", "mlp.fc2")
     )
     defaults: ClassVar[HubConfig] = {"patch_size": 14, "layer_norm_eps": 1e-6}
+    supported: ClassVar[dict[str, tuple]] = {"use_swiglu_ffn": (False,)}
     processor_defaults: ClassVar[HubConfig] = {
         "size": 256,
         "do_center_crop": True,
@@ -66,8 +62,7 @@ class Dinov2Tower(ClassTokenTower):
 
     @classmethod
     def read_config(cls, settings: HubConfig, processor: HubConfig) -> PictureConfig:
-        require_settings(settings, {"use_swiglu_ffn": (False,)})
-        mlp_width = int((BASE_SIZES | settings)["hidden_size"] * settings.get("mlp_ratio", 4))
+        mlp_width = int(cls.own_settings(settings)["hidden_size"] * settings.get("mlp_ratio", 4))
         return super().read_config(settings | {"intermediate_size": mlp_width}, processor)
 
     @classmethod

@@ -18,7 +18,6 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.models.config import FamilyConfig, LayerSizes
 from mixmatch_jax.models.layers import Dense, States
 from mixmatch_jax.models.towers.base import (
-    BASE_SIZES,
     Encoded,
     HubConfig,
     Tower,
@@ -106,6 +105,7 @@ class PictureTower(Tower):
 
     processor_defaults: ClassVar[HubConfig]
     """The defaults for an image processor that does not name one of `PROCESSORS`."""
+    section = "vision_config"
     embedding_parts = ("patches", "positions", "first", "first_norm")
     default_grid: ClassVar[int] = 0
     """The grid that `prepare` uses if none is given. 0 keeps only the pooled vector."""
@@ -147,8 +147,8 @@ class PictureTower(Tower):
     @classmethod
     def read_config(cls, settings: HubConfig, processor: HubConfig) -> PictureConfig:
         """Builds the config from the contents of config.json and preprocessor_config.json."""
-        settings = BASE_SIZES | cls.defaults | settings.get("vision_config", settings)
-        processor = cls.processor_defaults | {k: v for k, v in processor.items() if v is not None}
+        settings = cls.own_settings(settings)
+        processor = with_defaults(processor, cls.processor_defaults)
         require_settings(settings, {"num_channels": (3,)})
         require_settings(processor, {"do_resize": (True,)})
         size, crops = processor["size"], processor.get("do_center_crop", False)
@@ -168,7 +168,8 @@ class PictureTower(Tower):
         normalizes = processor.get("do_normalize", True)
         rescales = processor.get("do_rescale", True)
         return PictureConfig(
-            **transformer_fields(settings | {"model_type": cls.model_types[0]}),
+            **transformer_fields(settings),
+            model_type=cls.model_types[0],
             image_size=image_size,
             patch_size=settings["patch_size"],
             mean=np.broadcast_to(processor["image_mean"] if normalizes else 0.0, 3).tolist(),
@@ -180,13 +181,18 @@ class PictureTower(Tower):
         )
 
 
+def with_defaults(processor: HubConfig, defaults: HubConfig) -> HubConfig:
+    """An image processor's settings, in which null stands for the default too."""
+    return defaults | {name: value for name, value in processor.items() if value is not None}
+
+
 def with_class_defaults(processor: HubConfig) -> HubConfig:
     """An image processor's settings, completed as its own class does, whatever the model is."""
     named = processor.get("image_processor_type") or processor.get("feature_extractor_type") or ""
     kind = re.sub("(ImageProcessor|FeatureExtractor).*", "", named)
     if kind not in PROCESSORS:
         return processor
-    processor = PROCESSORS[kind] | {k: v for k, v in processor.items() if v is not None}
+    processor = with_defaults(processor, PROCESSORS[kind])
     if isinstance(size := processor["size"], int):
         processor["size"] = {"shortest_edge" if kind in ("CLIP", "Bit") else "height": size}
     return processor

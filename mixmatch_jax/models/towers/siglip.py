@@ -14,15 +14,10 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, pr
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.layers import Attention, Embedding, FeedForward, States
-from mixmatch_jax.models.towers.base import (
-    ACTIVATIONS,
-    Encoded,
-    HubConfig,
-    require_settings,
-)
+from mixmatch_jax.models.towers.base import ACTIVATIONS, Encoded, HubConfig, require_settings
 from mixmatch_jax.models.towers.clip import LAYERS, TEXT_KEY_MAP, ProjectedTextTower
 from mixmatch_jax.models.towers.picture import PROCESSORS, PictureConfig, PictureTower, Pixels
-from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig, special_token
+from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig
 from mixmatch_jax.ops import Dropout
 
 _DEFAULTS: HubConfig = {"layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
@@ -46,6 +41,7 @@ class SiglipPictureTower(PictureTower):
         "feed_forward/output": "head.mlp.fc2",
     }
     defaults: ClassVar[HubConfig] = _DEFAULTS | {"patch_size": 16}
+    supported: ClassVar[dict[str, tuple]] = {"vision_use_head": (True,)}
     processor_defaults = PROCESSORS["Siglip"]
     shares_space = True
 
@@ -68,11 +64,6 @@ class SiglipPictureTower(PictureTower):
         pooled = self.attention.attend(probe, memory, jnp.zeros((1, 1)), Dropout(0, None))
         pooled = pooled[:, 0].astype(jnp.float32)
         return Encoded(pooled + mlp.output(self.activation(mlp.expand(mlp.norm(pooled)))), tokens)
-
-    @classmethod
-    def read_config(cls, settings: HubConfig, processor: HubConfig) -> PictureConfig:
-        require_settings(settings.get("vision_config", settings), {"vision_use_head": (True,)})
-        return super().read_config(settings, processor)
 
     @classmethod
     def adapt_tensors(cls, tensors: Tensors, config: PictureConfig) -> Tensors:
@@ -106,33 +97,29 @@ class SiglipTextTower(ProjectedTextTower):
         return Encoded(self.projection(tokens[:, -1]), tokens)
 
     @classmethod
-    def read_config(
-        cls, settings: HubConfig, read_json: ReadJson, tokenizer: Tokenizer
-    ) -> TextConfig:
-        config = super().read_config(settings, read_json, tokenizer)
-        tokenizing = read_json("tokenizer_config.json") or {}
+    def read_config(cls, settings: HubConfig, read: ReadJson, tokenizer: Tokenizer) -> TextConfig:
+        config = super().read_config(settings, read, tokenizer)
+        tokenizing = read("tokenizer_config.json")
         require_settings(tokenizing, {"padding_side": ("right",)})
         # Nothing masks the padding, so its id matters, and config.json rarely gives the right one.
-        padding = special_token(read_json, "pad_token")
-        padding = padding or ((read_json("tokenizer.json") or {}).get("padding") or {}).get(
-            "pad_token"
-        )
+        padding = _special_token(read, "pad_token")
+        padding = padding or (read("tokenizer.json").get("padding") or {}).get("pad_token")
         is_siglips_own = tokenizing.get("tokenizer_class", "Siglip").startswith("Siglip")
         return dataclasses.replace(
             config,
             pad_id=_id_of(padding, tokenizer) if padding else config.pad_id,
             fixed_length=True,
             lowercase=tokenizing.get("do_lower_case", is_siglips_own),
-            projection_width=cls.text_settings(settings).get("projection_size"),
+            projection_width=cls.own_settings(settings).get("projection_size"),
         )
 
     @classmethod
-    def sentencepiece_tokenizer(cls, sentencepiece_model: bytes, end: str | None) -> Tokenizer:
+    def sentencepiece_tokenizer(cls, spiece: bytes, read: ReadJson) -> Tokenizer:
         """Builds SigLIP's tokenizer, which removes all punctuation.
 
         The Hub's tokenizer.json is not used, since it keeps "/", "<" and ">".
         """
-        proto = sentencepiece_model_pb2.ModelProto.FromString(sentencepiece_model)  # type: ignore[attr-defined]
+        proto = sentencepiece_model_pb2.ModelProto.FromString(spiece)  # type: ignore[attr-defined]
         pieces = [(each.piece, each.score) for each in proto.pieces]
         spec = proto.trainer_spec
         tokenizer = Tokenizer(models.Unigram(pieces, spec.unk_id, spec.byte_fallback))
@@ -146,11 +133,19 @@ class SiglipTextTower(ProjectedTextTower):
             ]
         )
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
-        end = end or "</s>"
+        end = _special_token(read, "eos_token") or "</s>"
         tokenizer.post_processor = processors.TemplateProcessing(
             f"$A {end}", special_tokens=[(end, _id_of(end, tokenizer))]
         )
         return tokenizer
+
+
+def _special_token(read: ReadJson, role: str) -> str | None:
+    """The token that the tokenizer's files give a role such as "pad_token", if they name one."""
+    for file in ("tokenizer_config.json", "special_tokens_map.json"):
+        if token := read(file).get(role):
+            return token["content"] if isinstance(token, dict) else token
+    return None
 
 
 def _id_of(token: str, tokenizer: Tokenizer) -> int:

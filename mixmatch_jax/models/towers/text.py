@@ -14,7 +14,6 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.models.config import FamilyConfig, LayerSizes
 from mixmatch_jax.models.layers import States
 from mixmatch_jax.models.towers.base import (
-    BASE_SIZES,
     Encoded,
     HubConfig,
     Tower,
@@ -26,7 +25,7 @@ from mixmatch_jax.ops import next_power_of_two
 Ids = Int[AnyArray, "batch tokens"]
 Mask = Bool[AnyArray, "batch tokens"]
 ReadJson = Callable[[str], Any]
-"""Gives the content of a file in the checkpoint's folder, or None if it has no such file."""
+"""Gives the content of a file in the checkpoint's folder, which is empty if the file is absent."""
 
 SENTENCE_SETTINGS = "config_sentence_transformers.json"
 _SHORTEST_BUCKET = 16
@@ -93,6 +92,7 @@ class TextConfig(FamilyConfig):
 class TextTower(Tower):
     """A text transformer. A family defines `embed`, `finish` and its key map."""
 
+    section = "text_config"
     embedding_parts: ClassVar[tuple[str, ...]] = ("words", "positions")
     layers: Any
 
@@ -111,42 +111,25 @@ class TextTower(Tower):
         """The pooled vector and the token vectors, from the last layer's output."""
 
     @classmethod
-    def text_settings(cls, settings: HubConfig) -> HubConfig:
-        """The text tower's part of config.json, completed with transformers' defaults."""
-        return BASE_SIZES | cls.defaults | settings.get("text_config", settings)
-
-    @classmethod
-    def read_config(
-        cls, settings: HubConfig, read_json: ReadJson, tokenizer: Tokenizer
-    ) -> TextConfig:
+    def read_config(cls, settings: HubConfig, read: ReadJson, tokenizer: Tokenizer) -> TextConfig:
         """Builds the config from config.json, and any other files that the family reads."""
-        own = cls.text_settings(settings) | {"model_type": settings["model_type"]}
-        tokenizing = read_json("tokenizer_config.json") or {}
+        own, tokenizing = cls.own_settings(settings), read("tokenizer_config.json")
         limits = own["max_position_embeddings"], tokenizing.get("model_max_length")
         return TextConfig(
             **transformer_fields(own),
+            model_type=settings["model_type"],
             vocab_size=own["vocab_size"],
             max_positions=own["max_position_embeddings"],
             max_tokens=int(min(filter(None, limits))),
             pad_id=own["pad_token_id"] or 0,
-            prompt=_default_prompt(read_json(SENTENCE_SETTINGS) or {}),
+            prompt=_default_prompt(read(SENTENCE_SETTINGS)),
             cuts_start=tokenizing.get("truncation_side") == "left",
         )
 
     @classmethod
-    def sentencepiece_tokenizer(
-        cls, sentencepiece_model: bytes, end: str | None
-    ) -> Tokenizer | None:
+    def sentencepiece_tokenizer(cls, spiece: bytes, read: ReadJson) -> Tokenizer | None:
         """The tokenizer built from spiece.model, or None if the family uses tokenizer.json."""
         return None
-
-
-def special_token(read_json: ReadJson, role: str) -> str | None:
-    """The token that the tokenizer's files give a role such as "pad_token", if they name one."""
-    for file in ("tokenizer_config.json", "special_tokens_map.json"):
-        if token := (read_json(file) or {}).get(role):
-            return token["content"] if isinstance(token, dict) else token
-    return None
 
 
 def _default_prompt(settings: HubConfig) -> str:
