@@ -99,10 +99,8 @@ class FusedTowers(TwoTowers):
         self.towers = TunedTowers(config, compute)
         self.fusion = _fusion(config, compute) if config.architecture.fusion else None
         if self.fusion:
-            self.width, self.text_width = (
-                config.architecture.width,
-                sum(each.width for each in config.sources),
-            )
+            self.width = config.architecture.width
+            self.text_width = sum(each.width for each in config.sources)
             self.whole_picture = int(has_whole_picture(config.extractor))
             self.standard = nnx.Dict(
                 words=_Standardizer(config.word_width),

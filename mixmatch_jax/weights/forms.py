@@ -10,40 +10,28 @@ from mixmatch_jax.models.extractor import FASTER_RCNN, Extractor
 from mixmatch_jax.weights.mapping import name_in
 
 HEAD_PREFIX = "logit_fc."
-
-_ATTENTION = {
-    "query": "{0}.query",
-    "key": "{0}.key",
-    "value": "{0}.value",
-    "output": "{1}.dense",
-    "norm": "{1}.LayerNorm",
-}
-_FEED_FORWARD = {"expand": "{0}.dense", "output": "{1}.dense", "norm": "{1}.LayerNorm"}
+_CROSS = "encoder.x_layers.#"
 
 
-def _block(ours: str, layer: str, parts: dict[str, str], *modules: str) -> dict[str, str]:
-    """The key map of an attention or feed-forward block. `modules` fill in {0} and {1}."""
-    return {f"{ours}/{part}": f"{layer}.{name.format(*modules)}" for part, name in parts.items()}
-
-
-def _single_modality(ours: str, layer: str) -> dict[str, str]:
+def _attention(ours: str, theirs: str, heads: str = "self") -> dict[str, str]:
+    """The key map of an attention block, whose projections PyTorch keeps in the module `heads`."""
     return {
-        **_block(f"{ours}/attention", layer, _ATTENTION, "attention.self", "attention.output"),
-        **_block(f"{ours}/feed_forward", layer, _FEED_FORWARD, "intermediate", "output"),
+        **{f"{ours}/{part}": f"{theirs}.{heads}.{part}" for part in ("query", "key", "value")},
+        f"{ours}/output": f"{theirs}.output.dense",
+        f"{ours}/norm": f"{theirs}.output.LayerNorm",
     }
 
 
-def _cross_branch(ours: str, side: str) -> dict[str, str]:
-    layer, attention = "encoder.x_layers.#", f"{side}_self_att"
-    return {
-        **_block(
-            f"{ours}/attention", layer, _ATTENTION, f"{attention}.self", f"{attention}.output"
-        ),
-        **_block(f"{ours}/feed_forward", layer, _FEED_FORWARD, f"{side}_inter", f"{side}_output"),
+def _layer(ours: str, theirs: str, side: str = "") -> dict[str, str]:
+    """The key map of a layer with BERT's names or, in a cross layer, with those of one `side`."""
+    attention, expand = ("self_att", "inter") if side else ("attention", "intermediate")
+    return _attention(f"{ours}/attention", f"{theirs}.{side}{attention}") | {
+        f"{ours}/feed_forward/expand": f"{theirs}.{side}{expand}.dense",
+        f"{ours}/feed_forward/output": f"{theirs}.{side}output.dense",
+        f"{ours}/feed_forward/norm": f"{theirs}.{side}output.LayerNorm",
     }
 
 
-# "#" stands for a layer's index.
 _MODULES = {
     "encoder/word_embedder/words": "embeddings.word_embeddings",
     "encoder/word_embedder/positions": "embeddings.position_embeddings",
@@ -53,17 +41,11 @@ _MODULES = {
     "encoder/region_embedder/feature_norm": "encoder.visn_fc.visn_layer_norm",
     "encoder/region_embedder/boxes": "encoder.visn_fc.box_fc",
     "encoder/region_embedder/box_norm": "encoder.visn_fc.box_layer_norm",
-    **_single_modality("encoder/language/#", "encoder.layer.#"),
-    **_single_modality("encoder/objects/#", "encoder.r_layers.#"),
-    **_block(
-        "encoder/cross/#/cross_attention",
-        "encoder.x_layers.#.visual_attention",
-        _ATTENTION,
-        "att",
-        "output",
-    ),
-    **_cross_branch("encoder/cross/#/language", "lang"),
-    **_cross_branch("encoder/cross/#/vision", "visn"),
+    **_layer("encoder/language/#", "encoder.layer.#"),
+    **_layer("encoder/objects/#", "encoder.r_layers.#"),
+    **_attention("encoder/cross/#/cross_attention", f"{_CROSS}.visual_attention", heads="att"),
+    **_layer("encoder/cross/#/language", _CROSS, side="lang_"),
+    **_layer("encoder/cross/#/vision", _CROSS, side="visn_"),
     "encoder/pooler": "pooler.dense",
     "head/hidden": f"{HEAD_PREFIX}0",
     "head/norm": f"{HEAD_PREFIX}2",
@@ -74,7 +56,7 @@ _SINGLE_STREAM_MODULES = {
     "encoder/region_embedder/features": "embeddings.visual_projection",
     "encoder/region_embedder/positions": "embeddings.visual_position_embeddings",
     "encoder/region_embedder/segments": "embeddings.visual_token_type_embeddings",
-    **_single_modality("encoder/cross/#", "encoder.layer.#"),
+    **_layer("encoder/cross/#", "encoder.layer.#"),
 }
 _WRAPPERS = re.compile(r"^(?:(?:module|_orig_mod|lxrt_encoder|model|bert|lxmert|visual_bert)\.)*")
 

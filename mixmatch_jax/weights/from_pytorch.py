@@ -1,31 +1,44 @@
-"""Converts a PyTorch checkpoint to a `SavedModel`."""
+"""Converts a PyTorch checkpoint to a `SavedModel`, inferring its config from its tensors."""
 
 import dataclasses
 import functools
 import logging
+import re
+import statistics
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from etils import epath
 from tokenizers import Tokenizer
 
-from mixmatch_jax.errors import require
+from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.classifier import BACKBONES, EncoderClassifier
 from mixmatch_jax.models.config import LXMERT, Architecture, ModelConfig
-from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.models.extractor import UNTRAINED, Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS
+from mixmatch_jax.models.towers.base import require_settings
 from mixmatch_jax.settings import AtLeast, OneOf
-from mixmatch_jax.weights import hf_tokenizers
-from mixmatch_jax.weights.forms import bare_name, form_of, pytorch_name
+from mixmatch_jax.task import NLVR2_TASK, Task
+from mixmatch_jax.weights import forms, hf_tokenizers
 from mixmatch_jax.weights.gpt2 import gpt2_from
 from mixmatch_jax.weights.mapping import log_names, mapped_weights
 from mixmatch_jax.weights.pytorch_files import Checkpoint, read_checkpoint, require_model_type
 from mixmatch_jax.weights.saved_model import SavedModel
-from mixmatch_jax.weights.sizes import BACKBONE_TYPES, infer_config, is_bert
 from mixmatch_jax.weights.towers import tower_from
 
 logger = logging.getLogger(__name__)
 
+_FASTER_RCNN_FEATURES = 2048
+_BACKBONE_TYPES = ("bert", *(form.identity["model_type"] for form in forms.FORMS.values()))
+_HEAD_WIDTH = 64
+_REQUIRED_SETTINGS = {
+    "model_type": _BACKBONE_TYPES,
+    "hidden_act": ("gelu",),
+    "layer_norm_eps": (1e-12,),
+    "position_embedding_type": ("absolute",),
+    "bypass_transformer": (False,),
+}
 _ONE_MODALITY: dict[str, Callable[[Checkpoint], SavedModel]] = {
     "gpt2": gpt2_from,
     **dict.fromkeys(PICTURE_TOWERS, tower_from),
@@ -66,7 +79,7 @@ class LayersAroundBert:
     def build(self, bert: ModelConfig) -> tuple[ModelConfig, tuple[str, ...]]:
         """The new model's config, and the prefixes of the weights that come from BERT."""
         published, available = Architecture(), bert.architecture.language_layers
-        one_stack = form_of(self.backbone).one_stack
+        one_stack = forms.form_of(self.backbone).one_stack
         if self.layers:
             language, objects, cross = self.layers
         elif one_stack:
@@ -119,7 +132,7 @@ def from_pytorch(
             family's released checkpoints.
         around_bert: for BERT only, the model to build. Unset, LXMERT at its published depth.
     """
-    require_model_type(source, [*BACKBONE_TYPES, *_ONE_MODALITY])
+    require_model_type(source, [*_BACKBONE_TYPES, *_ONE_MODALITY])
     checkpoint = read_checkpoint(source)
     if convert := _ONE_MODALITY.get(checkpoint.config.get("model_type", "")):
         require(
@@ -129,14 +142,14 @@ def from_pytorch(
         )
         return convert(checkpoint)
 
-    tensors = {bare_name(name): array for name, array in checkpoint.tensors.items()}
+    tensors = {forms.bare_name(name): array for name, array in checkpoint.tensors.items()}
     require(
         len(tensors) == len(checkpoint.tensors),
         f"{source} holds some tensors twice, under different prefixes; save one model per file.",
     )
-    config = infer_config(tensors, checkpoint.config, num_heads)
+    config = _infer_config(tensors, checkpoint.config, num_heads)
     expected: tuple[str, ...] = ("",)  # the prefixes of the weights that the checkpoint must hold
-    if is_bert(tensors, checkpoint.config):
+    if _is_bert(tensors, checkpoint.config):
         config, expected = (around_bert or LayersAroundBert()).build(config)
         if any(name.startswith("pooler.") for name in tensors):
             expected += ("encoder/pooler/",)
@@ -152,7 +165,7 @@ def from_pytorch(
 
     blueprint = EncoderClassifier.blueprint(config)
     shapes = {name: shape for name, shape in blueprint.shapes.items() if name.startswith(expected)}
-    name_of = functools.partial(pytorch_name, config.architecture)
+    name_of = functools.partial(forms.pytorch_name, config.architecture)
     weights = mapped_weights(tensors, shapes, name_of, source)
     log_names("Newly initialised", blueprint.shapes.keys() - weights.keys())
     weights = blueprint.initial_weights(seed=0, given=weights)
@@ -190,3 +203,88 @@ def _tokenizer(
         f"{vocab_size:,}; give --tokenizer the one that it was trained with.",
     )
     return tokenizer
+
+
+def _is_bert(tensors: Tensors, settings: dict[str, Any]) -> bool:
+    """Whether the checkpoint is a plain BERT, with no visual layers."""
+    visual = any(re.search(r"\.(visn_fc|[rx]_layers|visual_\w+)\.", name) for name in tensors)
+    return not visual and settings.get("model_type", "bert") == "bert"
+
+
+def _infer_config(tensors: Tensors, settings: dict[str, Any], num_heads: int | None) -> ModelConfig:
+    """The checkpoint's config. `settings` is its Hugging Face config, which may be empty.
+
+    For BERT, the result has only language layers. A size that many tensors share is taken from the
+    majority, so that a later error names the tensor that differs.
+    """
+    require_settings(settings, _REQUIRED_SETTINGS)
+    vocab_size = _size(tensors, "embeddings.word_embeddings.weight", axis=0)
+    width = _size(tensors, r".*LayerNorm\.(weight|bias)", axis=0)
+    num_heads = settings.get("num_attention_heads") if num_heads is None else num_heads
+    require(
+        num_heads is not None or width % _HEAD_WIDTH == 0,
+        f"The tensors do not show the number of heads, and a width of {width} is not a multiple "
+        f"of the usual {_HEAD_WIDTH} per head; pass --num_heads.",
+    )
+    architecture = Architecture(
+        width=width,
+        num_heads=width // _HEAD_WIDTH if num_heads is None else num_heads,
+        mlp_width=_size(tensors, r".*(intermediate|_inter)\.dense\.(weight|bias)", axis=0),
+        max_positions=_size(tensors, "embeddings.position_embeddings.weight", axis=0),
+        language_layers=max(_depth(tensors, "layer"), settings.get("l_layers", 0)),
+        object_layers=max(_depth(tensors, "r_layers"), settings.get("r_layers", 0)),
+        cross_layers=max(_depth(tensors, "x_layers"), settings.get("x_layers", 0)),
+    )
+    if _is_bert(tensors, settings):
+        return ModelConfig(architecture, vocab_size, _FASTER_RCNN_FEATURES, extractor=UNTRAINED)
+    form = _form(tensors, settings)
+    if form.one_stack:
+        architecture = dataclasses.replace(
+            architecture,
+            backbone=form.backbone,
+            box_embeddings=False,
+            language_layers=0,
+            cross_layers=max(architecture.language_layers, settings.get("num_hidden_layers", 0)),
+        )
+    return ModelConfig(
+        architecture,
+        vocab_size,
+        feature_size=_size(tensors, form.projection, axis=-1),
+        task=_task(tensors, width),
+        extractor=Extractor.from_json(settings.get("extractor")) or form.extractor,
+    )
+
+
+def _form(tensors: Tensors, settings: dict[str, Any]) -> forms.PytorchForm:
+    """VisualBERT if the tensors or the config show it. LXMERT's own files have no config."""
+    visual_bert = forms.VISUAL_BERT_FORM
+    named = settings.get("model_type") == visual_bert.identity["model_type"]
+    return visual_bert if named or visual_bert.projection in tensors else forms.LXMERT_FORM
+
+
+def _task(tensors: Tensors, width: int) -> Task | None:
+    """NLVR2's task if the checkpoint has the original code's head for it, and otherwise None.
+
+    The heads for VQA and GQA have the same names, but read one pooled vector instead of two.
+    """
+    first = tensors.get(f"{forms.HEAD_PREFIX}0.weight")
+    last = tensors.get(f"{forms.HEAD_PREFIX}3.weight")
+    answers_questions = (
+        first is not None and last is not None and first.shape[-1:] == (width,) and len(last) > 2
+    )
+    if answers_questions or not any(name.startswith(forms.HEAD_PREFIX) for name in tensors):
+        return None
+    return NLVR2_TASK
+
+
+def _size(tensors: Tensors, pattern: str, axis: int) -> int:
+    """The commonest length of `axis` among the tensors whose names match `pattern`."""
+    shapes = [array.shape for name, array in tensors.items() if re.fullmatch(pattern, name)]
+    if not any(shapes):
+        raise UserError(f"The checkpoint lacks {pattern}; is it LXMERT, VisualBERT or BERT?")
+    return statistics.mode(shape[axis] for shape in shapes if shape)
+
+
+def _depth(tensors: Tensors, stack: str) -> int:
+    matches = (re.match(rf"encoder\.{stack}\.(\d+)\.", name) for name in tensors)
+    return max((int(match[1]) + 1 for match in matches if match), default=0)

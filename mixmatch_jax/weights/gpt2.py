@@ -10,7 +10,7 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.gpt2 import EPSILON, Gpt2, Gpt2Config
-from mixmatch_jax.models.towers.base import require_settings
+from mixmatch_jax.models.towers.base import layer_key_map, require_settings
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.hf_tokenizers import read_tokenizer
 from mixmatch_jax.weights.mapping import mapped_weights, name_in
@@ -28,17 +28,13 @@ _SUPPORTED = {
     "tie_word_embeddings": (True,),
 }
 _QKV = ("query", "key", "value")
+_PROJECTIONS = [f"attn.c_attn.{part}" for part in _QKV]
 # Stored attention masks, and the output layer, which is a copy of the word embeddings.
 _NOT_WEIGHTS = re.compile(r"\.attn\.(masked_)?bias$|^lm_head\.")
 _MODULES = {
     "words": "wte",
     "positions": "wpe",
-    "layers/#/attention/norm": "h.#.ln_1",
-    **{f"layers/#/attention/{part}": f"h.#.attn.c_attn.{part}" for part in _QKV},
-    "layers/#/attention/output": "h.#.attn.c_proj",
-    "layers/#/feed_forward/norm": "h.#.ln_2",
-    "layers/#/feed_forward/expand": "h.#.mlp.c_fc",
-    "layers/#/feed_forward/output": "h.#.mlp.c_proj",
+    **layer_key_map("h", "ln_1", *_PROJECTIONS, "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj"),
     "norm": "ln_f",
 }
 
