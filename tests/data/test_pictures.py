@@ -155,7 +155,11 @@ def test_shapes_on_transparency_stay_visible(tmp_path, colors, backdrop, suffix)
         assert_array_equal(pictures.open_picture(form), wanted)
     digest = pictures.content_digest(path.read_bytes())
     assert (picture.id == digest) == (backdrop == 255)
-    assert pictures.open_stored(digest, str(path)).getpixel((0, 0)) == (255, 255, 255)
+    assert pictures.open_picture(pictures.CheckedPicture(digest, str(path))).getpixel((0, 0)) == (
+        255,
+        255,
+        255,
+    )
 
 
 def test_white_within_a_shape_or_as_its_fringe_keeps_the_white_backdrop():

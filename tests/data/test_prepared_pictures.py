@@ -17,7 +17,7 @@ from mixmatch_jax.data.encoders import PictureEncoder
 from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.media.augmentation import PictureViews, open_view
-from mixmatch_jax.data.media.pictures import open_stored
+from mixmatch_jax.data.media.pictures import CheckedPicture, open_picture
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
@@ -114,7 +114,9 @@ def test_a_store_keeps_its_scans_scale_for_views_and_pixels(tmp_path, vit):
     example = next(e for e in store.split("train") if store.task.classes[e.label] == "dim")
     [id] = example.images
     eight_bits = shifted(scan(1000 + int(example.id) - 1), 4)
-    assert_array_equal(open_stored(id, store.pictures[id]), eight_bits.convert("RGB"))
+    assert_array_equal(
+        open_picture(CheckedPicture(id, store.pictures[id])), eight_bits.convert("RGB")
+    )
     items = {id: eight_bits} | store.views.of({id: eight_bits})
     wanted = dict(PictureEncoder(str(vit[1]), 2).encoded(items))
     stored = store.images.read(np.array([store.image_rows[id] for id in wanted])).features
@@ -130,7 +132,9 @@ def test_a_published_corpus_keeps_its_scans_scale_too(tmp_path, vit):
     prepare("nlvr", tmp_path, tmp_path / "store", options)
     store = open_store(tmp_path / "store")
     assert store.columns["bits"] == 12
-    assert sorted(np.max(open_stored(*each)) for each in store.pictures.items()) == [62, 250]
+    assert sorted(
+        np.max(open_picture(CheckedPicture(*each))) for each in store.pictures.items()
+    ) == [62, 250]
 
 
 def test_a_model_reads_pictures_as_it_was_trained(tmp_path, siglip):

@@ -16,7 +16,7 @@ import mixmatch_jax
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.features.sources import Towers
-from mixmatch_jax.data.media.pictures import open_stored
+from mixmatch_jax.data.media.pictures import CheckedPicture, open_picture
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.table_corpus import read_table_corpus
 from mixmatch_jax.data.tables.opening import open_table
@@ -67,7 +67,11 @@ def test_a_store_has_each_rows_pictures_in_order(folder, vit):
     corpus = read_table_corpus(frame, options, folder / "cache")
 
     def level(id):
-        return round(np.mean(open_stored(id, corpus.pictures[id])), -1) if id else None
+        return (
+            round(np.mean(open_picture(CheckedPicture(id, corpus.pictures[id]))), -1)
+            if id
+            else None
+        )
 
     assert (corpus.task.num_images, corpus.task.ordered, corpus.columns.frames) == (4, False, 3)
     assert [list(map(level, each.images)) for each in corpus.splits["dev"]] == [

@@ -11,6 +11,7 @@ from etils import epath
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
+from mixmatch_jax.data.encoders import decode_picture
 from mixmatch_jax.data.media import pictures, videos
 from mixmatch_jax.errors import UserError
 from tests import photos
@@ -231,17 +232,17 @@ def test_without_pyav_the_extra_is_named(tmp_path, monkeypatch):
 def test_a_stored_file_that_has_changed_or_is_gone_is_refused(tmp_path):
     photos.picture((100, 100, 100)).save(photo := tmp_path / "a.png")
     clip = write_clip(tmp_path / "a.mp4", gray_frames(20))
-    stored = [(each.id, each.location) for path in (photo, clip) for each in checked(path, 1)]
-    assert [round(np.mean(pictures.open_stored(*each)) / 10) for each in stored] == [10, 10]
+    stored = [each for path in (photo, clip) for each in checked(path, 1)]
+    assert [round(np.mean(decode_picture(each)) / 10) for each in stored] == [10, 10]
     photos.picture(seed=1).save(photo)
     write_clip(clip, gray_frames(20, step=5))
     for each in stored:
         with pytest.raises(UserError, match="has changed since"):
-            pictures.open_stored(*each)
+            decode_picture(each)
     for path, each in zip((photo, clip), stored, strict=True):
         path.unlink()
         with pytest.raises(UserError, match="no such file"):
-            pictures.open_stored(*each)
+            decode_picture(each)
 
 
 def test_tags_that_are_not_in_utf8_do_no_harm(tmp_path):

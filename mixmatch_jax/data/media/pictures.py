@@ -1,45 +1,26 @@
-"""Opening and checking picture files and video frames, so that they look as in a viewer."""
+"""Which pictures a file holds, the ids and locations that name them, and opening one again."""
 
 import contextlib
 import dataclasses
 import functools
 import io
-import itertools
 import logging
 import os
 import re
-import struct
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple, Self, TypeAlias
 
-import numpy as np
 from etils import epath
-from PIL import ExifTags, Image, ImageFilter
+from PIL import Image
 from tqdm.auto import tqdm
 
-from mixmatch_jax.data.media import videos
+from mixmatch_jax.data.media import stills, videos
 from mixmatch_jax.digests import digest_of_bytes, digest_of_file
-from mixmatch_jax.errors import UserError, some_of
+from mixmatch_jax.errors import some_of
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.runtime.prefetch import prefetch
 
-MAX_PIXELS = 80_000_000
-MAX_BYTES = 100 * 2**20
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")
-_ANIMATED_FORMATS = ("GIF", "PNG", "WEBP", "AVIF")  # a TIFF's or a JPEG's further images are not
-_HEIC = re.compile(rb"(?s)....ftyp(he[iv].|m[is]f1(?!.{4,20}avi[fs]))")
 _LOCATION = re.compile(r"(?s)(.*?)(?:#t=(-?[0-9]+\.[0-9]{6})|#bits=([0-9]+)|#backdrop=([0-9]+))?")
-_WHITE, _GREY, _BLACK = 255, 128, 0
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +47,10 @@ class Decoding:
             return cls(plain=True)
         return cls(columns.get("frames"), columns.get("bits"), columns.get("plain", False))
 
+    @property
+    def num_frames(self) -> int:
+        return self.frames or videos.DEFAULT_FRAMES
+
 
 class Rendering(NamedTuple):
     """How to get a picture from a file. At most one field differs from its default.
@@ -78,7 +63,7 @@ class Rendering(NamedTuple):
 
     time: int | None = None
     bits: int | None = None
-    backdrop: int = _WHITE
+    backdrop: int = stills.WHITE
 
     @property
     def fragment(self) -> str:
@@ -87,7 +72,7 @@ class Rendering(NamedTuple):
             return f"#t={self.time / videos.SECOND:.6f}"
         if self.bits:
             return f"#bits={self.bits}"
-        return "" if self.backdrop == _WHITE else f"#backdrop={self.backdrop}"
+        return "" if self.backdrop == stills.WHITE else f"#backdrop={self.backdrop}"
 
     def id(self, file_digest: str) -> str:
         """The picture's id, which differs from the file's hash wherever the pixels may."""
@@ -102,7 +87,7 @@ def split_location(location: epath.PathLike) -> tuple[epath.Path, Rendering]:
     return folders.as_path(path), Rendering(
         round(float(time) * videos.SECOND) if time else None,
         int(bits) if bits else None,
-        int(backdrop or _WHITE),
+        int(backdrop or stills.WHITE),
     )
 
 
@@ -145,14 +130,13 @@ def open_picture(picture: Picture) -> Image.Image:
     Raises ValueError with the cause if it cannot be read.
     """
     if isinstance(picture, bytes | Image.Image):
-        return _decode(picture, None)
+        return stills.decode(picture)
     if isinstance(picture, InMemory):
         content, rendering = picture.content, picture.rendering
         if isinstance(content, bytes) and videos.format_of(content):
             return videos.frame_at(io.BytesIO(content), rendering.time or 0)
-        return _decode(content, rendering)
+        return stills.decode(content, *rendering)
     path, rendering = split_location(picture)
-    is_checked = isinstance(picture, CheckedPicture)
 
     def require_unchanged(digest: Callable[[], str]) -> None:
         if isinstance(picture, CheckedPicture) and rendering.id(digest()) != picture.id:
@@ -165,19 +149,10 @@ def open_picture(picture: Picture) -> Image.Image:
                 return videos.frame_at(file, rendering.time)
             finally:  # afterwards, since the file may change while it is decoded
                 require_unchanged(lambda: _video_digest(path))
-        content = head + file.read(MAX_BYTES)
+        content = head + file.read(stills.MAX_BYTES)
     require_unchanged(lambda: content_digest(content))
-    return _decode(content, rendering if is_checked or rendering.fragment else None)
-
-
-def open_stored(id: str, location: str) -> Image.Image:
-    """Opens an entry of `Dataset.pictures`. Refuses a file that is gone or has changed since."""
-    try:
-        return open_picture(CheckedPicture(id, location))
-    except ValueError as error:
-        raise UserError(
-            f"{location} cannot be used: {error}; restore it, or run `prepare` again."
-        ) from error
+    is_settled = isinstance(picture, CheckedPicture) or rendering.fragment
+    return stills.decode(content, *rendering) if is_settled else stills.decode(content)
 
 
 def content_digest(content: bytes) -> str:
@@ -193,28 +168,24 @@ def checked_files(
 ) -> tuple[dict[epath.Path, list[CheckedPicture]], dict[epath.Path, str], Decoding]:
     """Reads picture and video files on several threads, to find the bad ones before any long work.
 
-    Args:
-        paths: the files.
-        decoding: how to read them.
-        known_good: says whether a picture of this id was decoded before, and so need not be again.
-        choose_bits: gives 16-bit pictures the one scale that holds them all, as for a new model.
+    Returns the picture or the frames of each readable file, what is wrong with each other file, and
+    the decoding to record. That has `frames` only if there is a video or an animation.
 
-    Returns:
-        The picture or the frames of each readable file, what is wrong with each other file, and
-        the decoding to record. That has `frames` only if there is a video or an animation.
+    `known_good` says whether a picture of this id was decoded before, and so need not be again.
+    `choose_bits` gives 16-bit pictures the one scale that holds them all, as for a new model.
     """
 
-    def check(index: int) -> _Survey | str:
+    def check(path: epath.Path) -> _Survey | str:
         try:
-            survey = _survey_file(paths[index], decoding, known_good)
-            for frame in dict.fromkeys(survey.pictures(paths[index], None)):
+            survey = _survey_file(path, decoding, known_good)
+            for frame in dict.fromkeys(survey.pictures(path, None)):
                 if survey.has_frames and not known_good(frame.id):
                     open_picture(frame)
             return survey
         except ValueError as error:
             return str(error)  # without the traceback, which holds the file's bytes
 
-    bar = tqdm(prefetch(check, range(len(paths))), "check", len(paths), unit=" files", delay=2)
+    bar = tqdm(prefetch(check, paths), "check", len(paths), unit=" files", delay=2)
     results = dict(zip(paths, bar, strict=True))
     surveys = {path: each for path, each in results.items() if isinstance(each, _Survey)}
     depths = {path.name: each.depth for path, each in surveys.items() if each.depth}
@@ -222,8 +193,7 @@ def checked_files(
     if choose_bits:
         bits = max((each.depth for each in surveys.values() if each.depth), default=None)
     _warn_of_misfits(depths, bits)
-    has_frames = any(each.has_frames for each in surveys.values())
-    frames = (decoding.frames or videos.DEFAULT_FRAMES) if has_frames else None
+    frames = decoding.num_frames if any(each.has_frames for each in surveys.values()) else None
     return (
         {path: each.pictures(path, bits) for path, each in surveys.items()},
         {path: cause for path, cause in results.items() if isinstance(cause, str)},
@@ -247,10 +217,7 @@ def pictures_of(item: Any, decoding: Decoding) -> list[Any]:
         survey = _survey(item, decoding, is_known_good=True)
         found = [InMemory(item, each) for each in survey.scaled(decoding.bits)]
         if isinstance(item, Image.Image) and survey.has_frames:  # threads cannot share its position
-            spans = itertools.pairwise(itertools.chain([0], _frame_ends(item)))
-            times = [each.time or 0 for each in survey.renderings]
-            found = [_decode(item, None) for a, b in spans for time in times if a <= time < b]
-            item.seek(0)
+            found = stills.frames_at(item, [each.time or 0 for each in survey.renderings])
     else:
         return [item]
     if survey.depth:
@@ -284,7 +251,7 @@ def _survey_file(
         if videos.format_of(head := file.read(videos.HEAD_BYTES)):
             survey = _survey_video(file, folders.size(path), decoding)
             return survey._replace(digest=_video_digest(path))
-        content = head + file.read(MAX_BYTES)
+        content = head + file.read(stills.MAX_BYTES)
     digest = content_digest(content)
     return _survey(content, decoding, known_good(digest))._replace(digest=digest)
 
@@ -292,25 +259,24 @@ def _survey_file(
 def _survey_video(file: IO[bytes], size: int, decoding: Decoding) -> _Survey:
     if size > videos.MAX_BYTES:
         raise ValueError(f"the video is larger than {videos.MAX_BYTES >> 30} GiB; cut or scale it")
-    times = videos.frame_times(file, decoding.frames or videos.DEFAULT_FRAMES)
+    times = videos.frame_times(file, decoding.num_frames)
     return _Survey([Rendering(time) for time in times])
 
 
 def _survey(content: bytes | Image.Image, decoding: Decoding, is_known_good: bool) -> _Survey:
     if isinstance(content, bytes) and videos.format_of(content):
         return _survey_video(io.BytesIO(content), len(content), decoding)
-    with _opened(content) as opened:
-        if not decoding.plain and _is_animation(opened):
-            ends = list(_frame_ends(opened))
-            count = decoding.frames or videos.DEFAULT_FRAMES
-            times = videos.at_middles([0, *ends[:-1]], ends[-1], count)
+    with stills.opening(content) as opened:
+        if not decoding.plain and stills.is_animation(opened):
+            times = stills.frame_times(opened, decoding.num_frames)
             return _Survey([Rendering(time) for time in times])
-        if is_known_good and not (_is_deep(opened) or opened.has_transparency_data):
+        if is_known_good and not (stills.is_deep(opened) or opened.has_transparency_data):
             return _Survey([Rendering()])
-        picture = _upright(opened)
-    if _is_deep(picture):
-        return _Survey([Rendering()], _depth(picture))
-    return _Survey([Rendering(backdrop=_WHITE if decoding.plain else _backdrop(picture))])
+        picture = stills.upright(opened)
+    if stills.is_deep(picture):
+        return _Survey([Rendering()], stills.depth(picture))
+    backdrop = stills.WHITE if decoding.plain else stills.backdrop_for(picture)
+    return _Survey([Rendering(backdrop=backdrop)])
 
 
 def _warn_of_misfits(depths: Mapping[str, int], bits: int | None) -> None:
@@ -353,127 +319,3 @@ def _reading(path: epath.Path) -> Iterator[IO[bytes]]:
         raise ValueError(f"there is no such file in {path.parent}") from None
     except OSError as error:
         raise ValueError(f"the file cannot be read ({error.strerror})") from None
-
-
-def _decode(content: bytes | Image.Image, rendering: Rendering | None) -> Image.Image:
-    """Without a `rendering`, and for an animation's frame, the backdrop is chosen here."""
-    time, bits, backdrop = rendering or Rendering()
-    with _opened(content) as opened:
-        if time is not None and not any(end > time for end in _frame_ends(opened)):
-            raise ValueError("the animation has no frame at that time")
-        picture = _upright(opened)
-    if _is_deep(picture):
-        levels = np.asarray(picture) >> ((bits or _depth(picture)) - 8)
-        picture = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
-    if picture.has_transparency_data:
-        level = backdrop if rendering and time is None else _backdrop(picture)
-        behind = Image.new("RGBA", picture.size, (level, level, level))
-        picture = Image.alpha_composite(behind, picture.convert("RGBA"))
-    return picture.convert("RGB")
-
-
-@contextlib.contextmanager
-def _opened(content: bytes | Image.Image) -> Iterator[Image.Image]:
-    """Yields the image with only its header read. Pillow's errors become a ValueError."""
-    too_large = ValueError(f"the image has more than {MAX_PIXELS:,} pixels; scale it down")
-    try:
-        opened = _open_header(content) if isinstance(content, bytes) else content
-        if opened.width * opened.height > MAX_PIXELS:
-            raise too_large
-        if not opened.width * opened.height:
-            raise ValueError("the image has no pixels")
-        yield opened
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except (OSError, SyntaxError, RuntimeError, TypeError, EOFError, IndexError, struct.error):
-        formats = ", ".join((*_FORMATS, "HEIC", *videos.FORMATS))
-        raise ValueError(f"the file is damaged, or not one of {formats}") from None
-
-
-def _open_header(content: bytes) -> Image.Image:
-    if len(content) > MAX_BYTES:
-        raise ValueError(f"the file is larger than {MAX_BYTES >> 20} MiB; scale it down")
-    if _HEIC.match(content):
-        try:
-            from pillow_heif import HeifImageFile
-        except ImportError:
-            raise ValueError(
-                "it is a HEIC picture, which needs pillow-heif; run pip install "
-                "'mixmatch_jax[heic]', or save it as JPEG"
-            ) from None
-        return HeifImageFile(io.BytesIO(content))
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        return Image.open(io.BytesIO(content), formats=_FORMATS)
-
-
-def _upright(opened: Image.Image) -> Image.Image:
-    """Decodes the pixels. `ImageOps.exif_transpose` rewrites the tags, and fails on odd ones."""
-    deep_color = opened.mode.startswith("RGB") and ";16" in str(getattr(opened, "tile", ""))
-    opened.load()
-    if deep_color and np.asarray(opened)[..., :3].max() < 16:  # Pillow keeps only the high bytes
-        raise ValueError("its 16-bit colours use only their lower 12 bits; save it with 8 bits")
-    try:
-        turn = _UPRIGHT.get(opened.getexif().get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, struct.error):  # viewers too ignore tags that they cannot read
-        turn = None
-    if turn is None:
-        return opened
-    turned = opened.transpose(turn)
-    # Without the tags, opening the result again does not turn it twice.
-    turned.info = {key: value for key, value in turned.info.items() if key == "transparency"}
-    return turned
-
-
-def _is_deep(picture: Image.Image) -> bool:
-    return picture.mode == "F" or picture.mode.startswith("I")
-
-
-def _depth(picture: Image.Image) -> int:
-    """Scanners put 10, 12 or 14 bits in a 16-bit file, which does not say how many it uses."""
-    levels = np.asarray(picture)
-    if levels.dtype.kind == "f" or levels.min() < 0 or levels.max() >= 2**16:
-        raise ValueError("its signed or 32-bit values have no fixed range; save it with 8 bits")
-    return next(bits for bits in (8, 10, 12, 14, 16) if levels.max() < 2**bits)
-
-
-def _backdrop(picture: Image.Image) -> int:
-    """The first of white, grey and black that would not hide the picture's shapes.
-
-    A colour hides them if it makes up over a twentieth both of their outline and of their area.
-    So white within a shape does not count, and nor does a white fringe around a cut-out.
-    """
-    if not picture.has_transparency_data:
-        return _WHITE
-    small = picture.convert("RGBA").reduce(1 + max(picture.size) // 256)
-    colors, area = np.asarray(small, np.int16)[..., :3], np.asarray(small.getchannel("A"))
-    outline = area * (np.asarray(small.getchannel("A").filter(ImageFilter.MinFilter(3))) < 224)
-
-    def hidden(level: int) -> float:
-        alike = np.abs(colors - level).max(-1) < 32
-        return min(part[alike].sum() / max(1, part.sum()) for part in (area, outline))
-
-    return min((_WHITE, _GREY, _BLACK), key=lambda level: max(hidden(level), 1 / 20))
-
-
-def _is_animation(opened: Image.Image) -> bool:
-    try:
-        return opened.format in _ANIMATED_FORMATS and getattr(opened, "is_animated", False)
-    except ValueError:  # a caller's GIF whose file is closed holds only the frame that was loaded
-        return False
-
-
-def _frame_ends(opened: Image.Image) -> Iterable[int]:
-    """Steps the image through its frames, and yields when each ends, in microseconds."""
-    if not _is_animation(opened):
-        raise ValueError(f"the file is no animation, and not one of {', '.join(videos.FORMATS)}")
-    count, end = opened.n_frames, 0  # type: ignore[attr-defined]
-    pixels = count * opened.width * opened.height
-    if count > videos.MAX_FRAMES_IN_FILE or pixels > videos.MAX_PIXELS_FROM_A_KEY_FRAME:
-        raise ValueError("the animation is too long; cut it, or save it as MP4")
-    # A PNG may begin with a still, for viewers that cannot play it.
-    for index in range(bool(getattr(opened, "default_image", False)), count):
-        opened.seek(index)
-        opened.load()
-        duration = opened.info.get("duration", 0)
-        end += round(1000 * (duration if duration > 10 else 100))  # as browsers play it
-        yield end
