@@ -12,10 +12,7 @@ from jaxtyping import Float
 from mixmatch_jax.data.dataset import NO_CLASS, Image
 from mixmatch_jax.data.encoders import PictureEncoder, decode_picture
 from mixmatch_jax.data.features.cache import Uncached, VectorCache, cached
-from mixmatch_jax.data.features.runner import (
-    extractor_dtype,
-    require_unchanged,
-)
+from mixmatch_jax.data.features.runner import with_precision
 from mixmatch_jax.data.media.augmentation import Augmented
 from mixmatch_jax.data.media.pictures import Picture
 from mixmatch_jax.errors import require
@@ -77,13 +74,11 @@ class Detector:
         precision: the number type to compute in, or "auto".
     """
 
-    shares_space = False
-
     def __init__(
         self, source: str | Extractor, objects: int | None = None, precision: str = "float32"
     ) -> None:
         recorded = source if isinstance(source, Extractor) else None
-        self.config, weights, repository, checksums = read_as_recorded(source, load_detr)
+        self.config, weights, origin, checksums = read_as_recorded(source, load_detr)
         num_queries = self.config.num_queries
         objects = recorded.objects if recorded else objects
         objects = min(DEFAULT_OBJECTS, num_queries) if objects is None else objects
@@ -91,17 +86,10 @@ class Detector:
             1 <= objects <= num_queries,
             f"--objects is {objects}; use 1 to {num_queries} with this detector.",
         )
-        self.extractor = Extractor(
-            name=repository.name,
-            grid=POOLED,
-            fingerprint=checksums[0],
-            preprocessing=checksums[1],
-            revision=repository.revision,
-            precision=extractor_dtype(precision, self.config.stage_widths[-1], recorded),
-            whole_picture=True,
-            objects=objects,
+        loaded = Extractor(
+            origin.name, POOLED, *checksums, origin.revision, whole_picture=True, objects=objects
         )
-        require_unchanged(self.extractor, recorded)
+        self.extractor = with_precision(loaded, precision, self.config.stage_widths[-1], recorded)
         self.width, self.num_regions = self.config.encoder.width, 1 + objects
         self.object_classes = self.config.classes
         self._model = Blueprint(Detr(self.config, self.extractor.precision)).bind(weights)

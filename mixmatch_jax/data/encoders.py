@@ -11,7 +11,7 @@ import PIL.Image
 from jaxtyping import Float
 
 from mixmatch_jax.data.dataset import MAX_REGIONS, Image
-from mixmatch_jax.data.features.cache import VectorCache, cached, mean_vectors
+from mixmatch_jax.data.features.cache import VectorCache, cached
 from mixmatch_jax.data.features.runner import TowerRunner
 from mixmatch_jax.data.media.augmentation import Augmented, open_view
 from mixmatch_jax.data.media.pictures import Picture, content_digest
@@ -114,7 +114,12 @@ class TextEncoder(TowerRunner[str]):
     ) -> Float[np.ndarray, "sentences width"]:
         """Each sentence's pooled vector. An empty sentence gets zeros."""
         keys, items = _keyed_by_hash(sentences)
-        return mean_vectors(keys, self.encoded(items, cache), self.width)
+        by_key = dict(self.encoded(items, cache))
+        vectors = np.zeros((len(keys), self.width), np.float32)
+        for row, key in enumerate(keys):
+            if key:
+                vectors[row] = by_key[key]
+        return vectors
 
     def token_vectors(
         self, sentences: Sequence[str], cache: VectorCache | None = None

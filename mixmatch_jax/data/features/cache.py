@@ -4,7 +4,7 @@ import functools
 import os
 import random
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -140,9 +140,7 @@ class Uncached(dict[str, Item]):
         remaining, shuffled = list(keys)[::-1], False
         while remaining:
             if self._others_at_work and not shuffled:
-                random.SystemRandom().shuffle(
-                    remaining
-                )  # hosts may well have seeded `random` alike
+                random.SystemRandom().shuffle(remaining)  # hosts may have seeded `random` alike
                 shuffled = True
             batch: list[str] = []
             while remaining and len(batch) < size:
@@ -198,19 +196,3 @@ def cached(
             yield key, features
     if cache:
         cache.trim()
-
-
-def mean_vectors(
-    keys: Sequence[str], encoded: Iterable[tuple[str, Features]], width: int
-) -> Float[np.ndarray, "keys width"]:
-    """Puts the results of `cached` in the order of `keys`, each averaged over its regions.
-
-    A key may occur several times. An empty key, which marks a missing input, gets zeros.
-    """
-    rows: dict[str, list[int]] = {}
-    for row, key in enumerate(keys):
-        rows.setdefault(key, []).append(row)
-    vectors = np.zeros((len(keys), width), np.float32)
-    for key, features in encoded:
-        vectors[rows[key]] = features.mean(0)
-    return vectors

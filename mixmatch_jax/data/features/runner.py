@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -32,7 +33,6 @@ class TowerRunner(abc.ABC, Generic[Item]):
     Attributes:
         extractor: identifies the features, for the cache and for a store's or model's record.
         width: the size of the vectors that `encoded` yields.
-        shares_space: whether the tower's family embeds pictures and text in one space, like CLIP.
     """
 
     _progress_label: str
@@ -47,20 +47,18 @@ class TowerRunner(abc.ABC, Generic[Item]):
         whole_picture: bool = False,
     ) -> None:
         config = saved.config
-        dtype = extractor_dtype(precision, config.sizes.width, recorded)
-        self.extractor = Extractor(
-            saved.name, grid, *saved.checksums, saved.revision, dtype, whole_picture
+        loaded = Extractor(
+            saved.name, grid, *saved.checksums, saved.revision, whole_picture=whole_picture
         )
-        require_unchanged(self.extractor, recorded)
+        self.extractor = with_precision(loaded, precision, config.sizes.width, recorded)
         pooled_width = config.projection_width or config.sizes.width
         self.width = config.sizes.width if grid else pooled_width
         if whole_picture:  # the pooled vector is then one more region beside the grid's
             self.width = max(self.width, pooled_width)
-        self.shares_space = family.shares_space
         self._sharding = Sharding(devices=jax.local_devices())
         # A CPU is fastest on batches that stay in its caches.
         self._tokens_per_device = 1024 if self._sharding.on_cpu else 16_384
-        weights = saved.model.weights
+        weights, dtype = saved.model.weights, self.extractor.precision
         for name in [name for name in weights if name.endswith("/kernel")]:
             weights[name] = weights[name].astype(jax.numpy.dtype(dtype), copy=False)
         self._tower: Any = family.blueprint(config, dtype).bind(self._sharding.move(weights))
@@ -73,10 +71,8 @@ class TowerRunner(abc.ABC, Generic[Item]):
         A key must be a hash of the item's content, since the cache stores the features under it.
         `quiet` hides the progress bar.
         """
-        grid, whole_picture = self.extractor.grid, self.extractor.whole_picture
-        compute = functools.partial(
-            self._compute, select=lambda encoded: regions_of(encoded, grid, whole_picture)
-        )
+        grid, whole = self.extractor.grid, self.extractor.whole_picture
+        compute = functools.partial(self._compute, select=lambda out: regions_of(out, grid, whole))
         label = None if quiet else self._progress_label
         return cached(self.extractor, items, compute, self.width, cache, progress_label=label)
 
@@ -122,17 +118,18 @@ class TowerRunner(abc.ABC, Generic[Item]):
         """The arrays that the tower is called with, each with one row per item."""
 
 
-def extractor_dtype(precision: str, width: int, recorded: Extractor | None) -> str:
-    """The number type to compute in. "auto" is never less exact than the recorded features."""
-    if precision == "auto" and recorded and recorded.precision == "float32":
-        return "float32"
-    return compute_dtype(precision, width)
+def with_precision(
+    loaded: Extractor, precision: str, width: int, recorded: Extractor | None
+) -> Extractor:
+    """Adds the number type to compute in. "auto" is never less exact than the recorded features.
 
-
-def require_unchanged(loaded: Extractor, recorded: Extractor | None) -> None:
-    """Refuses a tower whose weights or preprocessing differ from those that were recorded."""
+    Refuses a tower whose weights or preprocessing differ from those that were recorded.
+    """
     require(
         not recorded or recorded.matches(loaded),
         f"The model was trained on features from {recorded}, and that tower is now {loaded}; "
         "restore it, or train again.",
     )
+    if precision == "auto" and recorded and recorded.precision == "float32":
+        precision = "float32"
+    return dataclasses.replace(loaded, precision=compute_dtype(precision, width))
