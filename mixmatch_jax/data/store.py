@@ -26,8 +26,7 @@ from mixmatch_jax.data.dataset import (
 )
 from mixmatch_jax.data.features.records import ImageRecords, write_images
 from mixmatch_jax.data.media.augmentation import PictureViews
-from mixmatch_jax.data.readers.corpus import DTYPES, Corpus, Splits, image_ids
-from mixmatch_jax.data.readers.coverage import without_tests
+from mixmatch_jax.data.readers.corpus import DTYPES, Corpus, Splits, image_ids, without_tests
 from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import UserError, require, some_of
 from mixmatch_jax.models.extractor import Extractor
@@ -102,9 +101,9 @@ def write_store(
     """
     require(dtype in DTYPES, f"--store_dtype is {dtype!r}; choose from {', '.join(DTYPES)}.")
     written, shards = _WrittenImages(), []
-    train_images = image_ids({"train": corpus.splits.get("train", [])})
+    train_images = image_ids(corpus.splits.get("train", []))
     num_views = 2 * corpus.views.count * len(train_images)  # as many weak ones as strong ones
-    if needed := len(image_ids(corpus.splits)) + num_views:
+    if needed := len(image_ids(*corpus.splits.values())) + num_views:
         with tqdm(corpus.images, "features", needed, unit=" images", delay=2) as images:
             rounded = (_rounded(image, dtype) for image in images)
             shards = write_images(folder, written.record(rounded), at_most=needed)
@@ -139,16 +138,14 @@ def _checksum(manifest: Mapping[str, Any], folder: epath.Path) -> int:
 
 
 def _without_missing_images(splits: Splits, stored: set[str], drop_missing: bool) -> Splits:
-    needed = {name: image_ids({name: split}) for name, split in splits.items()}
-    splits = without_tests(
-        splits, {name for name, ids in needed.items() if ids and not ids & stored}
-    )
+    absent = {name for name in splits if (ids := image_ids(splits[name])) and not ids & stored}
+    splits = without_tests(splits, absent)
     kept = {
         name: complete
         for name, split in splits.items()
         if (complete := [example for example in split if stored.issuperset(example.images)])
     }
-    if missing := sorted(image_ids(splits) - stored):
+    if missing := sorted(image_ids(*splits.values()) - stored):
         lost = [e.id for split in splits.values() for e in split if not stored.issuperset(e.images)]
         problem = (
             f"{len(lost):,} examples need images that have no features: {some_of(missing, 20)} "

@@ -1,7 +1,8 @@
 """A reader's input and output: the `Options` that it is given, and the `Corpus` that it returns."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Annotated, Any, NamedTuple, Self
 
 from etils import epath
@@ -22,6 +23,8 @@ DTYPES = ("float32", "float16")
 _INPUTS, _LABELS = "inputs", "labels"
 
 Splits = dict[str, list[Example]]
+
+logger = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -209,6 +212,24 @@ class Corpus(NamedTuple):
     views: PictureViews = PictureViews()
 
 
-def image_ids(splits: Splits) -> set[str]:
-    ids = {image for split in splits.values() for example in split for image in example.images}
-    return ids - {NO_IMAGE}
+def image_ids(*splits: Iterable[Example]) -> set[str]:
+    return {image for split in splits for example in split for image in example.images} - {NO_IMAGE}
+
+
+def is_test(split: str) -> bool:
+    return split.startswith("test") or split == "hidden"  # NLVR's second test split
+
+
+def without_tests(splits: Splits, absent: Set[str]) -> Splits:
+    """Skips the test splits among `absent`, which have none of their images, unless all are so.
+
+    Corpora publish the annotations of test splits whose pictures or features few people have.
+    """
+    if absent >= splits.keys():
+        return splits
+    skipped = [name for name in splits if name in absent and is_test(name)]
+    for name in skipped:
+        logger.warning(
+            f"The split {name} is skipped, as none of its pictures or features are here."
+        )
+    return {name: split for name, split in splits.items() if name not in skipped}

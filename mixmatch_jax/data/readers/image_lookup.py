@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import filecmp
+import itertools
 import os
 import tempfile
 import unicodedata
@@ -20,7 +21,15 @@ from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.data.media.augmentation import PictureViews
 from mixmatch_jax.data.media.pictures import CheckedPicture, Decoding, checked_files
 from mixmatch_jax.data.readers import regions
-from mixmatch_jax.data.readers.corpus import Columns, Corpus, Options, Splits, image_ids
+from mixmatch_jax.data.readers.corpus import (
+    Columns,
+    Corpus,
+    Options,
+    Splits,
+    image_ids,
+    is_test,
+    without_tests,
+)
 from mixmatch_jax.data.readers.regions import IdOf, plain_id, read_npz
 from mixmatch_jax.data.tables.picture_cells import has_picture_suffix
 from mixmatch_jax.errors import Problems, require, some_of
@@ -41,46 +50,69 @@ def corpus_with_named_images(
     They come from `options.features`, or from pictures anywhere under `options.images`. `id_of`
     reduces the different spellings of a name to one.
     """
-    rows_by_image = collections.defaultdict(list)
-    for split in splits.values():
-        for example in split:
-            for name in example.images:
-                rows_by_image[name].append(example.id)
-
-    def renamed(ids: Mapping[str, str]) -> Splits:
-        """An unknown name is kept as it is, for the store to report."""
-        return {
-            name: [
-                dataclasses.replace(each, images=tuple(ids.get(i, i) for i in each.images))
-                for each in split
-            ]
-            for name, split in splits.items()
-        }
-
     if options.images is None:
-        features = precomputed_features(
-            rows_by_image, options, source=options.features, id_of=id_of
-        )
-        return Corpus(task, renamed(features.ids), features.images, features.extractor)
+        _require_features_of_each_split(splits, options, id_of)
+        found = precomputed_features(_users(splits), options, source=options.features, id_of=id_of)
+        return Corpus(task, _renamed(splits, found.ids), found.images, found.extractor)
     require(options.features is None, "Give --features or --images, not both.")
     folder = folders.as_path(options.images)
     require(folder.is_dir(), f"{folder} is not a folder; check --images.")
-    paths, problems = _pictures_by_name(folder, rows_by_image, id_of), Problems()
-    files, one_frame = list(dict.fromkeys(paths.values())), Decoding(1)  # a name may be a video
-    checked, causes, decoding = checked_files(files, one_frame, choose_bits=True)
+    files = _files_by_id(folder, id_of)
+    absent = {n for n in splits if files.keys().isdisjoint(map(id_of, image_ids(splits[n])))}
+    splits = without_tests(splits, absent)
+    users, problems = _users(splits), Problems()
+    paths = {
+        name: _the_picture(name, files.get(id_of(name), [folder / f"{name}.png"])) for name in users
+    }
+    distinct, one_frame = list(dict.fromkeys(paths.values())), Decoding(1)  # one may be a video
+    checked, causes, decoding = checked_files(distinct, one_frame, choose_bits=True)
     for name, path in paths.items():
         if path in causes and not options.drop_missing:
-            problems.add(f"{some_of(rows_by_image[name], 20)}: {path.name}", causes[path])
+            problems.add(f"{some_of(users[name], 20)}: {path.name}", causes[path])
     problems.require_none(folder)
     require(checked, f"{folder}: none of the pictures can be read; check the paths and --images.")
     ids = {name: checked[path][0].id for name, path in paths.items() if path in checked}
     pictures = {each.id: each for [each] in checked.values()}
-    corpus = encoded_corpus(task, renamed(ids), pictures, options, cache)
+    corpus = encoded_corpus(task, _renamed(splits, ids), pictures, options, cache)
     if decoding.bits or any(each.location != str(path) for path, [each] in checked.items()):
         # A model learns how its files were read from the columns, which get their usual names.
         columns = Columns("sentence", ("image",), frames=decoding.frames, bits=decoding.bits)
         return corpus._replace(columns=columns)
     return corpus
+
+
+def _users(splits: Splits) -> RowsByImage:
+    """The ids of the examples that name each image."""
+    users = collections.defaultdict(list)
+    for example in itertools.chain(*splits.values()):
+        for name in example.images:
+            users[name].append(example.id)
+    return users
+
+
+def _renamed(splits: Splits, ids: Mapping[str, str]) -> Splits:
+    """Gives the examples their images' ids. An unknown name stays, for the store to report."""
+    return {
+        name: [dataclasses.replace(e, images=tuple(ids.get(i, i) for i in e.images)) for e in split]
+        for name, split in splits.items()
+    }
+
+
+def _require_features_of_each_split(splits: Splits, options: Options, id_of: IdOf) -> None:
+    """Refuses, before the long work, a split that has no features at all.
+
+    The files are not read to their ends here, so it is `write_store` that skips such test splits.
+    """
+    if not options.features or options.drop_missing:
+        return
+    ids = {name: set(map(id_of, image_ids(splits[name]))) for name in splits if not is_test(name)}
+    absent = regions.unlisted(folders.as_path(options.features), ids, id_of)
+    require(
+        not absent,
+        f"{options.features} has no features for any image of {' or '.join(absent)}, such as "
+        f"{some_of([min(ids[name]) for name in absent])}; check the paths and add their files, "
+        "or prepare with --drop_missing.",
+    )
 
 
 def encoded_corpus(
@@ -94,9 +126,9 @@ def encoded_corpus(
 
     Region features are kept in `cache`, unless `options.cache` names a folder.
     """
-    views, needed = PictureViews(options.views, options.change_hue), image_ids(splits)
+    views, needed = PictureViews(options.views, options.change_hue), image_ids(*splits.values())
     files = {id: file for id, file in pictures.items() if id in needed}
-    train_ids = image_ids({"train": splits.get("train", [])})
+    train_ids = image_ids(splits.get("train", []))
     require(train_ids or not views.count, "--views needs a train split, and the data has none.")
     augmented = views.of({id: file for id, file in files.items() if id in train_ids})
     name = options.extractor or DEFAULT_VIT
@@ -114,30 +146,28 @@ def encoded_corpus(
     )
 
 
-def _pictures_by_name(
-    folder: epath.Path, names: Iterable[str], id_of: IdOf
-) -> dict[str, epath.Path]:
-    """Finds each name's file anywhere under the folder. A name without one gets a missing path.
+def _files_by_id(folder: epath.Path, id_of: IdOf) -> dict[str, list[epath.Path]]:
+    files = collections.defaultdict(list)
+    for parent, _, names in sorted(os.walk(folder, followlinks=True)):
+        for name in sorted(names):
+            files[id_of(PurePosixPath(name).stem)].append(epath.Path(parent, name))
+    return files
+
+
+def _the_picture(name: str, files: list[epath.Path]) -> epath.Path:
+    """Chooses among the files of one name, and refuses two different pictures.
 
     Data sets keep captions or boxes in files named like the picture, so a file with a picture's
-    suffix comes first. Two different pictures of one name are ambiguous, and refused.
+    suffix comes first.
     """
-    files = collections.defaultdict(list)
-    for parent, _, file_names in sorted(os.walk(folder, followlinks=True)):
-        for file_name in sorted(file_names):
-            files[id_of(PurePosixPath(file_name).stem)].append(epath.Path(parent, file_name))
-    paths = {}
-    for name in names:
-        found = files.get(id_of(name), [folder / f"{name}.png"])
-        *others, path = [each for each in found if has_picture_suffix(each.name)] or found[-1:]
-        for other in others:
-            require(
-                filecmp.cmp(other, path, shallow=False),
-                f"{other} and {path} are different pictures with the name {name}; remove one, or "
-                "give --images a folder that holds only the corpus's own pictures.",
-            )
-        paths[name] = path
-    return paths
+    *others, path = [each for each in files if has_picture_suffix(each.name)] or files[-1:]
+    for other in others:
+        require(
+            filecmp.cmp(other, path, shallow=False),
+            f"{other} and {path} are different pictures with the name {name}; remove one, or "
+            "give --images a folder that holds only the corpus's own pictures.",
+        )
+    return path
 
 
 class PrecomputedFeatures(NamedTuple):
@@ -203,23 +233,22 @@ def precomputed_features(
     )
     options.require_no_tower("precomputed features cannot be encoded again")
     path = folders.as_path(options.features or "")
-    named = Extractor(options.extractor) if options.extractor else None
     ids, problems = _feature_ids(rows_by_image, id_of), Problems()
     rows: dict[str, list[str]] = collections.defaultdict(list)
     for name, image_id in ids.items():
         rows[image_id] += rows_by_image[name]
-    if path.is_dir() and _npz_files(path):
+    if files := regions.npz_files(path):
         # The files do not say what made them. Without --extractor, their folder identifies them.
-        images, unnamed = _npz_images(path, rows, problems, id_of), Extractor(str(path))
+        images, unnamed = _npz_images(files, rows, problems, id_of), str(path)
     else:
         images = regions.read_images(regions.feature_files(path), rows, problems, id_of)
-        unnamed = FASTER_RCNN
+        unnamed = FASTER_RCNN.name
 
     def checked() -> Iterator[Image]:
         yield from images
         problems.require_none(source)
 
-    return PrecomputedFeatures(ids, checked(), named or unnamed)
+    return PrecomputedFeatures(ids, checked(), Extractor(options.extractor or unnamed))
 
 
 def _feature_ids(names: Iterable[str], id_of: IdOf) -> dict[str, str]:
@@ -235,15 +264,11 @@ def _feature_ids(names: Iterable[str], id_of: IdOf) -> dict[str, str]:
     return ids
 
 
-def _npz_files(folder: epath.Path) -> list[epath.Path]:
-    return [path for path in folders.contents(folder) if path.suffix == ".npz"]
-
-
 def _npz_images(
-    folder: epath.Path, rows: RowsByImage, problems: Problems, id_of: IdOf
+    paths: list[epath.Path], rows: RowsByImage, problems: Problems, id_of: IdOf
 ) -> Iterator[Image]:
     files: dict[str, epath.Path] = {}
-    for path in _npz_files(folder):
+    for path in paths:
         first = files.setdefault(id_of(path.stem), path)
         require(first == path, f"{first} and {path} are features of one image; remove one.")
     for image_id, places in rows.items():

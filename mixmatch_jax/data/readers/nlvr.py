@@ -5,15 +5,14 @@ region. As a picture, the whole scene is one image.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from etils import epath
 
 from mixmatch_jax.data.dataset import Example, Image
 from mixmatch_jax.data.readers import annotations
-from mixmatch_jax.data.readers.corpus import Corpus, Options
-from mixmatch_jax.data.readers.coverage import covered
+from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
 from mixmatch_jax.data.readers.image_lookup import corpus_with_named_images
 from mixmatch_jax.data.readers.nlvr_scenes import (
     COLORS,
@@ -39,46 +38,37 @@ def read_nlvr(source: epath.Path, options: Options, cache: epath.Path) -> Corpus
         options.features is None,
         "NLVR's features come from its scenes or from --images; leave out --features.",
     )
-    if options.images:
-        return _from_pictures(source, options, cache)
+    if options.images:  # of a scene's six pictures, one per order of its boxes, the first is used
+        splits = _read_splits(source, lambda split, id, row: (f"{split}-{id}-0",))
+        return corpus_with_named_images(Task(TRUTH_VALUES, 1, ordered=True), splits, options, cache)
     require(not options.extractor, "--extractor needs --images; add it, or leave out --extractor.")
     options.require_no_tower("without --images, NLVR's features come from its scenes")
     ids: dict[Box, str] = {}
 
-    def example(row: annotations.JsonRow) -> Example:
-        group, index = annotations.identifier_parts(row, "group-index")
+    def boxes_of(split: str, id: str, row: annotations.JsonRow) -> tuple[str, ...]:
         boxes = [_box(objects) for objects in row["structured_rep"]]
         if len(boxes) != _TASK.num_images:
             raise ValueError(f"the scene has {len(boxes)} boxes, where NLVR has three")
-        return Example(
-            id=f"{group}-{index}",
-            sentence=annotations.sentence_text(row["sentence"]),
-            images=tuple(ids.setdefault(box, f"box-{len(ids)}") for box in boxes),
-            label=annotations.truth_label(row),
-            group=group,
-            statement=group,
-        )
+        return tuple(ids.setdefault(box, f"box-{len(ids)}") for box in boxes)
 
-    files = annotations.split_files(source, _SPLITS)
-    splits = {name: annotations.read_examples(path, example) for name, path in files.items()}
-    return Corpus(_TASK, splits, _images(ids), SCENES)
+    return Corpus(_TASK, _read_splits(source, boxes_of), _images(ids), SCENES)
 
 
-def _from_pictures(source: epath.Path, options: Options, cache: epath.Path) -> Corpus:
-    """NLVR has six pictures of each scene, one per order of its boxes. This uses the first."""
+def _read_splits(
+    source: epath.Path, images_of: Callable[[str, str, annotations.JsonRow], tuple[str, ...]]
+) -> Splits:
+    """`images_of` names an example's images, given its split, its id and its row."""
 
     def example(split: str, row: annotations.JsonRow) -> Example:
         group, index = annotations.identifier_parts(row, "group-index")
+        images = images_of(split, id := f"{group}-{index}", row)
         sentence, label = annotations.sentence_text(row["sentence"]), annotations.truth_label(row)
-        images = (f"{split}-{group}-{index}-0",)
-        return Example(f"{group}-{index}", sentence, images, label, group, group)
+        return Example(id, sentence, images, label, group=group, statement=group)
 
-    splits = {
+    return {
         name: annotations.read_examples(path, functools.partial(example, name))
         for name, path in annotations.split_files(source, _SPLITS).items()
     }
-    task = Task(TRUTH_VALUES, 1, ordered=True)
-    return corpus_with_named_images(task, covered(splits, options), options, cache)
 
 
 def _images(ids: dict[Box, str]) -> Iterator[Image]:

@@ -5,7 +5,6 @@ from etils import epath
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers import annotations
 from mixmatch_jax.data.readers.corpus import Corpus, Options
-from mixmatch_jax.data.readers.coverage import covered
 from mixmatch_jax.data.readers.image_lookup import corpus_with_named_images
 from mixmatch_jax.task import NLVR2_TASK
 
@@ -14,8 +13,7 @@ _LXMERT_SPLITS = {"valid": "dev", "test": "test1"}
 
 
 def read_nlvr2(source: epath.Path, options: Options, cache: epath.Path) -> Corpus:
-    splits = covered(read_nlvr2_splits(source), options)
-    return corpus_with_named_images(NLVR2_TASK, splits, options, cache)
+    return corpus_with_named_images(NLVR2_TASK, read_nlvr2_splits(source), options, cache)
 
 
 def read_nlvr2_splits(source: epath.Path) -> dict[str, list[Example]]:

@@ -22,7 +22,7 @@ from jaxtyping import Float, Int, Shaped
 from mixmatch_jax import digests
 from mixmatch_jax.data.dataset import MAX_REGIONS, NO_CLASS, Image
 from mixmatch_jax.errors import Problems, UserError, require, some_of
-from mixmatch_jax.runtime.folders import is_remote
+from mixmatch_jax.runtime.folders import contents, is_remote
 
 MAX_IMAGE_BYTES = 16 * 2**20
 MAX_OBJECT_CLASSES = 100_000
@@ -49,6 +49,10 @@ def feature_files(path: epath.Path) -> list[epath.Path]:
     return files
 
 
+def npz_files(path: epath.Path) -> list[epath.Path]:
+    return [file for file in contents(path) if file.suffix == ".npz"] if path.is_dir() else []
+
+
 def plain_id(name: str) -> str:
     """Strips a name's folder and picture suffix, which some tables and extractors include."""
     file = re.split(r"[/\\]", unicodedata.normalize("NFC", name))[-1]
@@ -70,7 +74,7 @@ def read_images(
         if (image_id := _id_in(line, id_of)) not in wanted:
             continue
         with problems.noting(f"{place} ({image_id}, for {some_of(wanted[image_id])})"):
-            image = _image(image_id, line.split(b"\t")[1:])
+            image = _image(image_id, line)
             checksum = digests.checksum(image.boxes.data, image.features.data)
             if image_id not in seen:
                 seen[image_id] = checksum, place
@@ -86,7 +90,7 @@ def unlisted(path: epath.Path, groups: Mapping[str, Set[str]], id_of: IdOf) -> l
     Each split usually has files of its own, so their first lines are tried before the rest. It
     knows nothing of .npz files, nor of a pipe, which can be read only once.
     """
-    if path.is_dir() and any(file.suffix == ".npz" for file in path.iterdir()):
+    if npz_files(path):
         return []
     files, absent = feature_files(path), list(groups)
     if not absent or not all(is_remote(file) or os.path.isfile(file) for file in files):
@@ -102,8 +106,8 @@ def _id_in(line: bytes, id_of: IdOf) -> str:
     return id_of(line[: line.index(b"\t")].strip(b'" ').decode(errors="replace"))
 
 
-def _image(image_id: str, other_cells: list[bytes]) -> Image:
-    cells = [b"", *(cell.strip(b'" ') for cell in other_cells)]  # the first stands in for the id
+def _image(image_id: str, line: bytes) -> Image:
+    cells = [cell.strip(b'" ') for cell in line.split(b"\t")]
     if len(cells) not in _SIZE_COLUMNS:
         raise ValueError(
             f"the row has {len(cells)} columns, not 10 or 6; the file may be cut short"
@@ -215,10 +219,8 @@ def read_npz(image_id: str, path: epath.Path) -> Image:
 def _arrays(path: epath.Path) -> dict[str, np.ndarray]:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            if (
-                sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-                > MAX_IMAGE_BYTES
-            ):
+            members = zipfile.ZipFile(file).infolist()
+            if sum(member.file_size for member in members) > MAX_IMAGE_BYTES:
                 raise OverflowError
             return {
                 _ALIASES.get(name, name): np.ascontiguousarray(archive[name], np.float32)

@@ -48,9 +48,7 @@ def _given_splits(table: Table) -> Splits:
         splits.setdefault(entry.split, []).append(example)
     train = SeenLabels.of_table(table, [entry.split == "train" for entry in table.usable])
     for name, split in splits.items():
-        if name != "train" and (
-            shared := [each.id for each in train.relatives_among(split, table)]
-        ):
+        if name != "train" and (shared := [e.id for e in train.relatives_among(split, table)]):
             logger.warning(
                 f"The rows {some_of(shared)} of {name} share an image, a group or all their "
                 "content with train, so their scores may be too optimistic."

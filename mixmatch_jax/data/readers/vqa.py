@@ -13,7 +13,6 @@ from etils import epath
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers import annotations, vqa_answers
 from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
-from mixmatch_jax.data.readers.coverage import covered
 from mixmatch_jax.data.readers.image_lookup import corpus_with_named_images
 from mixmatch_jax.data.readers.regions import plain_id
 from mixmatch_jax.data.readers.text_files import json_rows, read_json
@@ -44,7 +43,6 @@ _Answers = _Annotation | dict[str, float]
 
 def read_vqa(source: epath.Path, options: Options, cache: epath.Path) -> Corpus:
     task, splits = read_vqa_splits(source, options.classes)
-    splits = covered(splits, options, _coco_number)
     return corpus_with_named_images(task, splits, options, cache, _coco_number)
 
 
