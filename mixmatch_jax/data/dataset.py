@@ -1,7 +1,7 @@
 """`Dataset`, the one form that every corpus has once it is read, and its fingerprint."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -83,6 +83,12 @@ class Regions(NamedTuple):
     def read(self, rows: Int[np.ndarray, "*images"]) -> "Regions":
         classes = None if self.classes is None else self.classes[rows]
         return Regions(self.features[rows], self.boxes[rows], self.mask[rows], classes)
+
+    def unpadded(self, ids: Iterable[str]) -> Iterator[Image]:
+        """Each row as an image of its own, under these ids."""
+        for row, (id, mask) in enumerate(zip(ids, self.mask, strict=True)):
+            classes = None if self.classes is None else self.classes[row, mask]
+            yield Image(id, self.features[row, mask], self.boxes[row, mask], classes)
 
 
 class ImageSource(Protocol):
@@ -183,14 +189,11 @@ class Dataset:
 def read_digests(images: ImageSource, image_rows: Mapping[str, int]) -> dict[str, str]:
     """Computes every image's `Image.digest` by reading all of the features."""
     ids = [id for id in image_rows if id != NO_IMAGE]
-    digests = {}
+    digests: dict[str, str] = {}
     for start in range(0, len(ids), _IMAGES_AT_ONCE):
         chunk = ids[start : start + _IMAGES_AT_ONCE]
         regions = images.read(np.array([image_rows[id] for id in chunk]))
-        for index, (id, mask) in enumerate(zip(chunk, regions.mask, strict=True)):
-            classes = None if regions.classes is None else regions.classes[index, mask]
-            image = Image(id, regions.features[index, mask], regions.boxes[index, mask], classes)
-            digests[id] = image.digest()
+        digests |= {image.id: image.digest() for image in regions.unpadded(chunk)}
     return digests
 
 

@@ -36,8 +36,7 @@ def stored_outlines(dataset: Dataset) -> Outlines:
     """The boxes of a store's regions. A tower's grid is the same everywhere, so is not drawn."""
 
     def outlines(id: str) -> Sequence[pages.Outline]:
-        features, boxes, mask, classes = dataset.images.read(np.array([dataset.image_rows[id]]))
-        image = Image(id, features[mask], boxes[mask], None if classes is None else classes[mask])
+        [image] = dataset.images.read(np.array([dataset.image_rows[id]])).unpadded([id])
         return _outlines(image, dataset.object_classes)
 
     source = dataset.extractor

@@ -125,14 +125,9 @@ def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> l
 class ImageRecords:
     """Reads images from a store's shards by row number. Safe to call from several threads.
 
-    Args:
-        shards: the files, in order.
-        num_regions: the number of regions to pad each image to.
-        feature_size: the size of a region's vector.
-        digests: each row's `Image.digest`. The first image read from a shard is checked against it.
-        dtype: the number type that the features are stored in. They are returned as float32.
-        has_classes: whether to return the regions' object classes.
-        download: fetches a bucket's shards whole, in place of one request for each image.
+    Images are padded to `num_regions`, and features that are stored as `dtype` come as float32.
+    The first image read from a shard is checked against `digests`, which has each row's.
+    `download` fetches a bucket's shards whole, in place of one request for each image.
     """
 
     def __init__(
@@ -151,9 +146,8 @@ class ImageRecords:
         self._dtype, self._has_classes = dtype, has_classes
         remote = any(map(folders.is_remote, shards))
         open_shard = _open_a_download if remote and download else _open_in_place
-        self._reader = functools.lru_cache(
-            _OPEN_SHARDS_IN_A_BUCKET if remote else _OPEN_SHARDS_ON_DISK
-        )(open_shard)
+        most_open = _OPEN_SHARDS_IN_A_BUCKET if remote else _OPEN_SHARDS_ON_DISK
+        self._reader = functools.lru_cache(most_open)(open_shard)
         self._verified: set[int] = set()
 
     def read(self, rows: Int[np.ndarray, "*images"]) -> Regions:

@@ -5,12 +5,12 @@ region. As a picture, the whole scene is one image.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from etils import epath
 
-from mixmatch_jax.data.dataset import Example, Image
+from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers import annotations
 from mixmatch_jax.data.readers.corpus import Corpus, Options, Splits
 from mixmatch_jax.data.readers.image_lookup import corpus_with_named_images
@@ -51,7 +51,8 @@ def read_nlvr(source: epath.Path, options: Options, cache: epath.Path) -> Corpus
             raise ValueError(f"the scene has {len(boxes)} boxes, where NLVR has three")
         return tuple(ids.setdefault(box, f"box-{len(ids)}") for box in boxes)
 
-    return Corpus(_TASK, _read_splits(source, boxes_of), _images(ids), SCENES)
+    splits = _read_splits(source, boxes_of)
+    return Corpus(_TASK, splits, Scenes.of(list(ids)).regions().unpadded(ids.values()), SCENES)
 
 
 def _read_splits(
@@ -69,13 +70,6 @@ def _read_splits(
         name: annotations.read_examples(path, functools.partial(example, name))
         for name, path in annotations.split_files(source, _SPLITS).items()
     }
-
-
-def _images(ids: dict[Box, str]) -> Iterator[Image]:
-    regions = Scenes.of(list(ids)).regions()
-    arrays = regions.features, regions.boxes, regions.mask
-    for name, features, boxes, mask in zip(ids.values(), *arrays, strict=True):
-        yield Image(name, features[mask], boxes[mask])
 
 
 def _box(objects: list[dict[str, Any]]) -> Box:
