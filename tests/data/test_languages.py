@@ -7,8 +7,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import mixmatch_jax
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.config import ViewsConfig
-from mixmatch_jax.data.batching.tokenization import unknown_word_fraction
 from mixmatch_jax.data.features import languages
+from mixmatch_jax.data.features.languages import unknown_word_fraction
 from mixmatch_jax.data.media.augmentation import with_words_dropped
 from mixmatch_jax.methods import Methods, Supervised
 from mixmatch_jax.training.finetuning import train

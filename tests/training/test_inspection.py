@@ -11,8 +11,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from mixmatch_jax.config import DataConfig, TrainConfig
 from mixmatch_jax.data.batching.batches import Sampler
 from mixmatch_jax.data.batching.label_split import LabelSplit, split_labels
-from mixmatch_jax.data.batching.tokenization import tokenize, unknown_word_fraction, word_tokenizer
+from mixmatch_jax.data.batching.tokenization import tokenize, word_tokenizer
 from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.features.languages import unknown_word_fraction
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store

@@ -18,7 +18,7 @@ from mixmatch_jax.data.dataset import NO_IMAGE, Regions
 from mixmatch_jax.data.encoders import decode_picture
 from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.features.sources import Towers, pooled
-from mixmatch_jax.data.media.augmentation import Augmented, with_words_dropped
+from mixmatch_jax.data.media.augmentation import Augmented, PictureViews, with_words_dropped
 from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.config import ModelConfig
@@ -143,9 +143,8 @@ class TowerLoader(Loader):
         last_of = {key: index for index, key in enumerate(keys)}
         kept, self._places = np.unique([last_of[key] for key in keys], return_inverse=True)
         distinct = views[kept]
-        blocks = [
-            each.vectors(distinct, towers.cache) for each in towers.named(config.frozen_sources)
-        ]
+        frozen = towers.named(config.frozen_sources)
+        blocks = [source.vectors(distinct, towers.cache) for source in frozen]
         self._vectors = np.hstack([np.empty((len(distinct), 0), np.float32), *blocks])
 
         self._words: list[np.ndarray] = [np.empty(0, np.int32)] * len(distinct)
@@ -168,9 +167,8 @@ class TowerLoader(Loader):
 
         self._pictures: _Pixels | _Regions
         if config.tuned_picture:
-            self._pictures = _Pixels(
-                rows, PictureConfig.from_json(config.tuned_picture), augmentation
-            )
+            picture_tower = PictureConfig.from_json(config.tuned_picture)
+            self._pictures = _Pixels(rows, picture_tower, augmentation)
         else:
             width = None if config.architecture.fusion else config.feature_size
             self._pictures = _Regions(rows, augmentation.pictures, pooled_width=width)
@@ -229,18 +227,16 @@ class _Regions:
     def __init__(self, rows: Rows, views: bool, pooled_width: int | None = None) -> None:
         features = rows.features
         assert features
+        stored = features.views if views else PictureViews()
 
         def places_of(name: str) -> list[int]:
             """Of the picture, then its weak views, and then its strong views."""
-            ids = [name]
-            if views:
-                ids += features.views.ids(name, strong=False) + features.views.ids(
-                    name, strong=True
-                )
-            return [features.rows[each if name != NO_IMAGE else name] for each in ids]
+            weak, strong = (stored.ids(name, strong=each) for each in (False, True))
+            ids = name, *weak, *strong
+            return [features.rows[id if name != NO_IMAGE else name] for id in ids]
 
         by_name = {name: places_of(name) for name in {n for ids in rows.images for n in ids}}
-        self._num_views = features.views.count if views else 0
+        self._num_views = stored.count
         table = [[by_name[name] for name in ids] for ids in rows.images]
         self._places = np.array(table, int).reshape(len(rows), -1, 1 + 2 * self._num_views)
         self._images = features.images

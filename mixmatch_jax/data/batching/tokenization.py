@@ -1,11 +1,7 @@
-"""Tokenizing sentences, measuring unknown words, and building a vocabulary from scratch."""
+"""Tokenizing sentences, and building a vocabulary from scratch."""
 
 import collections
-import functools
 import itertools
-import json
-import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -14,9 +10,6 @@ from jaxtyping import Bool, Int
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 SPECIAL_TOKENS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
-_SAMPLED_SENTENCES = 5000
-_CHINESE = "\u3400-\u9fff"
-_WORD = re.compile(rf"[{_CHINESE}]|[^\s{_CHINESE}]+")
 
 
 class Tokens(NamedTuple):
@@ -63,62 +56,6 @@ def tokenize(
     lengths = np.array([len(row) for row in rows], int)
     joined = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
     return Tokens(joined, np.cumsum(lengths) - lengths, lengths, cut)
-
-
-def sample_of(sentences: Sequence[str]) -> Sequence[str]:
-    """A few thousand of the sentences, evenly spaced."""
-    return sentences[:: 1 + len(sentences) // _SAMPLED_SENTENCES]
-
-
-def unknown_word_fraction(tokenizer: Tokenizer, sentences: Sequence[str]) -> float:
-    """The fraction of words that the tokenizer does not know, in a sample of the sentences.
-
-    A word is unknown if it holds the unknown token, or a character that is spelled as bytes. A
-    Chinese character counts as a word, and so do emoji, while punctuation does not.
-    """
-    words = unknown = 0
-    for sentence in sample_of(sentences):
-        unread = _unread_places(tokenizer, sentence)
-        for word in _WORD.finditer(sentence):
-            if any(map(_has_meaning, word[0])):
-                words += 1
-                unknown += not unread.isdisjoint(range(*word.span()))
-    return unknown / max(1, words)
-
-
-def _unread_places(tokenizer: Tokenizer, sentence: str) -> set[int]:
-    """Where the sentence has letters, digits or emoji that the vocabulary lacks."""
-    encoding, places = tokenizer.encode(sentence, add_special_tokens=False), set[int]()
-    for token, spelling, span in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
-        text = sentence[slice(*span)]
-        # A capital proves nothing, as a tower may lower-case the text before its tokenizer does.
-        in_bytes = (
-            not text.isascii()
-            and text == text.lower()
-            and (spelling.startswith("<0x") or "\ufffd" in tokenizer.decode([token]))
-        )
-        if in_bytes or token == _unknown_id(tokenizer):
-            places.update(place for place in range(*span) if _has_meaning(sentence[place]))
-    return places
-
-
-@functools.lru_cache(maxsize=4)
-def _unknown_id(tokenizer: Tokenizer) -> int | None:
-    model = json.loads(tokenizer.to_str())["model"]
-    return model.get("unk_id", tokenizer.token_to_id(model.get("unk_token") or ""))
-
-
-def _has_meaning(character: str) -> bool:
-    return character.isalnum() or unicodedata.category(character) == "So"  # which holds emoji
-
-
-def is_in_another_script(sentence: str) -> bool:
-    """Whether most of the sentence's letters and emoji are not Latin letters."""
-    if sentence.isascii():
-        return False
-    plain = unicodedata.normalize("NFKC", sentence)
-    letters = [each for each in plain if _has_meaning(each) and not each.isdigit()]
-    return 2 * sum("LATIN" in unicodedata.name(each, "") for each in letters) < len(letters)
 
 
 def word_tokenizer(sentences: Iterable[str], min_count: int = 2) -> Tokenizer:

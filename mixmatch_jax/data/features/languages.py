@@ -1,20 +1,22 @@
 """Which text towers can read some sentences, and warnings of those that cannot."""
 
+import functools
+import json
 import logging
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from tokenizers import Tokenizer
 
-from mixmatch_jax.data.batching.tokenization import (
-    is_in_another_script,
-    sample_of,
-    unknown_word_fraction,
-)
 from mixmatch_jax.data.encoders import DEFAULT_TEXT_TOWERS, TextEncoder
 from mixmatch_jax.errors import require
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+_SAMPLED_SENTENCES = 5000
+_CHINESE = "\u3400-\u9fff"
+_WORD = re.compile(rf"[{_CHINESE}]|[^\s{_CHINESE}]+")
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +26,8 @@ def default_text_towers(sentences: Sequence[str]) -> Sequence[str]:
 
     The script decides, since the English towers have single letters of many that they cannot read.
     """
-    sample = sample_of(sentences)
-    share = sum(map(is_in_another_script, sample)) / max(1, len(sample))
+    sample = _sample_of(sentences)
+    share = sum(map(_is_in_another_script, sample)) / max(1, len(sample))
     if share < 0.1:
         return DEFAULT_TEXT_TOWERS
     mixed = share <= 0.9
@@ -40,7 +42,7 @@ def warn_of_unreadable(sentences: Sequence[str], tokenizers: Mapping[str, Tokeni
     """Warns of the sentences that none of a model's tokenizers, given by name, can read."""
 
     def reads(name: str, sentence: str) -> bool:
-        if name in DEFAULT_TEXT_TOWERS and is_in_another_script(sentence):
+        if name in DEFAULT_TEXT_TOWERS and _is_in_another_script(sentence):
             return False
         return unknown_word_fraction(tokenizers[name], [sentence]) <= 0.5
 
@@ -80,6 +82,62 @@ def require_known_language(
 
 def warn_of_truncation(sentences: Sequence[str], encoder: TextEncoder) -> None:
     name, limit = encoder.extractor.name, encoder.config.max_tokens
-    cut = np.mean([len(encoder.token_ids(each)) == limit for each in sample_of(sentences)])
+    cut = np.mean([len(encoder.token_ids(each)) == limit for each in _sample_of(sentences)])
     if cut >= 0.01:
         logger.warning(f"{name} reads {limit} tokens, which cuts {cut:.0%} of the sentences.")
+
+
+def _sample_of(sentences: Sequence[str]) -> Sequence[str]:
+    """A few thousand of the sentences, evenly spaced."""
+    return sentences[:: 1 + len(sentences) // _SAMPLED_SENTENCES]
+
+
+def unknown_word_fraction(tokenizer: Tokenizer, sentences: Sequence[str]) -> float:
+    """The fraction of words that the tokenizer does not know, in a sample of the sentences.
+
+    A word is unknown if it holds the unknown token, or a character that is spelled as bytes. A
+    Chinese character counts as a word, and so do emoji, while punctuation does not.
+    """
+    words = unknown = 0
+    for sentence in _sample_of(sentences):
+        unread = _unread_places(tokenizer, sentence)
+        for word in _WORD.finditer(sentence):
+            if any(map(_has_meaning, word[0])):
+                words += 1
+                unknown += not unread.isdisjoint(range(*word.span()))
+    return unknown / max(1, words)
+
+
+def _unread_places(tokenizer: Tokenizer, sentence: str) -> set[int]:
+    """Where the sentence has letters, digits or emoji that the vocabulary lacks."""
+    encoding, places = tokenizer.encode(sentence, add_special_tokens=False), set[int]()
+    for token, spelling, span in zip(encoding.ids, encoding.tokens, encoding.offsets, strict=True):
+        text = sentence[slice(*span)]
+        # A capital proves nothing, as a tower may lower-case the text before its tokenizer does.
+        in_bytes = (
+            not text.isascii()
+            and text == text.lower()
+            and (spelling.startswith("<0x") or "\ufffd" in tokenizer.decode([token]))
+        )
+        if in_bytes or token == _unknown_id(tokenizer):
+            places.update(place for place in range(*span) if _has_meaning(sentence[place]))
+    return places
+
+
+@functools.lru_cache(maxsize=4)
+def _unknown_id(tokenizer: Tokenizer) -> int | None:
+    model = json.loads(tokenizer.to_str())["model"]
+    return model.get("unk_id", tokenizer.token_to_id(model.get("unk_token") or ""))
+
+
+def _has_meaning(character: str) -> bool:
+    return character.isalnum() or unicodedata.category(character) == "So"  # which holds emoji
+
+
+def _is_in_another_script(sentence: str) -> bool:
+    """Whether most of the sentence's letters and emoji are not Latin letters."""
+    if sentence.isascii():
+        return False
+    plain = unicodedata.normalize("NFKC", sentence)
+    letters = [each for each in plain if _has_meaning(each) and not each.isdigit()]
+    return 2 * sum("LATIN" in unicodedata.name(each, "") for each in letters) < len(letters)

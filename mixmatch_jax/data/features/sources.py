@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 from etils import epath
@@ -68,9 +68,8 @@ class TextSource:
 
     def __init__(self, source: str | Extractor, precision: str) -> None:
         self.encoder = encoder = TextEncoder(source, precision)
-        self.spec = BlockSpec(
-            f"text ({encoder.extractor.short_name})", "text", encoder.width, encoder.extractor
-        )
+        name = f"text ({encoder.extractor.short_name})"
+        self.spec = BlockSpec(name, "text", encoder.width, encoder.extractor)
 
     def vectors(self, rows: Rows, cache: VectorCache | None) -> Float[np.ndarray, "rows width"]:
         return self.encoder.vectors(rows.sentences, cache)
@@ -129,13 +128,11 @@ class PictureSource:
 
 def pooled(features: Features, places: np.ndarray, width: int) -> Float[np.ndarray, "rows width"]:
     """For each row of `places`, the mean of the pooled vectors of those rows of the features."""
-    vectors = np.empty((len(places), width), np.float32)
+    vectors, has_whole = np.empty((len(places), width), np.float32), features.whole_picture
     for start in range(0, len(places), _IMAGES_PER_READ):
         part = slice(start, start + _IMAGES_PER_READ)
         regions = features.images.read(places[part])
-        vectors[part] = picture_blocks(
-            regions.features, regions.mask, False, features.whole_picture
-        )
+        vectors[part] = picture_blocks(regions.features, regions.mask, False, has_whole)
     return vectors
 
 
@@ -171,13 +168,12 @@ class Towers:
 
     def picture_encoder(self, model: ModelConfig) -> PictureEncoder | Detector | None:
         """The model's frozen picture tower or detector, if it has one."""
-        if not (model.extractor and model.extractor.is_tower) or model.tuned_picture:
+        tower = model.extractor
+        if not (tower and tower.is_tower) or model.tuned_picture:
             return None
-        if model.extractor not in self._encoders:
-            self._encoders[model.extractor] = picture_encoder(
-                model.extractor, precision=self.precision
-            )
-        return self._encoders[model.extractor]
+        if tower not in self._encoders:
+            self._encoders[tower] = picture_encoder(tower, precision=self.precision)
+        return self._encoders[tower]
 
     def named(self, specs: Sequence[BlockSpec]) -> list[Source]:
         return [self.source(spec.record) for spec in specs]
@@ -233,10 +229,9 @@ class Towers:
         if isinstance(text_towers, str | os.PathLike):
             text_towers = [text_towers]
         sentences = list(filter(None, rows.sentences))
-        names: Any = (
-            languages.default_text_towers(sentences) if text_towers is None else text_towers
-        )
-        sources = [self.source(os.fspath(name)) for name in names if sentences]
+        if text_towers is None:
+            text_towers = languages.default_text_towers(sentences)
+        sources = [self.source(os.fspath(name)) for name in text_towers if sentences]
         specs = tuple(source.spec for source in sources)
         remedy = f"--text_towers={languages.MULTILINGUAL}"
         languages.require_known_language(sentences, self.tokenizers(specs), remedy)
@@ -247,8 +242,7 @@ class Towers:
         if not task.num_images:
             require(sources, "The table has no pictures, so --text_towers must name a tower.")
             return model
-        encoder = PictureEncoder(
-            os.fspath(extractor or DEFAULT_PICTURE_TOWER), POOLED, self.precision
-        )
+        picture_tower = os.fspath(extractor or DEFAULT_PICTURE_TOWER)
+        encoder = PictureEncoder(picture_tower, POOLED, self.precision)
         self._encoders[encoder.extractor] = encoder
         return dataclasses.replace(model, feature_size=encoder.width, extractor=encoder.extractor)
