@@ -55,10 +55,7 @@ class Row(NamedTuple):
 
     def text(self, column: str | None) -> str:
         """The cell's text, or "" if it is empty. Raises ValueError if it holds something else."""
-        cell = self.cells.get(column or "", "")
-        if isinstance(cell, NotText):
-            raise ValueError(f"the cell {column!r} holds {cell.description}")
-        return cell.encode().decode()  # raises for a lone surrogate, which JSON allows
+        return _text(self.cells.get(column or "", ""), column)
 
     def holds_collection(self, column: str | None) -> bool:
         cell = self.cells.get(column or "")
@@ -74,11 +71,17 @@ class Row(NamedTuple):
         found = self.collection(column)
 
         def text(value: Any) -> str:
-            return Row(self.place, {str(column): as_cell(value)}).text(column)
+            return _text(as_cell(value), column)
 
         if isinstance(found, dict):
             return {text(key): text(value) for key, value in found.items()}
         return self.text(column) if found is None else list(map(text, found))
+
+
+def _text(cell: Cell, column: str | None) -> str:
+    if isinstance(cell, NotText):
+        raise ValueError(f"the cell {column!r} holds {cell.description}")
+    return cell.encode().decode()  # raises for a lone surrogate, which JSON allows
 
 
 def _parsed_collection(text: str) -> Any:

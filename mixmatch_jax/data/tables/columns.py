@@ -71,11 +71,8 @@ def find_columns(table: Table, options: Options, source: str) -> Columns:
     that input would otherwise be ignored in silence. `source` names the table in messages.
     """
     given, its_columns = options.columns, f"it has {some_of(table.columns, 30)}"
-    repurposed = {column_name(given.sentence), column_name(given.label)} & {
-        "label",
-        "group",
-        "split",
-    }
+    taken = {column_name(given.sentence), column_name(given.label)}
+    repurposed = taken & {"label", "group", "split"}
 
     def resolve(kind: str, name: str | None) -> str | None:
         if name is None:  # with --label_column=group, that column is not also the group

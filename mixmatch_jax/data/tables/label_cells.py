@@ -35,10 +35,7 @@ class LabelCellReader:
 
     def __init__(self, options: Options, classes: Collection[str] = ()) -> None:
         self.separator = _separator(options.label_separator or "")
-        if options.soft_labels:
-            self.kind = SOFT
-        else:
-            self.kind = MULTIPLE if self.separator else SINGLE
+        self.kind = SOFT if options.soft_labels else (MULTIPLE if self.separator else SINGLE)
         self._missing = {"", *map(class_name, options.missing_labels)}
         self._literal = options.literal_labels
         self._none_is_a_class = self._literal or NONE_OF_THE_CLASSES in map(str.casefold, classes)
@@ -86,9 +83,8 @@ class LabelCellReader:
 
     def _multi_label(self, names: list[str]) -> NamedLabel:
         # "None" is how Python writes a missing value, so it is kept, to be refused as ambiguous.
-        if self._none_is_a_class or {NONE_OF_THE_CLASSES, NONE_OF_THE_CLASSES.upper()}.isdisjoint(
-            names
-        ):
+        says_none = NONE_OF_THE_CLASSES in names or NONE_OF_THE_CLASSES.upper() in names
+        if self._none_is_a_class or not says_none:
             return tuple((name, 1.0) for name in sorted(set(names)))
         if len(set(names)) > 1:
             raise ValueError(
@@ -116,11 +112,8 @@ def _choices(row: Row, column: str | None) -> list[str] | None:
     found = row.collection(column)
     if not (isinstance(found, dict) and list(found) == ["choices"]):
         return None
-    return (
-        list(map(str, found["choices"]))
-        if isinstance(found["choices"], list | np.ndarray)
-        else None
-    )
+    choices = found["choices"]
+    return list(map(str, choices)) if isinstance(choices, list | np.ndarray) else None
 
 
 def _separator(typed: str) -> str | None:

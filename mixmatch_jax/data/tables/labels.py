@@ -74,11 +74,8 @@ def require_classes(
 ) -> None:
     """Refuses labels that look like measurements or like lists, and two spellings of one name.
 
-    Args:
-        labels: the class names in all the rows' labels, repeats included.
-        source: what error messages call the table.
-        literal: takes each label as a class, and refuses only those that differ just in case.
-        kind: the kind of label, as in `Task.kind`.
+    `labels` has the class names of all the rows, repeats included. `literal` takes each as a class,
+    and refuses only those that differ just in case.
     """
     limit = MAX_CLASSES
     if kind == SOFT:  # free-form answers are many, and may well be numbers or "red and white"
@@ -182,29 +179,20 @@ def _lists_of_labels(classes: list[str]) -> list[str]:
 
     def split_names(separator: str) -> dict[str, list[str]]:
         """The parts of each label that this pattern divides into several."""
-        split = {name: re.split(separator, name.casefold()) for name in classes}
-        parts = {
-            name: [part.strip() for part in each if part.strip()] for name, each in split.items()
-        }
+        split = {name: map(str.strip, re.split(separator, name.casefold())) for name in classes}
+        parts = {name: list(filter(None, each)) for name, each in split.items()}
         return {name: each for name, each in parts.items() if len(each) > 1}
 
-    whole_names = {name.casefold() for name in classes}
-
-    def independent_parts(compounds: dict[str, list[str]]) -> set[str]:
-        """Parts that also occur alone or in another position, unlike the levels of a hierarchy."""
+    whole_names, found = {name.casefold() for name in classes}, set()
+    # Names seldom hold these separators, so one part that also occurs alone or in another position,
+    # unlike a level of a hierarchy, is evidence enough. Before a comma it does not count, as there
+    # a name may repeat another class: "Health" and "Health, Mind & Body".
+    for separator, start in ((r"[;|\n]", 0), ("[,，、]", 1)):
+        compounds = split_names(separator)
         firsts = {parts[0] for parts in compounds.values()}
         later = {part for parts in compounds.values() for part in parts[1:]}
-        return whole_names | (firsts & later)
-
-    found = set()
-    # Names seldom hold these separators, so one independent part is evidence enough.
-    compounds = split_names(r"[;|\n]")
-    independent = independent_parts(compounds)
-    found |= {name for name, parts in compounds.items() if independent.intersection(parts)}
-    # Before a comma, a name may repeat another class: "Health" and "Health, Mind & Body".
-    compounds = split_names("[,，、]")
-    independent = independent_parts(compounds)
-    found |= {name for name, parts in compounds.items() if independent.intersection(parts[1:])}
+        independent = whole_names | (firsts & later)
+        found |= {name for name, parts in compounds.items() if independent & set(parts[start:])}
     # These are common inside names, so every part must be a label, in at least `fewest` names.
     for separator, fewest in (("[/+]", 1), (r"&| and ", 3), (" ", 3)):
         made_of_others = [
