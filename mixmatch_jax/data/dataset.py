@@ -47,7 +47,7 @@ class Example:
     statement: str
 
 
-class Image(NamedTuple):
+class ImageFeatures(NamedTuple):
     """One image as a set of regions.
 
     Attributes:
@@ -84,11 +84,11 @@ class Regions(NamedTuple):
         classes = None if self.classes is None else self.classes[rows]
         return Regions(self.features[rows], self.boxes[rows], self.mask[rows], classes)
 
-    def unpadded(self, ids: Iterable[str]) -> Iterator[Image]:
+    def unpadded(self, ids: Iterable[str]) -> Iterator[ImageFeatures]:
         """Each row as an image of its own, under these ids."""
         for row, (id, mask) in enumerate(zip(ids, self.mask, strict=True)):
             classes = None if self.classes is None else self.classes[row, mask]
-            yield Image(id, self.features[row, mask], self.boxes[row, mask], classes)
+            yield ImageFeatures(id, self.features[row, mask], self.boxes[row, mask], classes)
 
 
 class ImageSource(Protocol):
@@ -109,7 +109,7 @@ class Dataset:
         pictures: the path of each image that came from a picture or video file.
         generated: whether the examples were generated, and not read from a corpus.
         columns: for a table, the names of its columns, as the fields of `Columns`.
-        image_digests: returns each image's `Image.digest` without reading all the features.
+        image_digests: returns each image's `ImageFeatures.digest` without reading all the features.
         object_classes: the names of the kinds of object that regions show, if the data has them.
         views: which augmented views of the train split's pictures `images` also holds.
         stored_dtype: the number type that the features were rounded to. They are read as float32.
@@ -187,7 +187,7 @@ class Dataset:
 
 
 def read_digests(images: ImageSource, image_rows: Mapping[str, int]) -> dict[str, str]:
-    """Computes every image's `Image.digest` by reading all of the features."""
+    """Computes every image's `ImageFeatures.digest` by reading all of the features."""
     ids = [id for id in image_rows if id != NO_IMAGE]
     digests: dict[str, str] = {}
     for start in range(0, len(ids), _IMAGES_AT_ONCE):

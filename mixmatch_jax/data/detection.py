@@ -9,7 +9,7 @@ import numpy as np
 import scipy.special
 from jaxtyping import Float
 
-from mixmatch_jax.data.dataset import NO_CLASS, Image
+from mixmatch_jax.data.dataset import NO_CLASS, ImageFeatures
 from mixmatch_jax.data.encoders import PictureEncoder, decode_picture
 from mixmatch_jax.data.features.cache import Uncached, VectorCache, cached
 from mixmatch_jax.data.features.runner import with_precision
@@ -100,8 +100,8 @@ class Detector:
 
     def images(
         self, pictures: Pictures, cache: VectorCache | None = None, *, quiet: bool = False
-    ) -> Iterator[Image]:
-        """Yields each picture's regions as an `Image` whose id is its key, in no fixed order.
+    ) -> Iterator[ImageFeatures]:
+        """Yields each picture's regions as an `ImageFeatures` whose id is its key, in no fixed order.
 
         A key must be a hash of the picture's file, since the cache stores the regions under it.
         """
@@ -113,7 +113,7 @@ class Detector:
         )
         for key, ranking in rankings:
             features, boxes, classes = np.hsplit(ranking[: self.num_regions], [-5, -1])
-            yield Image(key, features.copy(), boxes.copy(), classes[:, 0].astype(np.int32))
+            yield ImageFeatures(key, features.copy(), boxes.copy(), classes[:, 0].astype(np.int32))
 
     def _rankings(self, pictures: Uncached[Picture | Augmented]) -> Iterator[tuple[str, Ranking]]:
         keys = (key for [key] in pictures.batches(pictures, 1))

@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 from jaxtyping import Float
 
-from mixmatch_jax.data.dataset import MAX_REGIONS, Image
+from mixmatch_jax.data.dataset import MAX_REGIONS, ImageFeatures
 from mixmatch_jax.data.features.cache import VectorCache, cached
 from mixmatch_jax.data.features.runner import TowerRunner
 from mixmatch_jax.data.media.augmentation import Augmented, open_view
@@ -68,10 +68,10 @@ class PictureEncoder(TowerRunner[Picture | Augmented]):
         cache: VectorCache | None = None,
         *,
         quiet: bool = False,
-    ) -> Iterator[Image]:
-        """Like `encoded`, but yields each picture's features as an `Image` whose id is its key."""
+    ) -> Iterator[ImageFeatures]:
+        """Like `encoded`, but yields each picture's features as an `ImageFeatures` whose id is its key."""
         for key, features in self.encoded(pictures, cache, quiet=quiet):
-            yield Image(key, features, self.boxes)
+            yield ImageFeatures(key, features, self.boxes)
 
     def __call__(self, pictures: Sequence[Picture]) -> Encoded:
         """Encodes the pictures as one batch, without the cache, into pooled vectors and tokens."""

@@ -20,7 +20,7 @@ from mixmatch_jax.data.dataset import (
     NO_IMAGE,
     Dataset,
     Example,
-    Image,
+    ImageFeatures,
     ImageSource,
     read_digests,
 )
@@ -50,7 +50,7 @@ class _WrittenImages:
     feature_size: int = 0
     highest_class: int = NO_CLASS
 
-    def record(self, images: Iterable[Image]) -> Iterator[Image]:
+    def record(self, images: Iterable[ImageFeatures]) -> Iterator[ImageFeatures]:
         """Passes the images through, recording each one and checking its feature size."""
         for image in images:
             num_regions, feature_size = image.features.shape
@@ -78,7 +78,7 @@ class _WrittenImages:
         return list(names or map(str, range(self.highest_class + 1)))
 
 
-def _rounded(image: Image, dtype: str) -> Image:
+def _rounded(image: ImageFeatures, dtype: str) -> ImageFeatures:
     """Casts the features to `dtype`. Refuses values that would overflow or vanish in float16."""
     if dtype == "float16":
         largest, limits = float(np.abs(image.features).max(initial=0)), np.finfo(np.float16)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from mixmatch_jax.data.dataset import NO_IMAGE, Image
+from mixmatch_jax.data.dataset import NO_IMAGE, ImageFeatures
 from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.media.pictures import Decoding, open_picture, pictures_of
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.regions import read_npz
-from mixmatch_jax.data.tables.cells import Row, as_cell, column_name, normalized_text
+from mixmatch_jax.data.tables.cells import Record, as_cell, column_name, normalized_text
 from mixmatch_jax.data.tables.picture_cells import names_in, picture_cell, resolve_path
 from mixmatch_jax.errors import BadRows, Problems, UserError, require
 from mixmatch_jax.models.config import ModelConfig
@@ -22,7 +22,7 @@ from mixmatch_jax.runtime import folders
 
 INPUT = "Cannot use the input"
 _MAX_COLUMNS = 1000
-_ONE_PICTURE = (str, os.PathLike, bytes, PIL.Image.Image, Image)
+_ONE_PICTURE = (str, os.PathLike, bytes, PIL.Image.Image, ImageFeatures)
 
 
 def columns_of(frame: Any, images: Any, model: ModelConfig, reads_text: bool) -> tuple[Any, Any]:
@@ -52,7 +52,7 @@ def columns_of(frame: Any, images: Any, model: ModelConfig, reads_text: bool) ->
     def files_in(cell: Any) -> list[Any]:
         if not isinstance(cell, str):
             return _pictures_in(cell) or [None]
-        names = names_in(picture_cell(Row("", {"cell": cell.strip()}), "cell"))
+        names = names_in(picture_cell(Record("", {"cell": cell.strip()}), "cell"))
         return [name and resolve_path(folders.as_path("."), name) for name in names]
 
     sentences = None
@@ -159,14 +159,14 @@ def naming_unreadable(rows: Rows) -> Iterator[None]:
 def _read(picture: Any) -> None:
     if isinstance(picture, str | os.PathLike) and os.fspath(picture).endswith(".npz"):
         read_npz("", folders.as_path(picture))
-    elif not isinstance(picture, Image):
+    elif not isinstance(picture, ImageFeatures):
         open_picture(picture)
 
 
 def _pictures_in(cell: Any) -> list[Any]:
     if isinstance(cell, np.ndarray) and cell.dtype.kind not in "OU":
         raise ValueError("a picture is an array; give PIL.Image.fromarray of it")
-    if isinstance(cell, list | tuple | np.ndarray) and not isinstance(cell, Image):
+    if isinstance(cell, list | tuple | np.ndarray) and not isinstance(cell, ImageFeatures):
         return list(cell)
     return [] if _is_missing(cell) else [cell]
 

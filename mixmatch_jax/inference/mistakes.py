@@ -8,7 +8,7 @@ from etils import epath
 from jaxtyping import Float
 
 from mixmatch_jax import pages
-from mixmatch_jax.data.dataset import NO_CLASS, NO_IMAGE, Dataset, Example, Image
+from mixmatch_jax.data.dataset import NO_CLASS, NO_IMAGE, Dataset, Example, ImageFeatures
 from mixmatch_jax.data.detection import Detector
 from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.runtime import outputs
@@ -57,7 +57,7 @@ def detected_outlines(
     return outlines
 
 
-def _outlines(image: Image, names: Sequence[str]) -> list[pages.Outline]:
+def _outlines(image: ImageFeatures, names: Sequence[str]) -> list[pages.Outline]:
     """An image's first few boxes. If its regions have classes, only those with one are drawn."""
     boxes = image.boxes.tolist()
     if image.classes is None:

@@ -9,7 +9,7 @@ from etils import epath
 from numpy.testing import assert_array_equal
 
 from mixmatch_jax.data import store
-from mixmatch_jax.data.dataset import Example, Image, changes, read_digests
+from mixmatch_jax.data.dataset import Example, ImageFeatures, changes, read_digests
 from mixmatch_jax.data.features import records
 from mixmatch_jax.data.media.augmentation import PictureViews
 from mixmatch_jax.data.readers.corpus import Corpus
@@ -23,7 +23,7 @@ TOWER = Extractor("tower", 0, 1)
 
 def image(id, value=1.0, classes=None, regions=2):
     features, boxes = np.full((regions, 3), value, "f4"), np.full((regions, 4), 0.1, "f4")
-    return Image(id, features, boxes, classes and np.array(classes))
+    return ImageFeatures(id, features, boxes, classes and np.array(classes))
 
 
 @pytest.fixture

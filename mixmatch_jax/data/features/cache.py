@@ -23,7 +23,7 @@ _ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
 _MIN_FOR_A_BAR = 32
 
 Item = TypeVar("Item")
-Features = Float[np.ndarray, "regions width"]
+Vectors = Float[np.ndarray, "regions width"]
 
 
 class VectorCache:
@@ -153,12 +153,12 @@ class Uncached(dict[str, Item]):
 def cached(
     extractor: Extractor,
     items: Mapping[str, Item],
-    compute: Callable[[Uncached[Item]], Iterable[tuple[str, Features]]],
+    compute: Callable[[Uncached[Item]], Iterable[tuple[str, Vectors]]],
     width: int,
     cache: VectorCache | None,
     *,
     progress_label: str | None,
-) -> Iterator[tuple[str, Features]]:
+) -> Iterator[tuple[str, Vectors]]:
     """Yields each item's key and features, from the cache or newly computed, in no fixed order.
 
     Args:
@@ -170,7 +170,7 @@ def cached(
         progress_label: what the progress bar calls the items. Unset, there is no bar.
     """
 
-    def read(key: str) -> Features | None:
+    def read(key: str) -> Vectors | None:
         values = cache.read(extractor, key) if cache else None
         return None if values is None else values.reshape(-1, width)
 

@@ -19,7 +19,7 @@ from etils.epath import gpath, stat_utils
 from jaxtyping import Int
 from tensorflow_datasets.proto import tf_example_pb2
 
-from mixmatch_jax.data.dataset import BLANK_ROW, NO_CLASS, Image, Regions
+from mixmatch_jax.data.dataset import BLANK_ROW, NO_CLASS, ImageFeatures, Regions
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.runtime import folders
 
@@ -67,13 +67,15 @@ class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):  # ty
 
     VERSION = tfds.core.Version("1.0.0")
 
-    def __init__(self, folder: epath.Path, images: Iterable[Image], at_most: int) -> None:
+    def __init__(self, folder: epath.Path, images: Iterable[ImageFeatures], at_most: int) -> None:
         self._images = enumerate(images)
         self._num_shards = math.ceil(at_most / IMAGES_PER_SHARD)
         super().__init__(data_dir=folder, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
-        features = {name: tfds.features.Tensor(shape=(), dtype=np.str_) for name in Image._fields}
+        features = {
+            name: tfds.features.Tensor(shape=(), dtype=np.str_) for name in ImageFeatures._fields
+        }
         return tfds.core.DatasetInfo(
             builder=self,
             description="Each image's regions, as row-major little-endian bytes: features in the "
@@ -105,7 +107,7 @@ class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):  # ty
         return _UncompressedWriter(self.info.file_format)
 
 
-def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> list[str]:
+def write_images(folder: epath.Path, images: Iterable[ImageFeatures], at_most: int) -> list[str]:
     """Writes the images, and returns the shards' paths relative to `folder`.
 
     Features keep their dtype. `at_most` is an upper bound on the number of images, from which the
@@ -171,7 +173,7 @@ class ImageRecords:
             regions.features[index][count:] = 0
         return regions
 
-    def _image(self, row: int) -> Image:
+    def _image(self, row: int) -> ImageFeatures:
         shard, index = divmod(row, IMAGES_PER_SHARD)
         path = self._shards[shard]
         try:
@@ -190,14 +192,14 @@ class ImageRecords:
             raise UserError(f"{path} is missing or damaged; run `prepare` again.") from error
         return image
 
-    def _parsed(self, record: bytes) -> Image:
+    def _parsed(self, record: bytes) -> ImageFeatures:
         fields = tf_example_pb2.Example.FromString(record).features.feature
         features, boxes, classes = (
             np.frombuffer(b"".join(fields[name].bytes_list.value), dtype)
             for name, dtype in (("features", self._dtype), ("boxes", "<f4"), ("classes", "<i4"))
         )
         features = features.reshape(len(boxes) // 4, self._shape[1])
-        return Image("", features, boxes.reshape(-1, 4), classes if classes.size else None)
+        return ImageFeatures("", features, boxes.reshape(-1, 4), classes if classes.size else None)
 
 
 def _open_in_place(shard: epath.PathLike) -> ArrayRecordReader:

@@ -12,7 +12,7 @@ from mixmatch_jax.data.dataset import (
     NO_IMAGE,
     Dataset,
     Example,
-    Image,
+    ImageFeatures,
     ImageSource,
     Regions,
 )
@@ -42,7 +42,10 @@ class Features(NamedTuple):
 
     @classmethod
     def in_memory(
-        cls, images: Iterable[Image], shape: tuple[int, int, int], whole_picture: bool = False
+        cls,
+        images: Iterable[ImageFeatures],
+        shape: tuple[int, int, int],
+        whole_picture: bool = False,
     ) -> Self:
         """`shape` is the number of images, and the most regions and features of each."""
         padded = shape[0] + 1, shape[1]  # the last row stays blank
@@ -60,7 +63,7 @@ class Features(NamedTuple):
 
     @classmethod
     def precomputed(cls, given: Mapping[str, Any], model: ModelConfig) -> Self:
-        """Features that the user has supplied, each as an `Image` or as an .npz file's path."""
+        """Features that the user has supplied, each as an `ImageFeatures` or as an .npz file's path."""
         images = [_precomputed(each, model)._replace(id=key) for key, each in given.items()]
         # Each number of regions costs a compilation.
         regions = next_power_of_two(max((len(each.boxes) for each in images), default=1))
@@ -83,7 +86,7 @@ class Rows:
     ids: Sequence[str]
     sentences: Sequence[str]
     images: Sequence[tuple[str, ...]]
-    pictures: Mapping[str, Picture | Image]
+    pictures: Mapping[str, Picture | ImageFeatures]
     features: Features | None = None
 
     @classmethod
@@ -120,14 +123,14 @@ def _inputs(examples: Sequence[Example]) -> tuple[list[str], list[str], list[tup
     return [e.id for e in examples], [e.sentence for e in examples], [e.images for e in examples]
 
 
-def _precomputed(image: Any, model: ModelConfig) -> Image:
+def _precomputed(image: Any, model: ModelConfig) -> ImageFeatures:
     if isinstance(image, str | os.PathLike) and os.fspath(image).endswith(".npz"):
         try:
             image = read_npz(str(image), folders.as_path(image))
         except ValueError as error:
             raise UserError(f"{image} cannot be used: {error}.") from error
     require(
-        isinstance(image, Image),
+        isinstance(image, ImageFeatures),
         f"The model reads precomputed features from {model.extractor or 'a detector'}, "
         "not pictures; give those with --features or, from Python, as paths of .npz files.",
     )

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from mixmatch_jax.data.features.cache import Features, Uncached, VectorCache, cached
+from mixmatch_jax.data.features.cache import Uncached, VectorCache, Vectors, cached
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.towers.base import Encoded, Tower
@@ -65,7 +65,7 @@ class TowerRunner(abc.ABC, Generic[Item]):
 
     def encoded(
         self, items: Mapping[str, Item], cache: VectorCache | None = None, *, quiet: bool = False
-    ) -> Iterator[tuple[str, Features]]:
+    ) -> Iterator[tuple[str, Vectors]]:
         """Yields each item's key and features, in no fixed order.
 
         A key must be a hash of the item's content, since the cache stores the features under it.
@@ -80,7 +80,7 @@ class TowerRunner(abc.ABC, Generic[Item]):
         self,
         items: Uncached[Item],
         select: Callable[[Encoded], Float[Array, "batch regions width"]],
-    ) -> Iterator[tuple[str, Features]]:
+    ) -> Iterator[tuple[str, Vectors]]:
         """Runs the tower, and yields the part of each item's output that `select` picks."""
         batches, to_load = itertools.tee(self._batches(items))
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from etils import epath
 
-from mixmatch_jax.data.dataset import NO_IMAGE, Example, Image
+from mixmatch_jax.data.dataset import NO_IMAGE, Example, ImageFeatures
 from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.data.media.augmentation import PictureViews
 from mixmatch_jax.errors import require, some_of
@@ -204,7 +204,7 @@ class Corpus(NamedTuple):
 
     task: Task
     splits: Splits
-    images: Iterable[Image]
+    images: Iterable[ImageFeatures]
     extractor: Extractor | None
     pictures: Mapping[str, str] = {}
     columns: Columns | None = None

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from etils import epath
 
-from mixmatch_jax.data.dataset import Image
+from mixmatch_jax.data.dataset import ImageFeatures
 from mixmatch_jax.data.detection import picture_encoder
 from mixmatch_jax.data.encoders import DEFAULT_VIT
 from mixmatch_jax.data.features.cache import VectorCache
@@ -180,10 +180,10 @@ class PrecomputedFeatures(NamedTuple):
     """
 
     ids: Mapping[str, str]
-    images: Iterator[Image]
+    images: Iterator[ImageFeatures]
     extractor: Extractor
 
-    def for_model(self, model: ModelConfig) -> Mapping[str, Image]:
+    def for_model(self, model: ModelConfig) -> Mapping[str, ImageFeatures]:
         """Reads all the images, for a model that must have been trained on such features."""
         require(
             not model.extractor or model.extractor.matches(self.extractor),
@@ -194,13 +194,13 @@ class PrecomputedFeatures(NamedTuple):
         return _ImagesOnDisk(self.images)
 
 
-class _ImagesOnDisk(Mapping[str, Image]):
+class _ImagesOnDisk(Mapping[str, ImageFeatures]):
     """Images by id in a temporary file, since a large table's features may not fit in memory.
 
     The file has no name, so nothing is left behind however the process ends.
     """
 
-    def __init__(self, images: Iterable[Image]) -> None:
+    def __init__(self, images: Iterable[ImageFeatures]) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets = {}
         for image in images:
@@ -208,9 +208,9 @@ class _ImagesOnDisk(Mapping[str, Image]):
             np.save(self._file, image.features)
             np.save(self._file, image.boxes)
 
-    def __getitem__(self, key: str) -> Image:
+    def __getitem__(self, key: str) -> ImageFeatures:
         self._file.seek(self._offsets[key])
-        return Image(key, np.load(self._file), np.load(self._file))
+        return ImageFeatures(key, np.load(self._file), np.load(self._file))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._offsets)
@@ -244,7 +244,7 @@ def precomputed_features(
         images = regions.read_images(regions.feature_files(path), rows, problems, id_of)
         unnamed = FASTER_RCNN.name
 
-    def checked() -> Iterator[Image]:
+    def checked() -> Iterator[ImageFeatures]:
         yield from images
         problems.require_none(source)
 
@@ -266,7 +266,7 @@ def _feature_ids(names: Iterable[str], id_of: IdOf) -> dict[str, str]:
 
 def _npz_images(
     paths: list[epath.Path], rows: RowsByImage, problems: Problems, id_of: IdOf
-) -> Iterator[Image]:
+) -> Iterator[ImageFeatures]:
     files: dict[str, epath.Path] = {}
     for path in paths:
         first = files.setdefault(id_of(path.stem), path)

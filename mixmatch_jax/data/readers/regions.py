@@ -20,7 +20,7 @@ from etils import epath
 from jaxtyping import Float, Int, Shaped
 
 from mixmatch_jax import digests
-from mixmatch_jax.data.dataset import MAX_REGIONS, NO_CLASS, Image
+from mixmatch_jax.data.dataset import MAX_REGIONS, NO_CLASS, ImageFeatures
 from mixmatch_jax.errors import Problems, UserError, require, some_of
 from mixmatch_jax.runtime.folders import contents, is_remote
 
@@ -64,7 +64,7 @@ def read_images(
     wanted: Mapping[str, list[str]],
     problems: Problems,
     id_of: IdOf = plain_id,
-) -> Iterator[Image]:
+) -> Iterator[ImageFeatures]:
     """Streams the wanted images, each once, and adds the bad ones to `problems`.
 
     `wanted` gives the examples that need each image. Other rows are not decoded.
@@ -106,7 +106,7 @@ def _id_in(line: bytes, id_of: IdOf) -> str:
     return id_of(line[: line.index(b"\t")].strip(b'" ').decode(errors="replace"))
 
 
-def _image(image_id: str, line: bytes) -> Image:
+def _image(image_id: str, line: bytes) -> ImageFeatures:
     cells = [cell.strip(b'" ') for cell in line.split(b"\t")]
     if len(cells) not in _SIZE_COLUMNS:
         raise ValueError(
@@ -198,7 +198,7 @@ def _is_zip(name: str) -> bool:
     return name.lower().endswith(".zip") and not name.startswith(".")
 
 
-def read_npz(image_id: str, path: epath.Path) -> Image:
+def read_npz(image_id: str, path: epath.Path) -> ImageFeatures:
     """Reads and checks one image's features. Raises ValueError with the cause if they are bad."""
     arrays = _arrays(path)
     if not {"features", "boxes"} <= arrays.keys():
@@ -238,7 +238,7 @@ def checked_image(
     features: Float[np.ndarray, "regions feature"],
     boxes: Float[np.ndarray, "regions 4"],
     size: tuple[float, float] | None,
-) -> Image:
+) -> ImageFeatures:
     """Checks an image's regions, and returns them with boxes as fractions of the sides.
 
     `boxes` may already be fractions, or pixels of an image whose width and height are `size`. A box
@@ -263,4 +263,4 @@ def checked_image(
         raise ValueError("a box lies outside its image; its width and height may be swapped")
     if (clipped[:, 2:] < clipped[:, :2]).any():
         raise ValueError("a box ends before it starts; give x1, y1, x2, y2, not width and height")
-    return Image(image_id, features, clipped / extent)
+    return ImageFeatures(image_id, features, clipped / extent)

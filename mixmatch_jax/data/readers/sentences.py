@@ -4,7 +4,7 @@ from etils import epath
 
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.text_files import read_text
-from mixmatch_jax.data.tables.cells import Row, normalized_text
+from mixmatch_jax.data.tables.cells import Record, normalized_text
 from mixmatch_jax.data.tables.formats import TABLE_SUFFIXES, read_table
 from mixmatch_jax.errors import Problems, require
 
@@ -30,7 +30,7 @@ def read_pairs(path: epath.Path) -> list[tuple[str, str]]:
     ]
 
 
-def _sentence_columns(path: epath.Path, rows: list[Row], *names: str) -> list[list[str]]:
+def _sentence_columns(path: epath.Path, rows: list[Record], *names: str) -> list[list[str]]:
     for name in names:
         require(
             any(name in row.cells for row in rows),

@@ -40,7 +40,7 @@ class NotText(NamedTuple):
 Cell = str | NotText
 
 
-class Row(NamedTuple):
+class Record(NamedTuple):
     """One row of a raw table.
 
     Attributes:
@@ -94,9 +94,9 @@ def _parsed_collection(text: str) -> Any:
     return None
 
 
-class Table(NamedTuple):
+class Cells(NamedTuple):
     columns: list[str]
-    rows: list[Row]
+    rows: list[Record]
 
 
 def column_name(heading: Any) -> str:
@@ -150,7 +150,7 @@ def _float_cell(value: Any) -> Cell:
 
 def build_table(
     source: object, header: Sequence[Any], records: Iterable[tuple[str, Sequence[Any]]]
-) -> Table:
+) -> Cells:
     """Builds a table from its header, and from each record's place and values.
 
     Blank rows, repeats of the header and columns without a name are left out.
@@ -171,8 +171,8 @@ def build_table(
             column_name(cell) == name for name, cell in cells.items()
         )
         if cells and not is_header:
-            rows.append(Row(place, cells, position))
-    return Table(columns, rows)
+            rows.append(Record(place, cells, position))
+    return Cells(columns, rows)
 
 
 def header_score(cells: Iterable[Any], known_columns: Collection[str]) -> int:

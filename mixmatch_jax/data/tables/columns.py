@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from mixmatch_jax.data.readers.corpus import Columns, Options
-from mixmatch_jax.data.tables.cells import Table, column_name
+from mixmatch_jax.data.tables.cells import Cells, column_name
 from mixmatch_jax.data.tables.picture_cells import SUFFIX
 from mixmatch_jax.errors import require, some_of
 
@@ -32,7 +32,7 @@ def likely_names(given: Columns, remembered: Mapping[str, Any] | None) -> list[s
     return [*filter(None, names), *_USUAL_NAMES]
 
 
-def with_remembered_names(given: Columns, remembered: Mapping[str, Any], table: Table) -> Columns:
+def with_remembered_names(given: Columns, remembered: Mapping[str, Any], table: Cells) -> Columns:
     """Fills the unset fields of `given` with the column names of a model's training table.
 
     A remembered name is used only if this table has that column too. If the model was trained
@@ -50,7 +50,7 @@ def with_remembered_names(given: Columns, remembered: Mapping[str, Any], table: 
     return dataclasses.replace(given, **names)
 
 
-def only_known_inputs(given: Columns, table: Table) -> Columns:
+def only_known_inputs(given: Columns, table: Cells) -> Columns:
     """Says that there are no sentences, or no pictures, where no column has their name."""
     has_images = given.images or {"image", "video", "image0"}.intersection(table.columns)
     sentence = "sentence" * ("sentence" in table.columns)
@@ -64,7 +64,7 @@ def only_known_inputs(given: Columns, table: Table) -> Columns:
     )
 
 
-def find_columns(table: Table, options: Options, source: str) -> Columns:
+def find_columns(table: Cells, options: Options, source: str) -> Columns:
     """Resolves `options.columns` against the table. A column that the table lacks is left unset.
 
     Refuses a table that lacks a sentence or image column while another column looks like one, since
@@ -138,7 +138,7 @@ def find_columns(table: Table, options: Options, source: str) -> Columns:
     return columns
 
 
-def _sample(table: Table, column: str) -> list[str]:
+def _sample(table: Cells, column: str) -> list[str]:
     """Up to 1,000 non-empty cells from all over the column, with "" for one that is not text."""
     cells = [row.cells[column] for row in table.rows if column in row.cells]
     spread = cells[:: 1 + len(cells) // _SAMPLED_ROWS]

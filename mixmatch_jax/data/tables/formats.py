@@ -13,7 +13,7 @@ from mixmatch_jax.data.readers.text_files import JSON_SUFFIXES, json_rows, read_
 from mixmatch_jax.data.tables.cells import (
     HEADER_WITHIN_ROWS,
     MAX_ROW_CHARACTERS,
-    Table,
+    Cells,
     build_table,
     column_name,
     header_score,
@@ -44,7 +44,7 @@ def name_of(source: Source) -> str:
     return str(path_of(source) or "The DataFrame")
 
 
-def read_table(source: Source, *known_columns: str) -> Table:
+def read_table(source: Source, *known_columns: str) -> Cells:
     """Reads a table in the format that its suffix names. Any other suffix is read as CSV.
 
     A CSV file or a workbook may have a title above its header, so the header is recognised as the
@@ -57,7 +57,7 @@ def read_table(source: Source, *known_columns: str) -> Table:
     return table
 
 
-def _file_table(path: epath.Path, known_columns: Collection[str]) -> Table:
+def _file_table(path: epath.Path, known_columns: Collection[str]) -> Cells:
     require_file(path)
     suffix = path.suffix.lower()
     require(
@@ -75,7 +75,7 @@ def _file_table(path: epath.Path, known_columns: Collection[str]) -> Table:
     return delimited_table(path, known_columns)
 
 
-def _json_table(path: epath.Path) -> Table:
+def _json_table(path: epath.Path) -> Cells:
     columns: dict[str, None] = {}
     rows = []
     for position, (place, row) in enumerate(json_rows(path)):
@@ -87,10 +87,10 @@ def _json_table(path: epath.Path) -> Table:
         columns |= names
         table = build_table(path, list(names), [(place, list(row.values()))])
         rows += [each._replace(position=position) for each in table.rows]
-    return Table([name for name in columns if name], rows)
+    return Cells([name for name in columns if name], rows)
 
 
-def _parquet_table(path: epath.Path) -> Table:
+def _parquet_table(path: epath.Path) -> Cells:
     import pandas
     import pyarrow
 
@@ -101,7 +101,7 @@ def _parquet_table(path: epath.Path) -> Table:
     return _frame_table(frame, path)
 
 
-def _frame_table(frame: Any, name: object) -> Table:
+def _frame_table(frame: Any, name: object) -> Cells:
     import pandas
 
     if not isinstance(frame, pandas.DataFrame):
@@ -119,7 +119,7 @@ def _frame_table(frame: Any, name: object) -> Table:
     return build_table(name, list(frame.columns), ((f"row {number}", row) for number, row in rows))
 
 
-def delimited_table(path: epath.Path, known_columns: Collection[str]) -> Table:
+def delimited_table(path: epath.Path, known_columns: Collection[str]) -> Cells:
     lines = read_text(path).split("\n")
     for number, line in enumerate(lines, 1):
         require(

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.tables.cells import Row, unescaped
+from mixmatch_jax.data.tables.cells import Record, unescaped
 from mixmatch_jax.data.tables.labels import class_name
 from mixmatch_jax.task import (
     MULTIPLE,
@@ -40,12 +40,12 @@ class LabelCellReader:
         self._literal = options.literal_labels
         self._none_is_a_class = self._literal or NONE_OF_THE_CLASSES in map(str.casefold, classes)
 
-    def allow_choices(self, rows: Iterable[Row], column: str | None) -> None:
+    def allow_choices(self, rows: Iterable[Record], column: str | None) -> None:
         """Switches to several labels per row if Label Studio has written several into a cell."""
         if self.kind == SINGLE and any(len(_choices(row, column) or ()) > 1 for row in rows):
             self.kind, self.separator = MULTIPLE, SEPARATOR
 
-    def read(self, row: Row, column: str | None) -> NamedLabel | None:
+    def read(self, row: Record, column: str | None) -> NamedLabel | None:
         """The row's label, or None if it has none. Raises ValueError if the cell is unusable."""
         choices = _choices(row, column)
         if self.kind == SINGLE:
@@ -107,7 +107,7 @@ class LabelCellReader:
         return tuple(sorted(best.items()))
 
 
-def _choices(row: Row, column: str | None) -> list[str] | None:
+def _choices(row: Record, column: str | None) -> list[str] | None:
     """The labels in a cell of the form {"choices": [...]}, as Label Studio exports it."""
     found = row.collection(column)
     if not (isinstance(found, dict) and list(found) == ["choices"]):

@@ -16,7 +16,7 @@ from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.image_lookup import precomputed_features
 from mixmatch_jax.data.readers.text_files import read_text
 from mixmatch_jax.data.tables import joining
-from mixmatch_jax.data.tables.cells import Row, as_cell
+from mixmatch_jax.data.tables.cells import Record, as_cell
 from mixmatch_jax.data.tables.formats import Source
 from mixmatch_jax.data.tables.label_cells import LabelCellReader
 from mixmatch_jax.data.tables.labels import (
@@ -120,7 +120,7 @@ def relabeled(
             if (row := rows.get(str(as_cell(id)))) is None:
                 raise ValueError(f"{table.name} has no train or dev row of this id")
             entry = entries[row]._replace(
-                label=reader.read(Row("", {"label": as_cell(cell)}), "label")
+                label=reader.read(Record("", {"label": as_cell(cell)}), "label")
             )
             entries[row] = (
                 _with_listed_answers(entry, classes) if classes and table.kind == SOFT else entry

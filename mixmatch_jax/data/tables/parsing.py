@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.corpus import Columns, Options
-from mixmatch_jax.data.tables.cells import Row, normalized_text, unescaped
+from mixmatch_jax.data.tables.cells import Record, normalized_text, unescaped
 from mixmatch_jax.data.tables.columns import (
     find_columns,
     likely_names,
@@ -82,12 +82,12 @@ def read_entries(
     return Table(name, folder, columns, list(map(checked, entries)), reader.kind, reader.separator)
 
 
-def _entry(row: Row, columns: Columns, number: str, labels: LabelCellReader) -> Entry:
+def _entry(row: Record, columns: Columns, number: str, labels: LabelCellReader) -> Entry:
     """Parses each cell of a row. An input's error is the row's gap, and any other its problem."""
     errors: dict[str, Any] = {}
 
     def attempt(
-        read: Callable[[Row, str | None], Value], column: str | None, field: str = "problem"
+        read: Callable[[Record, str | None], Value], column: str | None, field: str = "problem"
     ) -> Value | None:
         try:
             return read(row, column)
@@ -96,7 +96,7 @@ def _entry(row: Row, columns: Columns, number: str, labels: LabelCellReader) -> 
             return None
 
     def cell(column: str | None, parse: Callable[[str], str], field: str = "problem") -> str:
-        def read(row: Row, column: str | None) -> str:
+        def read(row: Record, column: str | None) -> str:
             return (text := row.text(column)) and parse(normalized_text(text))
 
         return attempt(read, column, field) or ""
@@ -116,7 +116,7 @@ def _entry(row: Row, columns: Columns, number: str, labels: LabelCellReader) -> 
     return entry._replace(**errors)
 
 
-def _split_name(row: Row, column: str | None) -> str:
+def _split_name(row: Record, column: str | None) -> str:
     """Normalises a split's name. An unknown one is refused, or a typo would hide training rows."""
     cell = normalized_text(row.text(column)).casefold() or "train"
     for pattern, name in _SPLITS.items():

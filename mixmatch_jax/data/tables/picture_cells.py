@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 from etils import epath
 
-from mixmatch_jax.data.tables.cells import Row
+from mixmatch_jax.data.tables.cells import Record
 
 _PICTURE_SUFFIXES = "jpe?g|png|webp|gif|bmp|tiff?|avif|p[pg]m|heic"
 SUFFIX = rf"\.(?:{_PICTURE_SUFFIXES}|npz|mp4|m4v|mov|mkv|webm|avi)"
@@ -35,7 +35,7 @@ def cell_from_names(names: Iterable[str]) -> str:
     return cell if names_in(cell) == listed else "\n".join(listed)
 
 
-def picture_cell(row: Row, column: str | None) -> str:
+def picture_cell(row: Record, column: str | None) -> str:
     """A picture cell as text, also where the table holds a list of names."""
     content = row.content(column)
     return cell_from_names(content) if isinstance(content, list) else row.text(column)

@@ -25,8 +25,8 @@ from openpyxl.xml.functions import fromstring
 from mixmatch_jax.data.readers.text_files import MAX_BYTES
 from mixmatch_jax.data.tables.cells import (
     HEADER_WITHIN_ROWS,
+    Cells,
     NotText,
-    Table,
     build_table,
     header_score,
     no_header_error,
@@ -40,7 +40,7 @@ _Values = dict[int, dict[int, Any]]
 """The values of a sheet's cells that have one, by row number and then by column number."""
 
 
-def workbook_table(path: epath.Path, known_columns: Collection[str]) -> Table:
+def workbook_table(path: epath.Path, known_columns: Collection[str]) -> Cells:
     """Reads the one visible sheet whose header has the most `known_columns`."""
     with _visible_sheets(path) as sheets:
         tops = {
