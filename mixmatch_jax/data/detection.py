@@ -101,7 +101,7 @@ class Detector:
     def images(
         self, pictures: Pictures, cache: VectorCache | None = None, *, quiet: bool = False
     ) -> Iterator[ImageFeatures]:
-        """Yields each picture's regions as an `ImageFeatures` whose id is its key, in no fixed order.
+        """Yields each picture's regions, with its key as their id, in no fixed order.
 
         A key must be a hash of the picture's file, since the cache stores the regions under it.
         """

@@ -69,7 +69,7 @@ class PictureEncoder(TowerRunner[Picture | Augmented]):
         *,
         quiet: bool = False,
     ) -> Iterator[ImageFeatures]:
-        """Like `encoded`, but yields each picture's features as an `ImageFeatures` whose id is its key."""
+        """Like `encoded`, but yields each picture's features with their boxes, and its key as id."""
         for key, features in self.encoded(pictures, cache, quiet=quiet):
             yield ImageFeatures(key, features, self.boxes)
 

@@ -63,7 +63,7 @@ class Features(NamedTuple):
 
     @classmethod
     def precomputed(cls, given: Mapping[str, Any], model: ModelConfig) -> Self:
-        """Features that the user has supplied, each as an `ImageFeatures` or as an .npz file's path."""
+        """Features that the user has supplied, in memory or as the paths of .npz files."""
         images = [_precomputed(each, model)._replace(id=key) for key, each in given.items()]
         # Each number of regions costs a compilation.
         regions = next_power_of_two(max((len(each.boxes) for each in images), default=1))
