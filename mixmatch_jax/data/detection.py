@@ -10,9 +10,8 @@ import scipy.special
 from jaxtyping import Float
 
 from mixmatch_jax.data.dataset import NO_CLASS, ImageFeatures
-from mixmatch_jax.data.encoders import PictureEncoder, decode_picture
+from mixmatch_jax.data.encoders import PictureEncoder, decode_picture, with_precision
 from mixmatch_jax.data.features.cache import Uncached, VectorCache, cached
-from mixmatch_jax.data.features.runner import with_precision
 from mixmatch_jax.data.media.augmentation import Augmented
 from mixmatch_jax.data.media.pictures import Picture
 from mixmatch_jax.errors import require

@@ -106,7 +106,7 @@ def test_a_second_fit_reads_nothing_and_equals_the_command(
     with monkeypatch.context() as patch:
         patch.setattr(pictures, "_reading", None)
         patch.setattr(VectorCache, "read", None)
-        patch.setattr("mixmatch_jax.data.features.runner.TowerRunner.__init__", None)
+        patch.setattr("mixmatch_jax.data.encoders.TowerRunner.__init__", None)
         found = session.fit()
         assert session.suggest(5) == wanted_next
     assert found.summary == wanted.summary
