@@ -173,7 +173,7 @@ class PictureEncoder(TowerRunner[Picture | Augmented]):
         *,
         quiet: bool = False,
     ) -> Iterator[ImageFeatures]:
-        """Like `encoded`, but yields each picture's features with their boxes, and its key as id."""
+        """Like `encoded`, but yields the features with their boxes, and with the key as id."""
         for key, features in self.encoded(pictures, cache, quiet=quiet):
             yield ImageFeatures(key, features, self.boxes)
 
