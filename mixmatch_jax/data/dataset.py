@@ -1,7 +1,7 @@
 """`Dataset`, the one form that every corpus has once it is read, and its fingerprint."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -47,7 +47,7 @@ class Example:
     statement: str
 
 
-class Image(NamedTuple):
+class ImageFeatures(NamedTuple):
     """One image as a set of regions.
 
     Attributes:
@@ -84,6 +84,12 @@ class Regions(NamedTuple):
         classes = None if self.classes is None else self.classes[rows]
         return Regions(self.features[rows], self.boxes[rows], self.mask[rows], classes)
 
+    def unpadded(self, ids: Iterable[str]) -> Iterator[ImageFeatures]:
+        """Each row as an image of its own, under these ids."""
+        for row, (id, mask) in enumerate(zip(ids, self.mask, strict=True)):
+            classes = None if self.classes is None else self.classes[row, mask]
+            yield ImageFeatures(id, self.features[row, mask], self.boxes[row, mask], classes)
+
 
 class ImageSource(Protocol):
     """Anything that reads images by row number: `Regions` in memory, or `ImageRecords` on disk."""
@@ -103,7 +109,7 @@ class Dataset:
         pictures: the path of each image that came from a picture or video file.
         generated: whether the examples were generated, and not read from a corpus.
         columns: for a table, the names of its columns, as the fields of `Columns`.
-        image_digests: returns each image's `Image.digest` without reading all the features.
+        image_digests: returns each image's `ImageFeatures.digest` without reading all the features.
         object_classes: the names of the kinds of object that regions show, if the data has them.
         views: which augmented views of the train split's pictures `images` also holds.
         stored_dtype: the number type that the features were rounded to. They are read as float32.
@@ -181,16 +187,13 @@ class Dataset:
 
 
 def read_digests(images: ImageSource, image_rows: Mapping[str, int]) -> dict[str, str]:
-    """Computes every image's `Image.digest` by reading all of the features."""
+    """Computes every image's `ImageFeatures.digest` by reading all of the features."""
     ids = [id for id in image_rows if id != NO_IMAGE]
-    digests = {}
+    digests: dict[str, str] = {}
     for start in range(0, len(ids), _IMAGES_AT_ONCE):
         chunk = ids[start : start + _IMAGES_AT_ONCE]
         regions = images.read(np.array([image_rows[id] for id in chunk]))
-        for index, (id, mask) in enumerate(zip(chunk, regions.mask, strict=True)):
-            classes = None if regions.classes is None else regions.classes[index, mask]
-            image = Image(id, regions.features[index, mask], regions.boxes[index, mask], classes)
-            digests[id] = image.digest()
+        digests |= {image.id: image.digest() for image in regions.unpadded(chunk)}
     return digests
 
 

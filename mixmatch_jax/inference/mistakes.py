@@ -8,7 +8,7 @@ from etils import epath
 from jaxtyping import Float
 
 from mixmatch_jax import pages
-from mixmatch_jax.data.dataset import NO_CLASS, NO_IMAGE, Dataset, Example, Image
+from mixmatch_jax.data.dataset import NO_CLASS, NO_IMAGE, Dataset, Example, ImageFeatures
 from mixmatch_jax.data.detection import Detector
 from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.runtime import outputs
@@ -36,8 +36,7 @@ def stored_outlines(dataset: Dataset) -> Outlines:
     """The boxes of a store's regions. A tower's grid is the same everywhere, so is not drawn."""
 
     def outlines(id: str) -> Sequence[pages.Outline]:
-        features, boxes, mask, classes = dataset.images.read(np.array([dataset.image_rows[id]]))
-        image = Image(id, features[mask], boxes[mask], None if classes is None else classes[mask])
+        [image] = dataset.images.read(np.array([dataset.image_rows[id]])).unpadded([id])
         return _outlines(image, dataset.object_classes)
 
     source = dataset.extractor
@@ -58,7 +57,7 @@ def detected_outlines(
     return outlines
 
 
-def _outlines(image: Image, names: Sequence[str]) -> list[pages.Outline]:
+def _outlines(image: ImageFeatures, names: Sequence[str]) -> list[pages.Outline]:
     """An image's first few boxes. If its regions have classes, only those with one are drawn."""
     boxes = image.boxes.tolist()
     if image.classes is None:

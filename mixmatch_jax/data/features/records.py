@@ -19,7 +19,7 @@ from etils.epath import gpath, stat_utils
 from jaxtyping import Int
 from tensorflow_datasets.proto import tf_example_pb2
 
-from mixmatch_jax.data.dataset import BLANK_ROW, NO_CLASS, Image, Regions
+from mixmatch_jax.data.dataset import BLANK_ROW, NO_CLASS, ImageFeatures, Regions
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.runtime import folders
 
@@ -67,13 +67,15 @@ class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):  # ty
 
     VERSION = tfds.core.Version("1.0.0")
 
-    def __init__(self, folder: epath.Path, images: Iterable[Image], at_most: int) -> None:
+    def __init__(self, folder: epath.Path, images: Iterable[ImageFeatures], at_most: int) -> None:
         self._images = enumerate(images)
         self._num_shards = math.ceil(at_most / IMAGES_PER_SHARD)
         super().__init__(data_dir=folder, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
-        features = {name: tfds.features.Tensor(shape=(), dtype=np.str_) for name in Image._fields}
+        features = {
+            name: tfds.features.Tensor(shape=(), dtype=np.str_) for name in ImageFeatures._fields
+        }
         return tfds.core.DatasetInfo(
             builder=self,
             description="Each image's regions, as row-major little-endian bytes: features in the "
@@ -105,7 +107,7 @@ class RegionFeatures(tfds.core.ShardBasedBuilder, skip_registration=True):  # ty
         return _UncompressedWriter(self.info.file_format)
 
 
-def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> list[str]:
+def write_images(folder: epath.Path, images: Iterable[ImageFeatures], at_most: int) -> list[str]:
     """Writes the images, and returns the shards' paths relative to `folder`.
 
     Features keep their dtype. `at_most` is an upper bound on the number of images, from which the
@@ -125,14 +127,9 @@ def write_images(folder: epath.Path, images: Iterable[Image], at_most: int) -> l
 class ImageRecords:
     """Reads images from a store's shards by row number. Safe to call from several threads.
 
-    Args:
-        shards: the files, in order.
-        num_regions: the number of regions to pad each image to.
-        feature_size: the size of a region's vector.
-        digests: each row's `Image.digest`. The first image read from a shard is checked against it.
-        dtype: the number type that the features are stored in. They are returned as float32.
-        has_classes: whether to return the regions' object classes.
-        download: fetches a bucket's shards whole, in place of one request for each image.
+    Images are padded to `num_regions`, and features that are stored as `dtype` come as float32.
+    The first image read from a shard is checked against `digests`, which has each row's.
+    `download` fetches a bucket's shards whole, in place of one request for each image.
     """
 
     def __init__(
@@ -151,9 +148,8 @@ class ImageRecords:
         self._dtype, self._has_classes = dtype, has_classes
         remote = any(map(folders.is_remote, shards))
         open_shard = _open_a_download if remote and download else _open_in_place
-        self._reader = functools.lru_cache(
-            _OPEN_SHARDS_IN_A_BUCKET if remote else _OPEN_SHARDS_ON_DISK
-        )(open_shard)
+        most_open = _OPEN_SHARDS_IN_A_BUCKET if remote else _OPEN_SHARDS_ON_DISK
+        self._reader = functools.lru_cache(most_open)(open_shard)
         self._verified: set[int] = set()
 
     def read(self, rows: Int[np.ndarray, "*images"]) -> Regions:
@@ -177,7 +173,7 @@ class ImageRecords:
             regions.features[index][count:] = 0
         return regions
 
-    def _image(self, row: int) -> Image:
+    def _image(self, row: int) -> ImageFeatures:
         shard, index = divmod(row, IMAGES_PER_SHARD)
         path = self._shards[shard]
         try:
@@ -196,14 +192,14 @@ class ImageRecords:
             raise UserError(f"{path} is missing or damaged; run `prepare` again.") from error
         return image
 
-    def _parsed(self, record: bytes) -> Image:
+    def _parsed(self, record: bytes) -> ImageFeatures:
         fields = tf_example_pb2.Example.FromString(record).features.feature
         features, boxes, classes = (
             np.frombuffer(b"".join(fields[name].bytes_list.value), dtype)
             for name, dtype in (("features", self._dtype), ("boxes", "<f4"), ("classes", "<i4"))
         )
         features = features.reshape(len(boxes) // 4, self._shape[1])
-        return Image("", features, boxes.reshape(-1, 4), classes if classes.size else None)
+        return ImageFeatures("", features, boxes.reshape(-1, 4), classes if classes.size else None)
 
 
 def _open_in_place(shard: epath.PathLike) -> ArrayRecordReader:

@@ -40,7 +40,7 @@ class NotText(NamedTuple):
 Cell = str | NotText
 
 
-class Row(NamedTuple):
+class Record(NamedTuple):
     """One row of a raw table.
 
     Attributes:
@@ -55,10 +55,7 @@ class Row(NamedTuple):
 
     def text(self, column: str | None) -> str:
         """The cell's text, or "" if it is empty. Raises ValueError if it holds something else."""
-        cell = self.cells.get(column or "", "")
-        if isinstance(cell, NotText):
-            raise ValueError(f"the cell {column!r} holds {cell.description}")
-        return cell.encode().decode()  # raises for a lone surrogate, which JSON allows
+        return _text(self.cells.get(column or "", ""), column)
 
     def holds_collection(self, column: str | None) -> bool:
         cell = self.cells.get(column or "")
@@ -74,11 +71,17 @@ class Row(NamedTuple):
         found = self.collection(column)
 
         def text(value: Any) -> str:
-            return Row(self.place, {str(column): as_cell(value)}).text(column)
+            return _text(as_cell(value), column)
 
         if isinstance(found, dict):
             return {text(key): text(value) for key, value in found.items()}
         return self.text(column) if found is None else list(map(text, found))
+
+
+def _text(cell: Cell, column: str | None) -> str:
+    if isinstance(cell, NotText):
+        raise ValueError(f"the cell {column!r} holds {cell.description}")
+    return cell.encode().decode()  # raises for a lone surrogate, which JSON allows
 
 
 def _parsed_collection(text: str) -> Any:
@@ -91,9 +94,9 @@ def _parsed_collection(text: str) -> Any:
     return None
 
 
-class Table(NamedTuple):
+class Cells(NamedTuple):
     columns: list[str]
-    rows: list[Row]
+    rows: list[Record]
 
 
 def column_name(heading: Any) -> str:
@@ -147,7 +150,7 @@ def _float_cell(value: Any) -> Cell:
 
 def build_table(
     source: object, header: Sequence[Any], records: Iterable[tuple[str, Sequence[Any]]]
-) -> Table:
+) -> Cells:
     """Builds a table from its header, and from each record's place and values.
 
     Blank rows, repeats of the header and columns without a name are left out.
@@ -168,8 +171,8 @@ def build_table(
             column_name(cell) == name for name, cell in cells.items()
         )
         if cells and not is_header:
-            rows.append(Row(place, cells, position))
-    return Table(columns, rows)
+            rows.append(Record(place, cells, position))
+    return Cells(columns, rows)
 
 
 def header_score(cells: Iterable[Any], known_columns: Collection[str]) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from mixmatch_jax.data.readers.corpus import Options
-from mixmatch_jax.data.tables.cells import Row, unescaped
+from mixmatch_jax.data.tables.cells import Record, unescaped
 from mixmatch_jax.data.tables.labels import class_name
 from mixmatch_jax.task import (
     MULTIPLE,
@@ -35,20 +35,17 @@ class LabelCellReader:
 
     def __init__(self, options: Options, classes: Collection[str] = ()) -> None:
         self.separator = _separator(options.label_separator or "")
-        if options.soft_labels:
-            self.kind = SOFT
-        else:
-            self.kind = MULTIPLE if self.separator else SINGLE
+        self.kind = SOFT if options.soft_labels else (MULTIPLE if self.separator else SINGLE)
         self._missing = {"", *map(class_name, options.missing_labels)}
         self._literal = options.literal_labels
         self._none_is_a_class = self._literal or NONE_OF_THE_CLASSES in map(str.casefold, classes)
 
-    def allow_choices(self, rows: Iterable[Row], column: str | None) -> None:
+    def allow_choices(self, rows: Iterable[Record], column: str | None) -> None:
         """Switches to several labels per row if Label Studio has written several into a cell."""
         if self.kind == SINGLE and any(len(_choices(row, column) or ()) > 1 for row in rows):
             self.kind, self.separator = MULTIPLE, SEPARATOR
 
-    def read(self, row: Row, column: str | None) -> NamedLabel | None:
+    def read(self, row: Record, column: str | None) -> NamedLabel | None:
         """The row's label, or None if it has none. Raises ValueError if the cell is unusable."""
         choices = _choices(row, column)
         if self.kind == SINGLE:
@@ -86,9 +83,8 @@ class LabelCellReader:
 
     def _multi_label(self, names: list[str]) -> NamedLabel:
         # "None" is how Python writes a missing value, so it is kept, to be refused as ambiguous.
-        if self._none_is_a_class or {NONE_OF_THE_CLASSES, NONE_OF_THE_CLASSES.upper()}.isdisjoint(
-            names
-        ):
+        says_none = NONE_OF_THE_CLASSES in names or NONE_OF_THE_CLASSES.upper() in names
+        if self._none_is_a_class or not says_none:
             return tuple((name, 1.0) for name in sorted(set(names)))
         if len(set(names)) > 1:
             raise ValueError(
@@ -111,16 +107,13 @@ class LabelCellReader:
         return tuple(sorted(best.items()))
 
 
-def _choices(row: Row, column: str | None) -> list[str] | None:
+def _choices(row: Record, column: str | None) -> list[str] | None:
     """The labels in a cell of the form {"choices": [...]}, as Label Studio exports it."""
     found = row.collection(column)
     if not (isinstance(found, dict) and list(found) == ["choices"]):
         return None
-    return (
-        list(map(str, found["choices"]))
-        if isinstance(found["choices"], list | np.ndarray)
-        else None
-    )
+    choices = found["choices"]
+    return list(map(str, choices)) if isinstance(choices, list | np.ndarray) else None
 
 
 def _separator(typed: str) -> str | None:
