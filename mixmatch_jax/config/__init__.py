@@ -1,6 +1,7 @@
 """The settings of a run. Config files return these, and `--config.NAME=VALUE` overrides them.
 
-`validation` checks their values, and `unused_settings` works out which of them a run would ignore.
+A setting that a run would ignore is refused if the user has set it, and is not recorded with the
+run. Each reason for ignoring one completes the sentence "It has no effect, as ...".
 
 The classes are mutable and their annotations are plain types, as ml_collections requires.
 Slots turn a misspelt setting in a config file into an error.
@@ -12,14 +13,27 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import optax
 
 from mixmatch_jax.backbones import backbone_of
-from mixmatch_jax.config import unused_settings, validation
+from mixmatch_jax.backbones.base import OPTIONAL_SETTINGS
+from mixmatch_jax.errors import require
 from mixmatch_jax.methods import Method, Methods, name_of
 from mixmatch_jax.models.config import Architecture, small_architecture
-from mixmatch_jax.settings import Reasons, Settings, flat_settings
+from mixmatch_jax.runtime.precision import PRECISIONS
+from mixmatch_jax.settings import Reasons, Settings, at_least, below_one, check_types, flat_settings
 
 DEFAULT_STEPS = 1000
 BERT_SIZES = ("width", "num_heads", "mlp_width", "max_positions")
 """The fields of `Architecture` that `from_bert` decides."""
+ASK_FOR_AN_OBJECTIVE = (
+    "Say what to pre-train on: --config.objective=masked or contrastive trains on the pairs in "
+    "data.path, and counting trains on generated shapes and takes only its vocabulary from there."
+)
+
+_REASONS = {
+    "optimizer.tower_rate": "no tower is fine-tuned",
+    "views.change_hue": "stored views are drawn by `prepare`",
+}
+# With `init_from` these depend on the saved model, so they are checked once that is loaded.
+_DEPEND_ON_SAVED_MODEL = ("optimizer.tower_rate", "text_towers", "views.change_hue")
 
 if TYPE_CHECKING:
     MethodChoice = str | Method
@@ -47,6 +61,15 @@ class DataConfig:
     split_seed: int | None = None
     max_tokens: int | None = None
     every_class: bool = True
+
+    def validate(self) -> None:
+        require(
+            self.labeled_fraction is None or 0 < self.labeled_fraction <= 1,
+            f"data.labeled_fraction is {self.labeled_fraction}; use a fraction above 0 and up to "
+            "1, or data.labeled_count for a number of labels.",
+        )
+        at_least(1, self, "labeled_count", prefix="data.")
+        at_least(3, self, "max_tokens", prefix="data.")
 
 
 @dataclass(slots=True)
@@ -101,6 +124,18 @@ class OptimizerConfig:
         """Whether `transformation` is complete, and so takes no schedule from the run."""
         return isinstance(self.transformation, optax.GradientTransformation)
 
+    def validate(self) -> None:
+        at_least(0, self, "learning_rate", "weight_decay", "tower_rate", prefix="optimizer.")
+        at_least(1, self, "microbatches", prefix="optimizer.")
+        below_one(self, "warmup", "average_decay", prefix="optimizer.")
+        require(0 < self.layer_decay <= 1, "optimizer.layer_decay must be above 0 and at most 1.")
+        require(self.clip_norm > 0, "optimizer.clip_norm must be above 0.")
+        require(
+            self.transformation is None or self.has_own_rate or callable(self.transformation),
+            f"optimizer.transformation is {self.transformation!r}; use an Optax transformation, "
+            "or a function that makes one from a learning-rate schedule.",
+        )
+
 
 @dataclass(slots=True)
 class RunConfig:
@@ -146,11 +181,39 @@ class RunConfig:
 
     def validate(self) -> None:
         """Raises `UserError` for a setting that is out of range, or that the run would ignore."""
-        validation.check_run(self)
+        check_types(self)
+        require(0 <= self.seed < 2**32, f"seed is {self.seed}; use 0 to {2**32 - 1}.")
+        at_least(1, self, "steps", "batch_size", "log_every", "eval_every", "checkpoint_every")
+        below_one(self, "dropout")
+        require(
+            self.precision in PRECISIONS,
+            f"precision is {self.precision!r}; choose from {', '.join(PRECISIONS)}.",
+        )
+        self.optimizer.validate()
+        self.require_unset(self.unused())
+
+    def require_unset(self, unused: Reasons) -> None:
+        """Refuses an unused setting that is not at its default, or that a flag or an arm set."""
+        settings, defaults = flat_settings(self), flat_settings(type(self)())
+        # A file that writes `Architecture(...)` gets that class's defaults without asking for them.
+        architecture_defaults = flat_settings(Architecture(), "model.")
+        for name, reason in unused.items():
+            value = None if settings[name] == "" else settings[name]
+            default = defaults.get(name)
+            is_default = value in (default, architecture_defaults.get(name, default))
+            require(
+                (is_default or name.startswith(self.may_be_unused)) and name not in self.overridden,
+                f"{name} is {value!r}, which has no effect, as {reason}; leave it unset.",
+            )
 
     def unused(self) -> Reasons:
         """The settings that the run would ignore, each with the reason."""
-        return unused_settings.of_optimizer(self.optimizer)
+        if self.optimizer.transformation is None:
+            return {}
+        names = ["weight_decay", "clip_norm", "layer_decay", "tower_rate"]
+        if self.optimizer.has_own_rate:
+            names += ["learning_rate", "warmup"]
+        return {f"optimizer.{name}": "optimizer.transformation replaces it" for name in names}
 
     def in_effect(self) -> Settings:
         """The settings that the run uses, as its `config.json` records them."""
@@ -176,10 +239,33 @@ class PairedConfig(RunConfig):
     data: DataConfig = field(default_factory=DataConfig)
 
     def validate(self) -> None:
-        validation.check_paired(self)
+        RunConfig.validate(self)
+        self.model.validate()
+        # Masked pre-training reads the regions' output, and `init_from` decides the layers itself.
+        if not (self.begun or self.init_from or getattr(self, "objective", None) == "masked"):
+            self.model.require_co_attention_has_effect()
+        self.data.validate()
 
     def unused(self) -> Reasons:
-        return unused_settings.of_paired(self)
+        reasons = RunConfig.unused(self)
+        if self.data.labeled_count is not None:
+            reasons["data.labeled_fraction"] = "data.labeled_count is set"
+        if self.init_from:
+            reasons["from_bert"] = "the run starts from init_from"
+        elif not self.from_bert:
+            reasons["new_projection"] = "the model starts from scratch"
+        if self.model.region_encoder == "transformer" and not self.init_from:
+            reasons["model.neighbors"] = "the region encoder is a transformer"
+        checked_later = _DEPEND_ON_SAVED_MODEL if self.init_from else ()
+        by_model = self.unused_by(self.model)
+        return reasons | {name: why for name, why in by_model.items() if name not in checked_later}
+
+    def unused_by(self, model: Architecture) -> Reasons:
+        """The settings that mean nothing to this model, which may come from `init_from`."""
+        names = sorted(OPTIONAL_SETTINGS - backbone_of(model).settings(model))
+        reasons = {name: _REASONS.get(name, f"the backbone is {model.backbone}") for name in names}
+        # Pre-training lacks some of these settings.
+        return {name: why for name, why in reasons.items() if hasattr(self, name.partition(".")[0])}
 
     def in_effect(self) -> Settings:
         """Leaves out the sizes that the starting model decides, which `model.json` records."""
@@ -233,10 +319,44 @@ class TrainConfig(PairedConfig):
 
     def validate(self) -> None:
         self.register_method()
-        validation.check_training(self)
+        PairedConfig.validate(self)
+        require(self.epochs is None or self.epochs > 0, "epochs must be above 0.")
+        at_least(1, self, "unlabeled_batch_size")
+        at_least(0, self, "replay_batch_size")
+        below_one(self.views, "word_dropout", prefix="views.")
+        method = self.chosen_method
+        method.validate()
+        require(
+            self.average_decay or not getattr(method, "averaged_guesses", False),
+            f"{self.method} guesses labels with a moving average of the weights; set "
+            "optimizer.average_decay above 0.",
+        )
+        require(
+            not method.uses_groups or self.optimizer.microbatches == 1,
+            f"Microbatches would divide the groups that {self.method} needs; leave "
+            "optimizer.microbatches at 1, and use rematerialize to save memory.",
+        )
 
     def unused(self) -> Reasons:
-        return unused_settings.of_training(self)
+        reasons, method = PairedConfig.unused(self), self.chosen_method
+        names = [
+            name
+            for name in flat_settings(self.methods, "methods.")
+            if not name.startswith(f"methods.{self.method}.")
+        ]
+        if not method.uses_unlabeled:
+            names.append("unlabeled_batch_size")
+        reasons |= dict.fromkeys(names, f"the method is {self.method}")
+        if self.steps is not None:
+            reasons["epochs"] = "steps is set"
+        if not self.replay_batch_size:
+            reasons["replay_grammar"] = "replay_batch_size is 0"
+        of_strong_views = "views.word_dropout", "views.change_hue"
+        if not self.views.enabled:
+            reasons |= dict.fromkeys(of_strong_views, "views are off")
+        elif not any("strong" in name for name in method.view_names):
+            reasons |= dict.fromkeys(of_strong_views, f"{self.method} reads no strong view")
+        return reasons
 
     def in_effect(self) -> Settings:
         """Also names the class of a user's own method, so that it cannot change on resuming."""
@@ -276,10 +396,35 @@ class PretrainConfig(PairedConfig):
         return self.objective or "counting"
 
     def validate(self) -> None:
-        validation.check_pretraining(self)
+        PairedConfig.validate(self)
+        chose_grammar = self.grammar != type(self)().grammar
+        require(self.objective or not self.data.path or chose_grammar, ASK_FOR_AN_OBJECTIVE)
+        at_least(0, self, "contrastive_weight", "visual_words")
+        require(self.temperature >= 0.001, "temperature must be 0.001 or more.")
+        if self.contrastive_weight or self.objective == "contrastive":
+            require(
+                self.optimizer.microbatches == 1 and self.batch_size > 1,
+                "The contrastive loss compares a whole batch; give it a batch_size of 2 or more, "
+                "and use rematerialize in place of microbatches.",
+            )
 
     def unused(self) -> Reasons:
-        return unused_settings.of_pretraining(self)
+        reasons, objective = PairedConfig.unused(self), self.chosen_objective
+        for name in ("labeled_fraction", "labeled_count", "split_seed", "every_class"):
+            reasons[f"data.{name}"] = "pre-training reads no labels"
+        if objective != "counting":
+            reasons["grammar"] = f"the objective is {objective}"
+        if objective != "masked":
+            reasons["visual_words"] = f"the objective is {objective}"
+        if objective == "contrastive":
+            reasons["contrastive_weight"] = "the objective is that loss alone"
+        elif not self.contrastive_weight:
+            reasons["temperature"] = "there is no contrastive loss"
+            if objective == "counting" and (self.init_from or self.from_bert):
+                reasons["data.path"] = (
+                    "counting takes only a vocabulary from it, and the starting model has its own"
+                )
+        return reasons
 
     def in_effect(self) -> Settings:
         return PairedConfig.in_effect(self) | {"objective": self.chosen_objective}

@@ -11,8 +11,7 @@ from tokenizers import Tokenizer
 
 from mixmatch_jax import datasets
 from mixmatch_jax.batch import Inputs
-from mixmatch_jax.config import PretrainConfig
-from mixmatch_jax.config.validation import ASK_FOR_AN_OBJECTIVE
+from mixmatch_jax.config import ASK_FOR_AN_OBJECTIVE, PretrainConfig
 from mixmatch_jax.data.batching.batches import Sampler, bucket_length
 from mixmatch_jax.data.batching.loaders import TokenLoader
 from mixmatch_jax.data.batching.tokenization import word_tokenizer

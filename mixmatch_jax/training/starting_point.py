@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.backbones.base import Model, Start
 from mixmatch_jax.backbones.tokens import EncoderBackbone
-from mixmatch_jax.config import BERT_SIZES, PairedConfig, RunConfig, TrainConfig, unused_settings
+from mixmatch_jax.config import BERT_SIZES, PairedConfig, RunConfig, TrainConfig
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.errors import UserError, require
@@ -112,10 +112,10 @@ def _require_settings_suit(config: PairedConfig, saved: Model) -> None:
     """Refuses settings that the model in `init_from` would ignore or contradict."""
     actual = saved.config.architecture
     backbone, grows = backbone_of(actual), backbone_of(config.model).grows(actual)
-    unused = unused_settings.with_model(config, config.model if grows else actual)
+    unused = config.unused_by(config.model if grows else actual)
     # The settings under `model` are compared with the saved model's below.
     others = {name: why for name, why in unused.items() if not name.startswith("model.")}
-    unused_settings.require_unset(config, others)
+    config.require_unset(others)
     if grows:
         return
     names, defaults = list(flat_settings(actual)), [small_architecture()]
