@@ -3,47 +3,13 @@
 Training code reaches both only through this module, so it depends on no particular corpus.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
-
 from etils import epath
-from tokenizers import Tokenizer
 
-from mixmatch_jax.data.batching.batches import TrainingBatches
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.models.classifier import EncoderClassifier
-from mixmatch_jax.models.config import DataShape
 from mixmatch_jax.nlvr.generator import CountingGenerator
 from mixmatch_jax.nlvr.pairs import generated_pairs
 
-Batches = Callable[[int, int, int], Any]
-"""Takes (step, host, number of hosts), and returns that host's rows of the step's batch."""
-
-
-class Generator(Protocol):
-    """An endless supply of labelled examples, with the model and the loss that learn from it."""
-
-    module: type[EncoderClassifier]
-    objective: Any
-    max_tokens: int
-
-    @property
-    def shape(self) -> DataShape: ...
-
-    def sentences(self) -> Sequence[str]:
-        """A sample of sentences that contains every word, to build a vocabulary from."""
-
-    def batches(self, tokenizer: Tokenizer, batch_size: int) -> tuple[Batches, Batches]:
-        """The batches to train on, and held-out ones to evaluate on."""
-
-    def replayed(
-        self, real: TrainingBatches, data: DataShape, tokenizer: Tokenizer, batch_size: int
-    ) -> Batches:
-        """The real batches, with `batch_size` generated examples added to the labelled ones."""
-
-
-def generator(grammar: str, seed: int) -> Generator:
-    return CountingGenerator(grammar, seed)
+__all__ = ["CountingGenerator", "load_dataset"]
 
 
 def load_dataset(path: epath.PathLike | None) -> Dataset:

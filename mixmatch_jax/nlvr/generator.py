@@ -5,7 +5,6 @@ In replay, generated statements join the labelled batches, so that fine-tuning d
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 from jaxtyping import Shaped
@@ -14,7 +13,6 @@ from tokenizers import Tokenizer
 from mixmatch_jax.batch import AnyArray, Batch, Inputs
 from mixmatch_jax.data.batching.batches import TrainingBatches
 from mixmatch_jax.errors import require
-from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import DataShape
 from mixmatch_jax.nlvr.counting import Counting, CountingBatches, CountingClassifier
 from mixmatch_jax.nlvr.grammars import GRAMMARS
@@ -25,13 +23,13 @@ _VOCABULARY_EXAMPLES = 20_000
 
 
 class CountingGenerator:
-    """The `sources.Generator` of NLVR-like statements.
+    """An endless supply of NLVR-like statements, with the model and the loss that learn from it.
 
     The grammar "simple" describes a single image, and "nlvr" three boxes, as NLVR does.
     """
 
-    module: type[EncoderClassifier] = CountingClassifier
-    objective: Any = Counting()
+    module = CountingClassifier
+    objective = Counting()
 
     def __init__(self, grammar: str, seed: int) -> None:
         require(grammar in GRAMMARS, f"No grammar {grammar!r}; choose from {', '.join(GRAMMARS)}.")
@@ -43,16 +41,14 @@ class CountingGenerator:
         return Statements(self._grammar, f"train/{self._seed}")
 
     def sentences(self) -> list[str]:
+        """A sample that contains every word, to build a vocabulary from."""
         return [each.sentence for each in self.shape.draw(_VOCABULARY_EXAMPLES, index=-1)]
 
-    def batches(
-        self, tokenizer: Tokenizer, batch_size: int
-    ) -> tuple[CountingBatches, CountingBatches]:
-        held_out = Statements(self._grammar, "dev")
-        return (
-            CountingBatches(self.shape, tokenizer, batch_size),
-            CountingBatches(held_out, tokenizer, batch_size),
-        )
+    def batches(self, tokenizer: Tokenizer, batch_size: int) -> CountingBatches:
+        return CountingBatches(self.shape, tokenizer, batch_size)
+
+    def held_out(self, tokenizer: Tokenizer, batch_size: int) -> CountingBatches:
+        return CountingBatches(Statements(self._grammar, "dev"), tokenizer, batch_size)
 
     def replayed(
         self, real: TrainingBatches, data: DataShape, tokenizer: Tokenizer, batch_size: int

@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from tokenizers import Tokenizer
 
-from mixmatch_jax import datasets
 from mixmatch_jax.batch import Inputs
 from mixmatch_jax.config import ASK_FOR_AN_OBJECTIVE, PretrainConfig
 from mixmatch_jax.data.batching.batches import Sampler, bucket_length
 from mixmatch_jax.data.batching.loaders import TokenLoader
 from mixmatch_jax.data.batching.tokenization import word_tokenizer
 from mixmatch_jax.data.dataset import Dataset
-from mixmatch_jax.datasets import Batches
+from mixmatch_jax.datasets import CountingGenerator
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import loader_for
 from mixmatch_jax.models.blueprint import without
@@ -30,6 +29,7 @@ from mixmatch_jax.pretraining.masked import (
     Pairs,
     cluster_regions,
 )
+from mixmatch_jax.training.loop import Batches
 from mixmatch_jax.training.starting_point import starting_model
 from mixmatch_jax.training.step import Objective
 from mixmatch_jax.weights.saved_model import SavedModel
@@ -59,7 +59,7 @@ class Plan(NamedTuple):
 
 
 def counting_plan(config: PretrainConfig, dataset: Dataset) -> Plan:
-    generator = datasets.generator(config.grammar, config.seed)
+    generator = CountingGenerator(config.grammar, config.seed)
     require(
         config.objective or dataset.extractor == generator.shape.extractor, ASK_FOR_AN_OBJECTIVE
     )
@@ -81,9 +81,11 @@ def counting_plan(config: PretrainConfig, dataset: Dataset) -> Plan:
     )
     if config.data.path:
         logger.info("The counting objective trains on generated shapes, not on the data's pairs.")
-    batches, held_out = generator.batches(model.required_tokenizer(), config.batch_size)
-    module, objective = generator.module, generator.objective
-    return Plan("generated", model, module, objective, batches, held_out, trains_head=True)
+    tokenizer, size = model.required_tokenizer(), config.batch_size
+    batches = generator.batches(tokenizer, size), generator.held_out(tokenizer, size)
+    return Plan(
+        "generated", model, generator.module, generator.objective, *batches, trains_head=True
+    )
 
 
 def masked_plan(config: PretrainConfig, dataset: Dataset) -> Plan:

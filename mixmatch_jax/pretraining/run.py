@@ -11,13 +11,13 @@ from etils import epath
 
 from mixmatch_jax.config import DEFAULT_STEPS, PretrainConfig
 from mixmatch_jax.data.features.sources import Towers
-from mixmatch_jax.datasets import Batches, load_dataset
+from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.methods.base import Metrics
 from mixmatch_jax.models.blueprint import Blueprint, Weights, has_head, without
 from mixmatch_jax.pretraining.plans import Plan, plan_for
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.training import inspection
-from mixmatch_jax.training.loop import Job, run_job
+from mixmatch_jax.training.loop import Batches, Job, run_job
 from mixmatch_jax.training.records import run_folder, seen_labels, settings
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.records.run_folder import Result

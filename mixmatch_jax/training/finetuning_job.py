@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Float
 
-from mixmatch_jax import datasets
 from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.config import DEFAULT_STEPS, TrainConfig, ViewsConfig
 from mixmatch_jax.data.batching.batches import Sampler, TrainingBatches
@@ -15,6 +14,7 @@ from mixmatch_jax.data.batching.label_split import LabelSplit
 from mixmatch_jax.data.batching.loaders import NO_AUGMENTATION, Augmentation, Indices, Loader
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.features.sources import Towers
+from mixmatch_jax.datasets import CountingGenerator
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import Predictor, loader_for
 from mixmatch_jax.models.blueprint import Weights
@@ -22,7 +22,7 @@ from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.scores.metrics import score
 from mixmatch_jax.task import SINGLE
 from mixmatch_jax.training.inspection import report_word_dropout
-from mixmatch_jax.training.loop import Job
+from mixmatch_jax.training.loop import Batches, Job
 from mixmatch_jax.training.metrics_log import GuessScorer, withheld_labels
 from mixmatch_jax.training.saving import Scores
 from mixmatch_jax.training.starting_point import completed_weights, compute_of
@@ -171,7 +171,7 @@ def _batches(
 
 def _with_replay(
     batches: TrainingBatches, config: TrainConfig, model: SavedModel, dataset: Dataset
-) -> datasets.Batches:
+) -> Batches:
     if not config.replay_batch_size:
         return batches
     require(
@@ -179,7 +179,7 @@ def _with_replay(
         "Replay needs a task with one label per row and a run without views; set "
         "replay_batch_size to 0.",
     )
-    generator = datasets.generator(config.replay_grammar, config.seed)
+    generator = CountingGenerator(config.replay_grammar, config.seed)
     return generator.replayed(
         batches, dataset, model.required_tokenizer(), config.replay_batch_size
     )

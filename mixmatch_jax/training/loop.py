@@ -32,6 +32,9 @@ from mixmatch_jax.training.step import Learner, TrainState
 from mixmatch_jax.weights.checkpoints import Checkpoints
 from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER
 
+Batches = Callable[[int, int, int], Any]
+"""Takes (step, host, number of hosts), and returns that host's rows of the step's batch."""
+
 logger = logging.getLogger(__name__)
 
 
@@ -41,7 +44,6 @@ class Job:
 
     Attributes:
         initial_weights: is called only if there is no checkpoint to resume from.
-        batches: takes (step, host, number of hosts), and returns that host's rows of the batch.
         examples_per_step: is used only to report the speed.
         evaluate: scores weights on held-out data. Those with the best accuracy are kept.
             Without it, the newest are.
@@ -52,7 +54,7 @@ class Job:
     learner: Learner
     sharding: Sharding
     initial_weights: Callable[[], Weights]
-    batches: Callable[[int, int, int], Any]
+    batches: Batches
     examples_per_step: int
     evaluate: Callable[[Weights], Scores] | None
     score_guesses: ScoreGuesses | None = None
