@@ -18,18 +18,15 @@ from mixmatch_jax.data.batching.packing import assign_to_rows, packed_rows
 from mixmatch_jax.data.readers.sentences import read_sentences
 from mixmatch_jax.errors import require
 from mixmatch_jax.latent.language import LanguageModel, framed_ids, perplexity
-from mixmatch_jax.methods.base import Outcome
+from mixmatch_jax.methods.base import Objective, Outcome
 from mixmatch_jax.models.config import Compute
 from mixmatch_jax.models.gpt2 import Gpt2, Gpt2Config
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.runtime.precision import compute_dtype
-from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.settings import Reasons
-from mixmatch_jax.training.loop import Job, run_job
+from mixmatch_jax.training.loop import Job, job_without_labels, run_job
 from mixmatch_jax.training.records import run_folder
 from mixmatch_jax.training.records.inputs import InputRecord
-from mixmatch_jax.training.starting_point import completed_weights
-from mixmatch_jax.training.step import Learner
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 from mixmatch_jax.weights.saved_model import SavedModel
 
@@ -72,11 +69,8 @@ class TextConfig(RunConfig):
         return RunConfig.unused(self) | ({"epochs": "steps is set"} if self.steps else {})
 
 
-class NextToken:
+class NextToken(Objective):
     """The language-modelling loss: the mean cross-entropy of the tokens, with end-of-text."""
-
-    def init(self, num_classes: int) -> Any:
-        return {}
 
     def loss(
         self,
@@ -142,8 +136,6 @@ def _job(config: TextConfig, model: SavedModel[Gpt2Config], sentences: list[str]
     width, length = model.config.sizes.width, min(_ROW_LENGTH, model.config.max_positions)
     rows = assign_to_rows(framed_ids(model, sentences), length)
     sampler = Sampler(rows, config.batch_size, (config.seed,))
-    sharding = Sharding(shard_state=config.shard_state)
-    sharding.require_divisible("batch_size", config.batch_size, config.optimizer.microbatches)
     compute = Compute(compute_dtype(config.precision, width), config.dropout, config.rematerialize)
     blueprint = Gpt2.blueprint(model.config, compute)
     steps = config.steps or max(1, round(config.epochs * len(rows) / config.batch_size))
@@ -152,19 +144,6 @@ def _job(config: TextConfig, model: SavedModel[Gpt2Config], sentences: list[str]
         own = np.split(sampler.rows(step), num_hosts)[host]
         return packed_rows([rows[index] for index in own], length)
 
-    return Job(
-        learner=Learner(
-            blueprint,
-            NextToken(),
-            config.optimizer,
-            steps=steps,
-            width=width,
-            num_classes=model.config.vocab_size,
-            seed=config.seed,
-        ),
-        sharding=sharding,
-        initial_weights=lambda: completed_weights(model, blueprint, config.seed),
-        batches=batch,
-        examples_per_step=config.batch_size,
-        evaluate=None,
+    return job_without_labels(
+        config, model, blueprint, NextToken(), batch, steps=steps, width=width
     )

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Collection
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,17 @@ class Outcome(NamedTuple):
     state: Any
     metrics: Metrics
     guesses: Int[Array, " unlabeled"] | None = None
+
+
+class Objective(Protocol):
+    """A loss with its state: a `Method`, or the like for pre-training or GPT-2, which keep none."""
+
+    def init(self, num_classes: int) -> Any:
+        return {}
+
+    def loss(
+        self, model: Any, teacher: Any, state: Any, batch: Any, progress: Array, key: PRNGKeyArray
+    ) -> Outcome: ...
 
 
 @dataclasses.dataclass(slots=True)

@@ -18,7 +18,7 @@ from mixmatch_jax import ops
 from mixmatch_jax.batch import AnyArray, Inputs
 from mixmatch_jax.data.batching.tokenization import tokenize
 from mixmatch_jax.data.readers.nlvr_scenes import MAX_OBJECTS
-from mixmatch_jax.methods.base import Outcome
+from mixmatch_jax.methods.base import Objective, Outcome
 from mixmatch_jax.models.classifier import EncoderClassifier, Head
 from mixmatch_jax.models.config import Compute, ModelConfig
 from mixmatch_jax.models.interface import features_of
@@ -70,11 +70,8 @@ class CountingClassifier(EncoderClassifier):
         self.counter = Head(width, 2 * _NUMBERS, width=width)
 
 
-class Counting:
+class Counting(Objective):
     """The cross-entropy of the truth value, plus those of each image's tally and count."""
-
-    def init(self, num_classes: int) -> Any:
-        return {}
 
     def loss(
         self,

@@ -10,12 +10,11 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Inputs
-from mixmatch_jax.methods.base import Outcome
+from mixmatch_jax.methods.base import Objective, Outcome
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.interface import Features, Model
 from mixmatch_jax.models.layers import MASKED_SCORE, blank_states
 from mixmatch_jax.pretraining.masked import Pairs
-from mixmatch_jax.training.step import Objective
 
 
 class HeadlessModel(EncoderClassifier):
@@ -46,16 +45,13 @@ def separate_features(
 
 
 @dataclasses.dataclass(frozen=True)
-class Contrastive:
+class Contrastive(Objective):
     """`ops.contrastive_loss` over the global batch.
 
     Duplicates of a sentence are not used as its negatives.
     """
 
     temperature: float
-
-    def init(self, num_classes: int) -> Any:
-        return {}
 
     def loss(
         self,
@@ -79,15 +75,12 @@ class Contrastive:
 
 
 @dataclasses.dataclass(frozen=True)
-class WithContrastive:
+class WithContrastive(Objective):
     """Adds the weighted contrastive loss to another objective. Each has a batch of its own."""
 
     main: Objective
     contrastive: Contrastive
     weight: float
-
-    def init(self, num_classes: int) -> Any:
-        return self.main.init(num_classes)
 
     def loss(
         self,

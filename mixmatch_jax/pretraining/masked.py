@@ -17,7 +17,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from mixmatch_jax.batch import AnyArray, Inputs
 from mixmatch_jax.data.dataset import NO_CLASS, Dataset
 from mixmatch_jax.errors import require
-from mixmatch_jax.methods.base import Metrics, Outcome
+from mixmatch_jax.methods.base import Metrics, Objective, Outcome
 from mixmatch_jax.models.blueprint import weight
 from mixmatch_jax.models.classifier import EncoderClassifier, Head
 from mixmatch_jax.models.config import Compute, ModelConfig
@@ -86,7 +86,7 @@ class Corruption:
 
 
 @dataclasses.dataclass(frozen=True)
-class MaskedPairs:
+class MaskedPairs(Objective):
     """The sum of the mean losses on masked words, on masked regions and on matching.
 
     For a masked region, the model predicts its features under a smooth L1 loss or, with `centers`,
@@ -97,9 +97,6 @@ class MaskedPairs:
     mask_id: int
     vocab_size: int
     centers: Centers | None = None
-
-    def init(self, num_classes: int) -> Any:
-        return {}
 
     def corrupt(self, inputs: Inputs, key: PRNGKeyArray) -> Corruption:
         """Gives half the rows the previous row's sentence, and masks 15% of words and regions.

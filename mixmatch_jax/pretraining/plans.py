@@ -18,6 +18,7 @@ from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.datasets import CountingGenerator
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import loader_for
+from mixmatch_jax.methods.base import Objective
 from mixmatch_jax.models.blueprint import without
 from mixmatch_jax.models.classifier import EncoderClassifier
 from mixmatch_jax.models.config import Compute, ModelConfig, require_same_features
@@ -31,7 +32,6 @@ from mixmatch_jax.pretraining.masked import (
 )
 from mixmatch_jax.training.loop import Batches
 from mixmatch_jax.training.starting_point import starting_model
-from mixmatch_jax.training.step import Objective
 from mixmatch_jax.weights.saved_model import SavedModel
 
 logger = logging.getLogger(__name__)

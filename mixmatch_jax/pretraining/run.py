@@ -17,17 +17,12 @@ from mixmatch_jax.models.blueprint import Blueprint, Weights, has_head, without
 from mixmatch_jax.pretraining.plans import Plan, plan_for
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.training import inspection
-from mixmatch_jax.training.loop import Batches, Job, run_job
+from mixmatch_jax.training.loop import Batches, Job, job_without_labels, run_job
 from mixmatch_jax.training.records import run_folder, seen_labels, settings
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.records.run_folder import Result
 from mixmatch_jax.training.saving import Scores
-from mixmatch_jax.training.starting_point import (
-    completed_weights,
-    compute_of,
-    tokenizers_of,
-)
-from mixmatch_jax.training.step import Learner
+from mixmatch_jax.training.starting_point import compute_of, tokenizers_of
 from mixmatch_jax.weights.saved_model import SavedModel
 
 _HELD_OUT_EXAMPLES = 2048
@@ -79,25 +74,12 @@ def _without_head(plan: Plan, folder: epath.Path) -> tuple[Plan, SavedModel]:
 
 
 def _job(config: PretrainConfig, plan: Plan, blueprint: Blueprint) -> Job:
-    sharding = Sharding(shard_state=config.shard_state)
-    sharding.require_divisible("batch_size", config.batch_size, config.optimizer.microbatches)
-    learner = Learner(
-        blueprint=blueprint,
-        objective=plan.objective,
-        optimizer=config.optimizer,
-        steps=config.steps or DEFAULT_STEPS,
-        width=plan.model.config.architecture.width,
-        num_classes=2,
-        seed=config.seed,
+    steps, width = config.steps or DEFAULT_STEPS, plan.model.config.architecture.width
+    job = job_without_labels(
+        config, plan.model, blueprint, plan.objective, plan.batches, steps=steps, width=width
     )
-    return Job(
-        learner=learner,
-        sharding=sharding,
-        initial_weights=lambda: completed_weights(plan.model, blueprint, config.seed),
-        batches=plan.batches,
-        examples_per_step=config.batch_size,
-        evaluate=_scorer(config, plan, plan.held_out, sharding) if plan.held_out else None,
-    )
+    evaluate = _scorer(config, plan, plan.held_out, job.sharding) if plan.held_out else None
+    return dataclasses.replace(job, evaluate=evaluate)
 
 
 def _scorer(

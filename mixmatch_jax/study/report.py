@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.study.summary import Row
+from mixmatch_jax.study.summary import ResultRow
 
 HEADER = (
     "| labels | training | dev | test ± SD over seeds | over baseline (95% interval) "
@@ -44,7 +44,7 @@ def as_page(results: dict[str, Any]) -> str:
     return f"{title_of(results)}\n\n{as_table(results['rows'])}"
 
 
-def as_table(rows: list[Row]) -> str:
+def as_table(rows: list[ResultRow]) -> str:
     """The Markdown table, followed by a list of the rows' warnings."""
     lines = [HEADER, "|---|---|---|---|---|---|---|"]
     for row in rows:
@@ -79,7 +79,7 @@ def _as_text(text: str) -> str:
     return re.sub(r"([|\\`*_~$#&<>\[\]])", r"\\\1", " ".join(text.split()))
 
 
-def _fraction_text(row: Row) -> str:
+def _fraction_text(row: ResultRow) -> str:
     """The fraction that was asked for, with the real one if that differs by more than 2% of it."""
     asked, real = 100 * row["fraction"], 100 * row["labeled_share"]
     close = abs(real - asked) <= 0.02 * asked
@@ -87,7 +87,7 @@ def _fraction_text(row: Row) -> str:
 
 
 @matplotlib.rc_context({"text.parse_math": False, "text.usetex": False})  # names are plain text
-def as_plot(rows: list[Row], title: str) -> bytes:
+def as_plot(rows: list[ResultRow], title: str) -> bytes:
     """A PNG: accuracy against the fraction of labels, and the intervals at the smallest one."""
     trained = [row for row in rows if row["fraction"] and "baseline" in row]
     levels = [row for row in reversed(rows) if row not in trained]  # ceiling and starting model
@@ -108,7 +108,9 @@ def as_plot(rows: list[Row], title: str) -> bytes:
     return image.getvalue()
 
 
-def _draw_accuracies(axes: Axes, trained: list[Row], levels: list[Row], colors: dict) -> None:
+def _draw_accuracies(
+    axes: Axes, trained: list[ResultRow], levels: list[ResultRow], colors: dict
+) -> None:
     for name, color in colors.items():
         points = [
             (100 * row["labeled_share"], 100 * row["test"])
@@ -126,7 +128,7 @@ def _draw_accuracies(axes: Axes, trained: list[Row], levels: list[Row], colors: 
     axes.set(xlabel="labels kept, % (colours as on the right)", ylabel="mean test accuracy, %")
 
 
-def _draw_intervals(axes: Axes, rows: list[Row], colors: dict) -> None:
+def _draw_intervals(axes: Axes, rows: list[ResultRow], colors: dict) -> None:
     for place, row in enumerate(rows):
         axes.plot(
             100 * np.array(row.get("interval", (0, 0))), [place] * 2, color=colors[row["name"]]

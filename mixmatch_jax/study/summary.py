@@ -10,7 +10,7 @@ from scipy import stats
 
 from mixmatch_jax.settings import Settings
 
-Row = dict[str, Any]
+ResultRow = dict[str, Any]
 Correct = Float[np.ndarray, "seeds examples"]
 """Each example's accuracy, from 0 to 1."""
 
@@ -42,7 +42,9 @@ class Cell:
     single_class: bool = False
 
 
-def summarize(cells: Sequence[Cell], ceiling: Cell | None, groups: Sequence[str]) -> list[Row]:
+def summarize(
+    cells: Sequence[Cell], ceiling: Cell | None, groups: Sequence[str]
+) -> list[ResultRow]:
     """One row per cell, with its difference from its baseline. `groups` has each test row's group.
 
     At each fraction, the baseline is the best on dev of the starting model and the cells that use
@@ -66,7 +68,7 @@ def summarize(cells: Sequence[Cell], ceiling: Cell | None, groups: Sequence[str]
     return [*rows, _scores(ceiling)] if ceiling else rows
 
 
-def _scores(cell: Cell) -> Row:
+def _scores(cell: Cell) -> ResultRow:
     return {
         "name": cell.name,
         "fraction": cell.fraction,

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import signal
 from collections.abc import Callable
@@ -14,11 +15,12 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from mixmatch_jax.config import RunConfig
 from mixmatch_jax.errors import Diverged
-from mixmatch_jax.models.blueprint import Weights
+from mixmatch_jax.methods.base import Objective
+from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.runtime import hosts
 from mixmatch_jax.runtime.prefetch import prefetch
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.training.metrics_log import MetricsLog, Row, RunningMeans, ScoreGuesses
+from mixmatch_jax.training.metrics_log import GuessScorer, LogEntry, MetricsLog, RunningMeans
 from mixmatch_jax.training.records.run_folder import Result
 from mixmatch_jax.training.saving import (
     BestWeights,
@@ -28,9 +30,10 @@ from mixmatch_jax.training.saving import (
     restored,
     storable,
 )
+from mixmatch_jax.training.starting_point import completed_weights
 from mixmatch_jax.training.step import Learner, TrainState
 from mixmatch_jax.weights.checkpoints import Checkpoints
-from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER
+from mixmatch_jax.weights.saved_model import WEIGHTS_FOLDER, SavedModel
 
 Batches = Callable[[int, int, int], Any]
 """Takes (step, host, number of hosts), and returns that host's rows of the step's batch."""
@@ -56,9 +59,27 @@ class Job:
     initial_weights: Callable[[], Weights]
     batches: Batches
     examples_per_step: int
-    evaluate: Callable[[Weights], Scores] | None
-    score_guesses: ScoreGuesses | None = None
+    evaluate: Callable[[Weights], Scores] | None = None
+    score_guesses: GuessScorer | None = None
     evaluate_initial_weights: bool = False
+
+
+def job_without_labels(
+    config: RunConfig,
+    model: SavedModel,
+    blueprint: Blueprint,
+    objective: Objective,
+    batches: Batches,
+    *,
+    steps: int,
+    width: int,
+) -> Job:
+    """The job of pre-training or GPT-2, whose objectives have no classes and make no guesses."""
+    sharding = Sharding(shard_state=config.shard_state)
+    sharding.require_divisible("batch_size", config.batch_size, config.optimizer.microbatches)
+    learner = Learner(blueprint, objective, config.optimizer, steps, width, seed=config.seed)
+    initial_weights = functools.partial(completed_weights, model, blueprint, config.seed)
+    return Job(learner, sharding, initial_weights, batches, config.batch_size)
 
 
 def run_job(job: Job, config: RunConfig, folder: epath.Path) -> Result:
@@ -154,6 +175,6 @@ def _train(
     return state
 
 
-def _summary(row: Row, best: Scores | None) -> str:
+def _summary(row: LogEntry, best: Scores | None) -> str:
     summary = f"loss {row['loss']:.3f}, {row['examples_per_second']:,.1f} examples/s"
     return f"{summary}, best dev {best['accuracy']:.1%}" if best else summary

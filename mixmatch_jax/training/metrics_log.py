@@ -27,14 +27,13 @@ from mixmatch_jax.training.step import GUESSES
 
 _METRICS = "metrics.jsonl"
 _SECONDS_BETWEEN_REWRITES = 1.0  # Google Cloud Storage's limit for one object
-
-Row = dict[str, Any]
 _STEPS_IN_FLIGHT = 2
 
-ScoreGuesses = Callable[[dict[int, np.ndarray]], Row]
+LogEntry = dict[str, Any]
+"""One row of `metrics.jsonl`."""
 
 
-def read_rows(folder: epath.Path) -> list[Row]:
+def read_rows(folder: epath.Path) -> list[LogEntry]:
     """The rows of a run's `metrics.jsonl`, apart from any that a kill or a full disk cut short."""
     path, rows = folder / _METRICS, []
     for line in path.read_bytes().splitlines() if path.exists() else []:
@@ -50,7 +49,7 @@ class MetricsLog:
     """
 
     def __init__(self, folder: epath.Path, resumed_at: int) -> None:
-        self._files: dict[Callable[[Row], bytes], _File | _BucketObject] = {}
+        self._files: dict[Callable[[LogEntry], bytes], _File | _BucketObject] = {}
         if hosts.is_primary():
             rows = [row for row in read_rows(folder) if row["step"] <= resumed_at]
             # A running TensorBoard reads each file once, in order of name, so this is a new one.
@@ -59,7 +58,7 @@ class MetricsLog:
             self._files[_line] = kind(folder / _METRICS, b"".join(map(_line, rows)))
             self._files[_event] = kind(events, _session_start(resumed_at + 1))
 
-    def write(self, step: int, row: Row) -> None:
+    def write(self, step: int, row: LogEntry) -> None:
         for encode, file in self._files.items():
             file.append(encode({"step": step, **row, "time": round(time.time(), 3)}))
 
@@ -109,11 +108,11 @@ class _BucketObject:
         self._next_write: float = time.monotonic() + _SECONDS_BETWEEN_REWRITES
 
 
-def _line(row: Row) -> bytes:
+def _line(row: LogEntry) -> bytes:
     return json.dumps(row).encode() + b"\n"
 
 
-def _event(row: Row) -> bytes:
+def _event(row: LogEntry) -> bytes:
     event = Event(step=row["step"], wall_time=row["time"])
     for name, value in row.items():
         if isinstance(value, list):
@@ -135,52 +134,6 @@ def _record(event: Event) -> bytes:
     record = io.BytesIO()
     RecordWriter(record).write(event.SerializeToString())
     return record.getvalue()
-
-
-class RunningMeans:
-    """Collects each step's metrics, checks that they are finite, and measures the speed.
-
-    Metrics are read from the device two steps late, so that it always has a step queued.
-    """
-
-    def __init__(self, examples_per_step: int, score_guesses: ScoreGuesses | None = None) -> None:
-        self._score_guesses = score_guesses
-        self._guesses: dict[int, np.ndarray] = {}
-        self._examples_per_step = examples_per_step
-        self._in_flight: list[tuple[int, Metrics]] = []
-        self._arrived: list[dict[str, np.ndarray]] = []
-        self.restart_clock()
-
-    def restart_clock(self) -> None:
-        self._since, self._timed_steps = time.perf_counter(), 0
-
-    def add(self, step: int, metrics: Metrics) -> None:
-        self._in_flight.append((step, metrics))
-        self._timed_steps += 1
-        self.wait(leaving=_STEPS_IN_FLIGHT)
-
-    def wait(self, leaving: int = 0) -> None:
-        """Waits for all but the newest `leaving` steps. Raises `Diverged` if one was not finite."""
-        while len(self._in_flight) > leaving:
-            step, metrics = self._in_flight.pop(0)
-            values = {name: np.asarray(value) for name, value in metrics.items()}
-            for name in ("loss", "gradient_norm"):
-                if not np.isfinite(values[name]):
-                    raise Diverged(f"The {name.replace('_', ' ')} is {values[name]} at step {step}")
-            if GUESSES in values:
-                self._guesses[step - 1] = values.pop(GUESSES)
-            self._arrived.append(values)
-
-    def take_means(self) -> Row:
-        """The means since the last call, as a row for the metrics log."""
-        self.wait()
-        means = jax.tree.map(lambda *values: np.mean(values, axis=0).tolist(), *self._arrived)
-        rate = self._timed_steps * self._examples_per_step / (time.perf_counter() - self._since)
-        if self._score_guesses and self._guesses:
-            means |= self._score_guesses(self._guesses)
-        self._arrived, self._guesses = [], {}
-        self.restart_clock()
-        return {"loss": means["loss"], **means, "examples_per_second": round(rate, 1)}
 
 
 def withheld_labels(dataset: Dataset, unlabeled: Sequence[Example]) -> list[Label | None]:
@@ -214,3 +167,49 @@ class GuessScorer:
         """`guesses` maps the index of a batch to the classes that were guessed for its rows."""
         truth = [self.truth[row] for index in guesses for row in self.sampler.rows(index)]
         return accuracy_of(np.concatenate(list(guesses.values())).tolist(), truth)
+
+
+class RunningMeans:
+    """Collects each step's metrics, checks that they are finite, and measures the speed.
+
+    Metrics are read from the device two steps late, so that it always has a step queued.
+    """
+
+    def __init__(self, examples_per_step: int, score_guesses: GuessScorer | None = None) -> None:
+        self._score_guesses = score_guesses
+        self._guesses: dict[int, np.ndarray] = {}
+        self._examples_per_step = examples_per_step
+        self._in_flight: list[tuple[int, Metrics]] = []
+        self._arrived: list[dict[str, np.ndarray]] = []
+        self.restart_clock()
+
+    def restart_clock(self) -> None:
+        self._since, self._timed_steps = time.perf_counter(), 0
+
+    def add(self, step: int, metrics: Metrics) -> None:
+        self._in_flight.append((step, metrics))
+        self._timed_steps += 1
+        self.wait(leaving=_STEPS_IN_FLIGHT)
+
+    def wait(self, leaving: int = 0) -> None:
+        """Waits for all but the newest `leaving` steps. Raises `Diverged` if one was not finite."""
+        while len(self._in_flight) > leaving:
+            step, metrics = self._in_flight.pop(0)
+            values = {name: np.asarray(value) for name, value in metrics.items()}
+            for name in ("loss", "gradient_norm"):
+                if not np.isfinite(values[name]):
+                    raise Diverged(f"The {name.replace('_', ' ')} is {values[name]} at step {step}")
+            if GUESSES in values:
+                self._guesses[step - 1] = values.pop(GUESSES)
+            self._arrived.append(values)
+
+    def take_means(self) -> LogEntry:
+        """The means since the last call, as a row for the metrics log."""
+        self.wait()
+        means = jax.tree.map(lambda *values: np.mean(values, axis=0).tolist(), *self._arrived)
+        rate = self._timed_steps * self._examples_per_step / (time.perf_counter() - self._since)
+        if self._score_guesses and self._guesses:
+            means |= self._score_guesses(self._guesses)
+        self._arrived, self._guesses = [], {}
+        self.restart_clock()
+        return {"loss": means["loss"], **means, "examples_per_second": round(rate, 1)}

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,23 +14,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.errors import require
-from mixmatch_jax.methods.base import Metrics, Outcome
+from mixmatch_jax.methods.base import Metrics, Objective, Outcome
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.training.optimizer import global_norm, rate_schedule, transformation_of
 
 GUESSES = "guesses"
 """The key, among a step's metrics, of the class that was guessed for each unlabelled example."""
-
-
-class Objective(Protocol):
-    """A loss with its state: a `Method`, or the like for pre-training or GPT-2."""
-
-    def init(self, num_classes: int) -> Any: ...
-
-    def loss(
-        self, model: Any, teacher: Any, state: Any, batch: Any, progress: Array, key: PRNGKeyArray
-    ) -> Outcome: ...
 
 
 class TrainState(NamedTuple):
@@ -65,7 +55,7 @@ class Learner:
     optimizer: OptimizerConfig
     steps: int
     width: int
-    num_classes: int
+    num_classes: int = 0
     seed: int = 0
     gather: Callable[[Weights], Weights] = dict
     method_state: Any = None
