@@ -25,7 +25,7 @@ from mixmatch_jax.datasets import load_dataset
 from mixmatch_jax.runtime.allocator import request_huge_pages
 from mixmatch_jax.training.compilation import cache_compilations, reuse_cuda_graphs
 from mixmatch_jax.training.finetuning import label_split
-from mixmatch_jax.training.finetuning_job import finetuning_job
+from mixmatch_jax.training.finetuning_job import Round
 from mixmatch_jax.training.metrics_log import read_rows
 from mixmatch_jax.training.starting_point import starting_classifier
 
@@ -42,7 +42,7 @@ def _bare_rate(name: str, steps: int) -> float:
     dataset = load_dataset(config.data.path)
     towers = Towers()
     model = starting_classifier(config, dataset, towers)
-    job = finetuning_job(config, model, dataset, label_split(config, dataset), towers)
+    job = Round(config, model, dataset, label_split(config, dataset), towers).job()
     state = job.learner.initial_state(job.sharding, job.initial_weights())
     step = job.learner.compile_step(job.sharding)
     batches = [job.sharding.put_batch(job.batches(index, 0, 1)) for index in range(_BARE_STEPS)]

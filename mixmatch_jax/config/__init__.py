@@ -62,6 +62,9 @@ class DataConfig:
     max_tokens: int | None = None
     every_class: bool = True
 
+    def kept_fraction(self, generated: bool) -> float:
+        return self.labeled_fraction or (0.1 if generated else 1.0)
+
     def validate(self) -> None:
         require(
             self.labeled_fraction is None or 0 < self.labeled_fraction <= 1,

@@ -22,7 +22,7 @@ from mixmatch_jax.training.records import run_folder, seen_labels, settings
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.records.run_folder import Result
 from mixmatch_jax.training.saving import Scores
-from mixmatch_jax.training.starting_point import compute_of, tokenizers_of
+from mixmatch_jax.training.starting_point import compute_of
 from mixmatch_jax.weights.saved_model import SavedModel
 
 _HELD_OUT_EXAMPLES = 2048
@@ -43,7 +43,7 @@ def pretrain(config: PretrainConfig, workdir: epath.PathLike) -> Result:
             plan, described = _without_head(plan, folder)
         if not run_folder.has_started(folder):
             if config.chosen_objective != "counting" or config.contrastive_weight:  # it reads pairs
-                inspection.require_known_words(tokenizers_of(plan.model, config, Towers()), dataset)
+                inspection.require_known_words(plan.model, config, dataset, Towers())
             # Pre-training reads no labels, but its weights still know those that its start saw.
             seen_labels.record(folder, seen_labels.seen_by(config.init_from, dataset))
         blueprint = Blueprint(plan.module(plan.model.config, compute_of(config, plan.model)))

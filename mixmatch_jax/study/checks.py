@@ -15,7 +15,7 @@ from mixmatch_jax.training import inspection
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.records import run_folder, seen_labels
 from mixmatch_jax.training.records.inputs import InputRecord
-from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
+from mixmatch_jax.training.starting_point import starting_classifier
 from mixmatch_jax.weights.saved_model import load_model
 
 _CHANGES = {
@@ -75,7 +75,7 @@ def require_runnable(grid: Grid, stored: Dataset) -> None:
         starts[repr((start, config.new_projection, config.precision))] = config
     for config in starts.values():
         model = starting_classifier(config, dataset, grid.towers)
-        inspection.require_known_words(tokenizers_of(model, config, grid.towers), dataset)
+        inspection.require_known_words(model, config, dataset, grid.towers)
     for (init_from, _), split in start_splits.items():
         seen = seen_labels.seen_by(init_from, stored)
         seen_labels.require_no_leak(init_from, seen, dataset, split)

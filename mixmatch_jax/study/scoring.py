@@ -41,7 +41,7 @@ def score_cell(grid: Grid, arm: Arm, fraction: float) -> Cell:
         test=np.array([_correct(grid, grid.test, each) for each in predictions]),
         chosen=settings.as_json(arm.candidates[runs[0].candidate]),
         guess_accuracy=float(np.mean(guess_accuracies)) if guess_accuracies else None,
-        real_fraction=num_labeled / inspection.num_labels(grid.dataset),
+        real_fraction=num_labeled / len(grid.dataset.labeled("train")),
         warnings=warnings,
         single_class=any(collapses),
     )

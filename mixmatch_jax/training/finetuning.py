@@ -8,7 +8,7 @@ from etils import epath
 
 from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.backbones.base import Model
-from mixmatch_jax.config import DataConfig, TrainConfig, ViewsConfig
+from mixmatch_jax.config import TrainConfig, ViewsConfig
 from mixmatch_jax.data.batching.label_split import LabelSplit, split_labels
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.features.sources import Towers
@@ -21,17 +21,16 @@ from mixmatch_jax.models.config import Compute
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.scores.metrics import predicts_single_class
 from mixmatch_jax.training import inspection
-from mixmatch_jax.training.finetuning_job import finetuning_job
+from mixmatch_jax.training.finetuning_job import Round
 from mixmatch_jax.training.loop import run_job
 from mixmatch_jax.training.metrics_log import accuracy_of, withheld_labels
 from mixmatch_jax.training.records import run_folder, seen_labels, settings
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.records.predictions import predicted_once
 from mixmatch_jax.training.records.run_folder import Result
-from mixmatch_jax.training.starting_point import starting_classifier, tokenizers_of
+from mixmatch_jax.training.starting_point import starting_classifier
 from mixmatch_jax.weights.saved_model import from_one_version, load_model
 
-_GENERATED_LABELED_FRACTION = 0.1
 _FIRST_ROUND = "first_round"
 
 logger = logging.getLogger(__name__)
@@ -64,19 +63,14 @@ def train(
 
 def label_split(config: TrainConfig, dataset: Dataset) -> LabelSplit:
     """Divides the train split into the examples that keep their labels and the rest."""
-    data = _with_fraction(config.data, dataset)
+    data = config.data
     return split_labels(
         dataset.split("train"),
         seed=config.seed if data.split_seed is None else data.split_seed,
-        fraction=data.labeled_fraction or 1,
+        fraction=data.kept_fraction(dataset.generated),
         count=data.labeled_count,
         every_class=data.every_class,
     )
-
-
-def _with_fraction(data: DataConfig, dataset: Dataset) -> DataConfig:
-    default = _GENERATED_LABELED_FRACTION if dataset.generated else 1.0
-    return dataclasses.replace(data, labeled_fraction=data.labeled_fraction or default)
 
 
 class _Run:
@@ -137,8 +131,8 @@ class _Run:
             return model, seen_labels.seen_by(init_from, dataset)
 
         model, seen = from_one_version(folders.as_path(init_from), read) if init_from else read()
-        inspection.require_usable_labels(_with_fraction(config.data, dataset), dataset, self.split)
-        inspection.require_known_words(tokenizers_of(model, config, self.towers), dataset)
+        inspection.require_usable_labels(config.data, dataset, self.split)
+        inspection.require_known_words(model, config, dataset, self.towers)
         # A run whose first round has begun is being resumed, and accepted its start back then.
         if init_from and not run_folder.has_started(self.folder / _FIRST_ROUND):
             seen_labels.require_no_leak(init_from, seen, dataset, self.split)
@@ -194,5 +188,5 @@ class _Run:
 
     def _train_round(self, **extras: Any) -> Result:
         start = self.checked_start()
-        job = finetuning_job(self.config, start, self.dataset, self.split, self.towers, **extras)
+        job = Round(self.config, start, self.dataset, self.split, self.towers, **extras).job()
         return run_job(job, self.config, self.folder)

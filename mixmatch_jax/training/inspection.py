@@ -2,15 +2,17 @@
 
 import collections
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from etils import epath
-from tokenizers import Tokenizer
 
-from mixmatch_jax.config import DataConfig
+from mixmatch_jax.backbones import backbone_of
+from mixmatch_jax.backbones.base import Model
+from mixmatch_jax.config import DataConfig, PairedConfig
 from mixmatch_jax.data.batching.label_split import LabelSplit, wanted_labels
 from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.features.languages import MULTILINGUAL, require_known_language
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.media.augmentation import looks_english
 from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.errors import require, some_of
@@ -28,10 +30,6 @@ _MULTILINGUAL_FLAGS = (
 )
 
 
-def num_labels(dataset: Dataset) -> int:
-    return len(dataset.labeled("train"))
-
-
 def require_usable_labels(data: DataConfig, dataset: Dataset, split: LabelSplit) -> None:
     """Refuses data with one class, and a draw whose whole groups hold far too many labels."""
     classes = dataset.task.classes
@@ -39,8 +37,8 @@ def require_usable_labels(data: DataConfig, dataset: Dataset, split: LabelSplit)
         len(classes) > 1,
         f"Every label in {dataset.name} is {classes[0]!r}; label another class too.",
     )
-    total, drawn = num_labels(dataset), len(split.labeled)
-    wanted = wanted_labels(total, data.labeled_fraction or 1, data.labeled_count)
+    total, drawn = len(dataset.labeled("train")), len(split.labeled)
+    wanted = wanted_labels(total, data.kept_fraction(dataset.generated), data.labeled_count)
     group, size = collections.Counter(each.group for each in split.labeled).most_common(1)[0]
     require(
         drawn <= 1.5 * wanted + 4,
@@ -53,7 +51,7 @@ def require_usable_labels(data: DataConfig, dataset: Dataset, split: LabelSplit)
 def report_classes(dataset: Dataset, split: LabelSplit) -> None:
     counts = collections.Counter(c for example in split.labeled for c in scores_of(example.label))
     each = [f"{name!r} {counts[index]:,}" for index, name in enumerate(dataset.task.classes)]
-    fraction = len(split.labeled) / num_labels(dataset)
+    fraction = len(split.labeled) / len(dataset.labeled("train"))
     logger.info(f"Using {fraction:.1%} of the labels. By class: {some_of(each, _CLASSES_NAMED)}.")
     for warning in missing_classes(dataset, split):
         logger.warning(warning)
@@ -79,8 +77,12 @@ def missing_classes(dataset: Dataset, split: LabelSplit) -> list[str]:
     ]
 
 
-def require_known_words(tokenizers: Mapping[str, Tokenizer], dataset: Dataset) -> None:
+def require_known_words(
+    model: Model, config: PairedConfig, dataset: Dataset, towers: Towers
+) -> None:
     """Refuses train sentences that are mostly made of words which no tokenizer knows."""
+    name = config.init_from or config.from_bert or "a new vocabulary of the words that occur twice"
+    tokenizers = backbone_of(model.config).tokenizers(model, towers, name)
     sentences = [example.sentence for example in dataset.split("train") if example.sentence]
     require_known_language(sentences, tokenizers if sentences else {}, _MULTILINGUAL_FLAGS)
 

@@ -59,12 +59,6 @@ def starting_model(
     return backbone.adapted(start, data, new_tokenizer)
 
 
-def tokenizers_of(model: Model, config: PairedConfig, towers: Towers) -> dict[str, Tokenizer]:
-    """Each tokenizer that the model reads sentences with, under a name for messages."""
-    name = config.init_from or config.from_bert or "a new vocabulary of the words that occur twice"
-    return backbone_of(model.config).tokenizers(model, towers, name)
-
-
 def _start(config: PairedConfig) -> Start:
     saved, sizes = _saved_start(config), config.model
     if saved and not backbone_of(sizes).grows(saved.config.architecture):

@@ -31,7 +31,7 @@ def config(start, **data):
 
 
 def assert_accepted(settings, folder, data=DATA):
-    stopping = mock.patch.object(finetuning, "finetuning_job", side_effect=Accepted)
+    stopping = mock.patch.object(finetuning, "Round", side_effect=Accepted)
     with stopping, pytest.raises(Accepted):
         train(settings, folder, data)
 

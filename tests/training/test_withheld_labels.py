@@ -8,7 +8,7 @@ from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.methods import IterativeSelfTraining
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.training.finetuning import label_split, train
-from mixmatch_jax.training.finetuning_job import finetuning_job
+from mixmatch_jax.training.finetuning_job import Round
 from mixmatch_jax.training.starting_point import starting_classifier
 from mixmatch_jax.weights.saved_model import load_model
 from tests import tiny
@@ -41,7 +41,7 @@ def test_they_do_not_reach_the_head_that_fusion_starts_from(text_tower):
 
     def initial_weights(data):
         start = starting_classifier(config, data, towers)
-        job = finetuning_job(config, start, data, label_split(config, data), towers)
+        job = Round(config, start, data, label_split(config, data), towers).job()
         return {name: np.asarray(array) for name, array in job.initial_weights().items()}
 
     true = initial_weights(data)
