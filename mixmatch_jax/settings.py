@@ -1,7 +1,7 @@
 """Listing and checking the values of any config, by the dotted names that flags use."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple
 
@@ -29,17 +29,14 @@ class AtLeast(NamedTuple):
 
 def flat_settings(config: Any, prefix: str = "") -> Settings:
     """A config's values, or those of nested dictionaries, under the dotted names that flags use."""
-
-    def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-        if is_dataclass(value):
-            value = {each.name: getattr(value, each.name) for each in fields(value) if each.repr}
-        if not isinstance(value, dict):
-            yield name.removesuffix("."), value
-            return
-        for key, branch in value.items():
-            yield from leaves(f"{name}{key}.", branch)
-
-    return dict(leaves(prefix, config))
+    if is_dataclass(config):
+        config = {each.name: getattr(config, each.name) for each in fields(config) if each.repr}
+    if not isinstance(config, dict):
+        return {prefix.removesuffix("."): config}
+    settings: Settings = {}
+    for name, branch in config.items():
+        settings |= flat_settings(branch, f"{prefix}{name}.")
+    return settings
 
 
 def check_types(config: Any, prefix: str = "") -> None:

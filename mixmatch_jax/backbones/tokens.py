@@ -64,10 +64,8 @@ class _TokenBackbone(Backbone):
                 "`head`, so that they can be reinitialised.",
             )
             dropped += ("head/",)
-        config, weights = (
-            dataclasses.replace(saved.config, **shape),
-            without(saved.weights, dropped),
-        )
+        config = dataclasses.replace(saved.config, **shape)
+        weights = without(saved.weights, dropped)
         return SavedModel(config, weights, saved.required_tokenizer(), start.max_tokens)
 
     def weights_from_data(

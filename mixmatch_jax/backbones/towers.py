@@ -133,16 +133,11 @@ def named_blocks(
     cache: VectorCache | None,
 ) -> list[Block]:
     """Each source's vectors, with those of the class names in the same space."""
-    return [
-        Block(
-            s.spec.kind,
-            each,
-            s.class_vectors(classes, cache) if classes else None,
-            s.spec.name,
-            s.spec.normalized,
-        )
-        for s, each in zip(sources, vectors, strict=True)
-    ]
+    blocks = []
+    for source, rows in zip(sources, vectors, strict=True):
+        spec, of_names = source.spec, source.class_vectors(classes, cache) if classes else None
+        blocks.append(Block(spec.kind, rows, of_names, spec.name, spec.normalized))
+    return blocks
 
 
 def _sources(start: Start, data: Dataset, towers: Towers) -> list[Source]:
@@ -239,9 +234,8 @@ def _token_statistics(
         scale = (variance + variance.mean() + 1e-12) ** -0.5
         found |= {f"{STANDARD}{name}/mean": mean, f"{STANDARD}{name}/scale": scale}
         if name in PROJECTIONS:
-            found[PROJECTIONS[name]] = _components(
-                (tokens - mean) * scale, config.architecture.width
-            )
+            standardized = (tokens - mean) * scale
+            found[PROJECTIONS[name]] = _components(standardized, config.architecture.width)
     return found
 
 

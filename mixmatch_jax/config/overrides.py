@@ -6,7 +6,7 @@ import functools
 from typing import Any, TypeVar
 
 from mixmatch_jax.config import RunConfig, TrainConfig
-from mixmatch_jax.errors import require
+from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.methods import Method
 from mixmatch_jax.settings import Settings, flat_settings
 
@@ -58,7 +58,7 @@ def require_known(name: str, known: Settings, prefix: str = "") -> None:
     if name not in known:
         close = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
         hint = f"did you mean {prefix}{close[0]}?" if close else "--help lists them."
-        require(False, f"There is no setting {prefix}{name}; {hint}")
+        raise UserError(f"There is no setting {prefix}{name}; {hint}")
 
 
 def _assign(config: RunConfig, name: str, value: Any) -> None:

@@ -110,12 +110,7 @@ class Method(abc.ABC):
         return {}
 
     def init_for(self, class_prior: ClassPrior, num_unlabeled: int) -> Any:
-        """Like `init`, for a state that depends on the data. The trainer calls this one.
-
-        Args:
-            class_prior: each class's fraction of the labels.
-            num_unlabeled: the number of unlabelled examples.
-        """
+        """Like `init`, for a state that depends on the data. The trainer calls this one."""
         return self.init(len(class_prior))
 
     @abc.abstractmethod
@@ -225,7 +220,6 @@ def with_guesses(
     `guess_share`, each class's fraction of the guesses in use, shows a collapse to one class early.
 
     Args:
-        outcome: the method's loss, state and own metrics.
         guesses: the predicted distributions, before any sharpening.
         weights: each guess's weight in the loss. Unset, 1.
         targets: what was trained towards. Unset, the guesses.

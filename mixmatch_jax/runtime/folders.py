@@ -146,7 +146,7 @@ def exclusive(folder: epath.Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(_lock(folder / LOCK))
+            _lock(folder / LOCK, stack)
         except (lease.LeaseHeld, Timeout) as error:
             raise FolderBusy(
                 f"Another process is writing to {folder}; wait for it, or choose another folder."
@@ -154,18 +154,14 @@ def exclusive(folder: epath.Path) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _lock(path: epath.Path) -> Iterator[None]:
-    """Holds a file lock or, in a bucket and on a disk that has none, a lease."""
-    with contextlib.ExitStack() as stack:
+def _lock(path: epath.Path, held: contextlib.ExitStack) -> None:
+    """Takes a file lock or, in a bucket and on a disk that has none, a lease."""
+    if not is_remote(path):
         try:
             # Left to itself, filelock would fall back to a file that outlives a dead node.
-            lock = (
-                None if is_remote(path) else FileLock(path, blocking=False, fallback_to_soft=False)
-            )
-            stack.enter_context(lock or lease.lease(path))
+            held.enter_context(FileLock(path, blocking=False, fallback_to_soft=False))
+            return
         except OSError as error:
             if error.errno not in _NO_FILE_LOCKS:
                 raise
-            stack.enter_context(lease.lease(path))
-        yield
+    held.enter_context(lease.lease(path))

@@ -131,9 +131,8 @@ def _require_no_name_clash(draft: epath.Path, folder: epath.Path, earlier: Colle
 def _move(source: epath.Path, target: epath.Path) -> None:
     lease.require_held(target)
     target.parent.mkdir(parents=True, exist_ok=True)
-    if folders.is_remote(
-        source
-    ):  # epath renames only into an existing folder; a bucket has no empty ones
+    if folders.is_remote(source):
+        # epath renames only into an existing folder, and a bucket has no empty ones.
         filesystem, _ = fsspec.url_to_fs(os.fspath(source))
         filesystem.cp_file(os.fspath(source), os.fspath(target))
         source.unlink()

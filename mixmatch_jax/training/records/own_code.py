@@ -65,15 +65,12 @@ class _Describer:
             return os.path.splitext(value)[1]
         if value is None or type(value) in (bool, int, float, complex, str, bytes, range, slice):
             return value
+        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+            value = jax.random.key_data(value)
         if isinstance(value, np.ndarray | np.generic | jax.Array):
-            if isinstance(value, jax.Array) and jax.dtypes.issubdtype(
-                value.dtype, jax.dtypes.prng_key
-            ):
-                value = jax.random.key_data(value)
             array = np.asarray(value)
-            return array.shape, self.value(
-                array.tolist()
-            ) if array.dtype == object else array.tobytes()
+            content = self.value(array.tolist()) if array.dtype == object else array.tobytes()
+            return array.shape, content
         if isinstance(value, tuple):
             return [self.value(type(value)), *map(self.value, value)]
         if isinstance(value, set | frozenset):
@@ -87,10 +84,8 @@ class _Describer:
             return list(map(self.value, value))
         if isinstance(value, Mapping) and value is not os.environ:
             return list(map(self.value, value.items()))
-        if isinstance(value, FunctionType) and self._is_own(_module_of(value)):
-            return self._function(value)
-        if isinstance(value, type) and self._is_own(value.__module__):
-            return self._class(value)
+        if self._is_own_code(value):
+            return self._class(value) if isinstance(value, type) else self._function(value)
         if isinstance(value, MethodType):
             return self.value((value.__func__, value.__self__))
         if self._is_own(type(value).__module__):
@@ -106,13 +101,17 @@ class _Describer:
             place = importlib.util.find_spec(package)
         return package == self._package or not _INSTALLED.search(str(place))
 
+    def _is_own_code(self, value: Any) -> bool:
+        """Whether the user wrote this class or function. A wrapper's `__module__` would mislead."""
+        if isinstance(value, FunctionType):
+            return self._is_own(value.__globals__.get("__name__", ""))
+        return isinstance(value, type) and self._is_own(value.__module__)
+
     def _is_library_name(self, value: Any) -> bool:
         """Whether it is a library's class or function, and holds nothing of the user's."""
-        if isinstance(value, FunctionType | type) and self._is_own(_module_of(value)):
-            return False
         inner = inspect.unwrap(value) if callable(value) else None
         return isinstance(inner, FunctionType | type) and not (
-            self._is_own(_module_of(inner)) or "<locals>" in inner.__qualname__
+            self._is_own_code(value) or self._is_own_code(inner) or "<locals>" in inner.__qualname__
         )
 
     def _from_library(self, value: Any) -> Any:
@@ -158,8 +157,10 @@ class _Describer:
 
     def _through(self, value: Any, names: list[str], outer: tuple[ModuleType, ...] = ()) -> Any:
         """Describes a value. Of a user's module, only the members with these names count."""
-        if not isinstance(value, ModuleType) or value in outer:
-            return None if isinstance(value, ModuleType) else self.value(value)
+        if not isinstance(value, ModuleType):
+            return self.value(value)
+        if value in outer:  # modules that import each other
+            return None
         if not self._is_own(value.__name__):
             return value.__name__
         used = [name for name in dict.fromkeys(names) if name in vars(value) and name[:2] != "__"]
@@ -192,11 +193,6 @@ class _Describer:
 
 def _package_of(module: str) -> str:
     return module.partition(".")[0]
-
-
-def _module_of(value: FunctionType | type) -> str:
-    """Where it was written. A wrapper's `__module__` is that of the function that it wraps."""
-    return value.__module__ if isinstance(value, type) else value.__globals__.get("__name__", "")
 
 
 def _closure(function: FunctionType) -> dict[str, Any]:
