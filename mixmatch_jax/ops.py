@@ -178,9 +178,8 @@ class Dropout:
 
     def _next_seeds(self, seeds: UInt32[Array, "2"]) -> UInt32[Array, "2"]:
         self.draws += 1
-        factors, salts = np.random.default_rng(self.draws).integers(
-            2**32, size=(2, 2), dtype="uint32"
-        )
+        rng = np.random.default_rng(self.draws)
+        factors, salts = rng.integers(2**32, size=(2, 2), dtype="uint32")
         # XOR commutes, so without the product draw 2 of fork 1 would equal draw 1 of fork 2.
         return (seeds ^ salts) * (factors | 1)
 

@@ -95,9 +95,8 @@ class LanguageModel:
             written = self._search(self.weights, steering[rows], limits[rows], length, beams)
             for row, ids in zip(rows, written.tolist(), strict=True):
                 count = [*ids, self.config.end_of_text].index(self.config.end_of_text)
-                decoded[row] = Decoded(
-                    self.tokenizer.decode(ids[:count]), count == int(limits[row])
-                )
+                text = self.tokenizer.decode(ids[:count])
+                decoded[row] = Decoded(text, cut=count == int(limits[row]))
         return [decoded[row] for row in range(len(limits))]
 
     def _losses(self, weights: Weights, text: Packed) -> Float[Array, " tokens"]:

@@ -1,7 +1,7 @@
 """BertAdam, the optimizer of the original LXMERT, or a user's own Optax transformation."""
 
 import re
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +21,6 @@ _LATE_STEP = 2**30
 
 Scalar = Float[Array, ""]
 Tensor = Float[Array, "*shape"]
-
-
-class Layered(Protocol):
-    """What the optimizer needs to know of a model's weights, given their flat names."""
-
-    def trains(self, name: str) -> bool: ...
-
-    def layers_above(self, name: str) -> int: ...
 
 
 class Moments(NamedTuple):
@@ -56,7 +48,7 @@ def rate_schedule(config: OptimizerConfig, *, steps: int, width: int) -> optax.S
 
 
 def transformation_of(
-    config: OptimizerConfig, schedule: optax.Schedule, model: Layered
+    config: OptimizerConfig, schedule: optax.Schedule, model: Blueprint
 ) -> optax.GradientTransformationExtraArgs:
     """BertAdam or the user's transformation, which then sees only the weights that are trained."""
     if config.transformation is None:
@@ -94,14 +86,14 @@ def transformation_digest(config: OptimizerConfig, model: Blueprint) -> str:
     return digest_of_bytes(text, *(np.asarray(each).tobytes() for each in constants))
 
 
-def _zeros_for_untrained(gradients: Weights, model: Layered) -> Weights:
+def _zeros_for_untrained(gradients: Weights, model: Blueprint) -> Weights:
     return {
         name: jnp.zeros_like(each) for name, each in gradients.items() if not model.trains(name)
     }
 
 
 def bert_adam(
-    config: OptimizerConfig, schedule: optax.Schedule, model: Layered
+    config: OptimizerConfig, schedule: optax.Schedule, model: Blueprint
 ) -> optax.GradientTransformation:
     """w ← w − rate · (m / (√v + ε) + decay · w) on clipped gradients, with no bias correction.
 
