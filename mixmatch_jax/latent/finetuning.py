@@ -24,7 +24,7 @@ from mixmatch_jax.models.gpt2 import Gpt2, Gpt2Config
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.settings import Reasons
-from mixmatch_jax.training.loop import Job, job_without_labels, run_job
+from mixmatch_jax.training.loop import Job, job_of_objective, run_job
 from mixmatch_jax.training.records import run_folder
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
@@ -144,6 +144,4 @@ def _job(config: TextConfig, model: SavedModel[Gpt2Config], sentences: list[str]
         own = np.split(sampler.rows(step), num_hosts)[host]
         return packed_rows([rows[index] for index in own], length)
 
-    return job_without_labels(
-        config, model, blueprint, NextToken(), batch, steps=steps, width=width
-    )
+    return job_of_objective(config, model, blueprint, NextToken(), batch, steps=steps, width=width)

@@ -17,7 +17,7 @@ from mixmatch_jax.models.blueprint import Blueprint, Weights, has_head, without
 from mixmatch_jax.pretraining.plans import Plan, plan_for
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.training import inspection
-from mixmatch_jax.training.loop import Batches, Job, job_without_labels, run_job
+from mixmatch_jax.training.loop import Batches, Job, job_of_objective, run_job
 from mixmatch_jax.training.records import run_folder, seen_labels, settings
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.records.run_folder import Result
@@ -75,7 +75,7 @@ def _without_head(plan: Plan, folder: epath.Path) -> tuple[Plan, SavedModel]:
 
 def _job(config: PretrainConfig, plan: Plan, blueprint: Blueprint) -> Job:
     steps, width = config.steps or DEFAULT_STEPS, plan.model.config.architecture.width
-    job = job_without_labels(
+    job = job_of_objective(
         config, plan.model, blueprint, plan.objective, plan.batches, steps=steps, width=width
     )
     evaluate = _scorer(config, plan, plan.held_out, job.sharding) if plan.held_out else None

@@ -64,7 +64,7 @@ class Job:
     evaluate_initial_weights: bool = False
 
 
-def job_without_labels(
+def job_of_objective(
     config: RunConfig,
     model: SavedModel,
     blueprint: Blueprint,
@@ -74,10 +74,12 @@ def job_without_labels(
     steps: int,
     width: int,
 ) -> Job:
-    """The job of pre-training or GPT-2, whose objectives have no classes and make no guesses."""
+    """The job of pre-training or GPT-2, whose objectives keep no state and make no guesses."""
     sharding = Sharding(shard_state=config.shard_state)
     sharding.require_divisible("batch_size", config.batch_size, config.optimizer.microbatches)
-    learner = Learner(blueprint, objective, config.optimizer, steps, width, seed=config.seed)
+    learner = Learner(
+        blueprint, objective, config.optimizer, steps, width, num_classes=0, seed=config.seed
+    )
     initial_weights = functools.partial(completed_weights, model, blueprint, config.seed)
     return Job(learner, sharding, initial_weights, batches, config.batch_size)
 

@@ -55,7 +55,7 @@ class Learner:
     optimizer: OptimizerConfig
     steps: int
     width: int
-    num_classes: int = 0
+    num_classes: int
     seed: int = 0
     gather: Callable[[Weights], Weights] = dict
     method_state: Any = None
