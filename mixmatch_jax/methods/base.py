@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from collections.abc import Collection
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,17 @@ class Outcome(NamedTuple):
     state: Any
     metrics: Metrics
     guesses: Int[Array, " unlabeled"] | None = None
+
+
+class Objective(Protocol):
+    """A loss with its state: a `Method`, or the like for pre-training or GPT-2, which keep none."""
+
+    def init(self, num_classes: int) -> Any:
+        return {}
+
+    def loss(
+        self, model: Any, teacher: Any, state: Any, batch: Any, progress: Array, key: PRNGKeyArray
+    ) -> Outcome: ...
 
 
 @dataclasses.dataclass(slots=True)
@@ -99,12 +110,7 @@ class Method(abc.ABC):
         return {}
 
     def init_for(self, class_prior: ClassPrior, num_unlabeled: int) -> Any:
-        """Like `init`, for a state that depends on the data. The trainer calls this one.
-
-        Args:
-            class_prior: each class's fraction of the labels.
-            num_unlabeled: the number of unlabelled examples.
-        """
+        """Like `init`, for a state that depends on the data. The trainer calls this one."""
         return self.init(len(class_prior))
 
     @abc.abstractmethod
@@ -214,7 +220,6 @@ def with_guesses(
     `guess_share`, each class's fraction of the guesses in use, shows a collapse to one class early.
 
     Args:
-        outcome: the method's loss, state and own metrics.
         guesses: the predicted distributions, before any sharpening.
         weights: each guess's weight in the loss. Unset, 1.
         targets: what was trained towards. Unset, the guesses.

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.backbones.base import Model, Start
 from mixmatch_jax.backbones.tokens import EncoderBackbone
-from mixmatch_jax.config import BERT_SIZES, PairedConfig, RunConfig, TrainConfig, unused_settings
+from mixmatch_jax.config import BERT_SIZES, PairedConfig, RunConfig, TrainConfig
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.errors import UserError, require
@@ -57,12 +57,6 @@ def starting_model(
             f"use {' or '.join(ENCODERS)}."
         )
     return backbone.adapted(start, data, new_tokenizer)
-
-
-def tokenizers_of(model: Model, config: PairedConfig, towers: Towers) -> dict[str, Tokenizer]:
-    """Each tokenizer that the model reads sentences with, under a name for messages."""
-    name = config.init_from or config.from_bert or "a new vocabulary of the words that occur twice"
-    return backbone_of(model.config).tokenizers(model, towers, name)
 
 
 def _start(config: PairedConfig) -> Start:
@@ -112,10 +106,10 @@ def _require_settings_suit(config: PairedConfig, saved: Model) -> None:
     """Refuses settings that the model in `init_from` would ignore or contradict."""
     actual = saved.config.architecture
     backbone, grows = backbone_of(actual), backbone_of(config.model).grows(actual)
-    unused = unused_settings.with_model(config, config.model if grows else actual)
+    unused = config.unused_by(config.model if grows else actual)
     # The settings under `model` are compared with the saved model's below.
     others = {name: why for name, why in unused.items() if not name.startswith("model.")}
-    unused_settings.require_unset(config, others)
+    config.require_unset(others)
     if grows:
         return
     names, defaults = list(flat_settings(actual)), [small_architecture()]
