@@ -14,6 +14,7 @@ from mixmatch_jax.few_labels.session import Session, is_fitted
 from mixmatch_jax.few_labels.suggestions import SUGGESTIONS
 from mixmatch_jax.settings import AtLeast
 from mixmatch_jax.task import SOFT
+from mixmatch_jax.weights.saved_model import FIT_RECORD
 
 
 class Command(ModelFlags, fit.SessionFlags):
@@ -47,6 +48,7 @@ class Command(ModelFlags, fit.SessionFlags):
             config, output = session.model.config, self.model
             settings["extractor"] = config.extractor and config.extractor.name
             settings["text_towers"] = [each.record.name for each in config.sources]
+            settings |= session.model.saved.records[FIT_RECORD].get("flags", {})
         shared = {flag.name for flag in fit.SessionFlags.declared() if not flag.required}
         settings |= {name: value for name, value in self.given.items() if name in shared}
         flags = [_flag(name, value) for name, value in settings.items() if value is not None]

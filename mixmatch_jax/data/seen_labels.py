@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from mixmatch_jax import migrations
 from mixmatch_jax.data.dataset import Dataset, Example
-from mixmatch_jax.data.tables.table import Table
+from mixmatch_jax.data.tables.table import Table, words_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,5 +75,6 @@ def row_digester(data: Dataset | Table) -> Callable[[Example], str]:
 
 
 def _links(example: Example) -> list[str]:
-    names = [example.group, *(f"image {image}" for image in example.images if image)]
+    images = [f"image {image}" for image in example.images if image]
+    names = [example.group, *(images or [f"sentence {words_of(example.sentence)}"])]
     return [migrations.row_digest(name, ()) for name in names]

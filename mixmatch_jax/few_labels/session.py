@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -72,6 +73,9 @@ class Session:
     ) -> None:
         self._options, self._listed = table_options(**table_settings), listed_classes(classes)
         self._choice = extractor, text_towers
+        self._label_flags: dict[str, Any] = {"literal_labels": self._options.literal_labels or None}
+        if isinstance(classes, str | os.PathLike):
+            self._label_flags["classes"] = str(folders.resolved(classes))
         if model and not isinstance(model, Classifier):
             model = load(model, extractor=extractor, text_towers=text_towers, precision=precision)
         self.model = model if isinstance(model, Classifier) else None
@@ -133,7 +137,8 @@ class Session:
             unlisted_singles=0 if self._listed or task.kind == SOFT else singles,
         )
         seen = SeenLabels.of_table(table, (known & ~dev).tolist())
-        records = {FIT_RECORD: _record(learned, counts, task), LABELED_ROWS: seen.to_json()}
+        record = _record(learned, counts, task) | {"flags": self._label_flags}
+        records = {FIT_RECORD: record, LABELED_ROWS: seen.to_json()}
         config = dataclasses.replace(
             self._config, task=task, columns=dataclasses.asdict(table.columns)
         )

@@ -32,7 +32,8 @@ def write_suggestions(path: epath.Path, chosen: Sequence[Entry], table: Table) -
     for rank, entry in enumerate(chosen, 1):
         files = (map(moved, picture_cells.names_in(cell)) for cell in entry.images)
         cells = map(picture_cells.cell_from_names, files)
-        rows.append([entry.id, *[entry.sentence] * len(text), *cells, "", rank])
+        sentence = " ".join(entry.sentence.splitlines())
+        rows.append([entry.id, *[sentence] * len(text), *cells, "", rank])
     write_table(path, SUGGESTIONS, rows)
 
 

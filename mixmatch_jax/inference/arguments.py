@@ -52,7 +52,10 @@ def columns_of(frame: Any, images: Any, model: ModelConfig, reads_text: bool) ->
     def files_in(cell: Any) -> list[Any]:
         if not isinstance(cell, str):
             return _pictures_in(cell) or [None]
-        names = names_in(picture_cell(Record("", {"cell": cell.strip()}), "cell"))
+        try:
+            names = names_in(picture_cell(Record("", {"image": cell.strip()}), "image"))
+        except ValueError as error:
+            raise UserError(f"The DataFrame cannot be read, as {error}.") from None
         return [name and resolve_path(folders.as_path("."), name) for name in names]
 
     sentences = None

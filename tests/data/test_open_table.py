@@ -7,12 +7,14 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import mixmatch_jax
 from mixmatch_jax.cli.main import run
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
+from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference.evaluation import evaluate, evaluate_table
 from tests import photos
@@ -253,3 +255,59 @@ def test_fit_and_prepare_get_the_same_rows_groups_and_errors(
         return task, set(examples)
 
     assert outcome(by_fit) == outcome(by_prepare)
+
+
+def test_a_later_tables_inputs_count_under_another_name(towers, tmp_path):
+    names = pictures(tmp_path, ["0.png", "1.png"])
+    first = frame(id=[1, 2], sentence=WORDS[:2], image=names, title=["x", "y"])
+    later, flags = frame(id=[1], label=["a"]), {"images": tmp_path}
+    for same in ({"text": WORDS[0]}, {"photo": names[0]}, {"title": "x"}, {"comment": "unsure"}):
+        assert unlabeled([first, later.assign(**same)], towers, **flags) == ["2"]
+    for other in ({"text": WORDS[1]}, {"photo": names[1]}):
+        with pytest.raises(UserError, match="other content"):
+            unlabeled([first, later.assign(**other)], towers, **flags)
+
+
+def test_another_machines_path_does_not_take_another_rows_picture(towers, tmp_path):
+    names = [*pictures(tmp_path, ["item7/front.png"]), "C:\\shop\\item9\\front.png"]
+    with pytest.raises(UserError, match="several pictures"):
+        unlabeled(frame(image=names), towers, images=tmp_path)
+
+
+def test_many_rounded_barcodes_find_their_rows():
+    sentences = [f"item {n}" for n in range(3000)]
+    first = frame(id=[str(4006381000000 + n) for n in range(3000)], sentence=sentences)
+    later = frame(id="4.00638E+12", sentence=sentences[::-1], label=["odd", "even"] * 1500)
+    labels = [entry.label for entry in open_table([first, later], Options()).entries]
+    assert labels == ["even", "odd"] * 1500
+    with pytest.raises(UserError, match="other content"):
+        open_table([first, later[:1].assign(sentence="a cow")], Options())
+
+
+def test_ids_that_no_spreadsheet_has_rewritten_are_taken_as_they_are(towers):
+    ids = ["1234567890123450000", "1234567890123450001", "SKU-2"]
+    first = frame(id=ids, sentence=WORDS[:3])
+    assert unlabeled([first, frame(id=ids[:2], label=["a", "b"])], towers) == ids[2:]
+    with pytest.raises(UserError, match="no row of this id"):
+        unlabeled([first, frame(id=["SKU-3"], sentence=WORDS[2], label="a")], towers)
+
+
+def test_a_stray_animation_is_one_picture_where_there_are_no_videos(towers, tmp_path):
+    names = pictures(tmp_path, ["0.png", "1.png"])
+    stills = [photos.picture(seed=seed) for seed in range(3)]
+    stills[0].save(tmp_path / "a.gif", save_all=True, append_images=stills[1:], duration=100)
+    table = frame(image0=names, image1=["a.gif", names[0]], label=["a", "b"])
+    model = mixmatch_jax.fit(table, images=tmp_path, **towers)
+    assert (model.task.num_images, model.task.ordered) == (2, True)
+    single = mixmatch_jax.fit(frame(image=names, label=["a", "b"]), images=tmp_path, **towers)
+    first_frame = Image.open(tmp_path / "a.gif").convert("RGB")
+    assert (single.embed(images=[tmp_path / "a.gif"]) == single.embed(images=[first_frame])).all()
+
+
+def test_a_sentence_relates_rows_without_pictures_across_groups(text_tower, tmp_path):
+    table = frame(
+        sentence=[*WORDS, "Red  Dog", "a cow"], label=list("ababab"), group=list("uvwxyz")
+    )
+    table.assign(split=["train"] * 4 + ["test"] * 2).to_csv(tmp_path / "table.csv", index=False)
+    mixmatch_jax.fit(tmp_path / "table.csv", tmp_path / "model", text_towers=[text_tower])
+    assert evaluate_table(tmp_path / "model", tmp_path / "table.csv")["related_to_training"] == 1

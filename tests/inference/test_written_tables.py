@@ -8,7 +8,9 @@ import pytest
 
 import mixmatch_jax
 from mixmatch_jax.cli.main import run
+from mixmatch_jax.data.tables.writing import write_table
 from mixmatch_jax.errors import UserError
+from mixmatch_jax.inference.prediction import PREDICTIONS
 from tests import photos
 
 TRUTH = ["red", "green", "=blue"] * 20
@@ -127,3 +129,35 @@ def test_any_text_comes_back_from_a_workbook(text_tower, tmp_path):
     book.save(tmp_path / "filled.xlsx")
     model = mixmatch_jax.fit([table, tmp_path / "filled.xlsx"], text_towers=[text_tower])
     assert "from 3 labelled rows" in model.summary
+
+
+def test_an_edit_that_the_cells_do_not_show_is_kept(fitted, tmp_path):
+    sources = [f"--model={fitted}/model", f"--table={fitted}/table.csv"]
+    scored, predicted = tmp_path / "scored.csv", tmp_path / "p.xlsx"
+    commands = [["evaluate", f"--output={scored}"], ["predict", f"--output={predicted}"]]
+    assert [run([*command, *sources]) for command in commands] == [0, 0]
+    scored.write_text(scored.read_text().replace("green", "red", 1))
+    book = openpyxl.load_workbook(predicted)
+    book.create_sheet("notes")["A1"] = "Row 3 is wrong."
+    book.save(predicted)
+    assert [run([*command, *sources]) for command in commands] == [1, 1]
+
+
+def test_the_printed_command_keeps_the_listed_classes(text_tower, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    sentences = ["red dog", "green dog", "red cat", "green cat"]
+    pd.DataFrame({"sentence": sentences, "label": ["NA", "EU", None, None]}).to_csv("table.csv")
+    (tmp_path / "classes.txt").write_text("NA\nEU\nAsia\n")
+    flags = {"classes": "classes.txt", "literal_labels": True, "text_towers": [text_tower]}
+    mixmatch_jax.fit("table.csv", "model", **flags)
+    assert (
+        run(["suggest", "--table=table.csv", "--model=model", "--count=1", "--output=n.csv"]) == 0
+    )
+    assert run(shlex.split(capsys.readouterr().out.splitlines()[-1])[1:]) == 0
+    assert list(mixmatch_jax.load("model").task.classes) == ["Asia", "EU", "NA"]
+
+
+def test_parquet_takes_numbers_after_many_empty_ones(tmp_path):
+    rows = [["id", "p(a)"], *[["x", float("nan")]] * 20_000, ["y", 0.25]]
+    write_table(tmp_path / "p.parquet", PREDICTIONS, rows)
+    assert pd.read_parquet(tmp_path / "p.parquet")["p(a)"].sum() == 0.25

@@ -30,7 +30,8 @@ class Decoding:
     """How a table's files become pictures. Models and stores keep it in their `columns`.
 
     Attributes:
-        frames: how many to take from each video or animation. Unset, `videos.DEFAULT_FRAMES`.
+        frames: how many to take from each video or animation. Unset, a video gives
+            `videos.DEFAULT_FRAMES`, and an animation only its first.
         bits: how many bits of a 16-bit greyscale picture span black to white. Unset, each picture
             gets the fewest that hold it.
         plain: puts every picture on white, and takes only an animation's first frame.
@@ -267,7 +268,7 @@ def _survey(content: bytes | Image.Image, decoding: Decoding, is_known_good: boo
     if isinstance(content, bytes) and videos.format_of(content):
         return _survey_video(io.BytesIO(content), len(content), decoding)
     with stills.opening(content) as opened:
-        if not decoding.plain and stills.is_animation(opened):
+        if decoding.frames and not decoding.plain and stills.is_animation(opened):
             times = stills.frame_times(opened, decoding.num_frames)
             return _Survey([Rendering(time) for time in times])
         if is_known_good and not (stills.is_deep(opened) or opened.has_transparency_data):

@@ -9,6 +9,7 @@ from typing import Any
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.tables.cells import Cells, column_name
 from mixmatch_jax.data.tables.picture_cells import SUFFIX
+from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.errors import require, some_of
 
 _NUMBERED_IMAGE = re.compile(r"image[ _-]?(\d+)")
@@ -16,6 +17,7 @@ _USUAL_NAMES = (
     *("sentence", "image", "label", "id", "group", "split"),
     *("image0", "image1", "image_1", "video"),
 )
+_SENTENCE_HEADING = re.compile(r"(sentence|text|title|caption|question|statement)s?")
 _TEXT_HEADING = re.compile(r"sent|text|title|caption|question|description|comment|review")
 _PICTURE_HEADING = re.compile(r"image|img|photo|picture|thumbnail|file_?name|(?<![a-z])(file|path)")
 _PICTURE_FILE = re.compile(rf"(?i).*{SUFFIX}(\?.*|['\"]\])?")
@@ -50,17 +52,25 @@ def with_remembered_names(given: Columns, remembered: Mapping[str, Any], table: 
     return dataclasses.replace(given, **names)
 
 
-def only_known_inputs(given: Columns, table: Cells) -> Columns:
-    """Says that there are no sentences, or no pictures, where no column has their name."""
-    has_images = given.images or {"image", "video", "image0"}.intersection(table.columns)
-    sentence = "sentence" * ("sentence" in table.columns)
+def with_shared_inputs(given: Columns, first: Table, table: Cells) -> Columns:
+    """The columns by which a later table's rows are compared with those of the `first`.
+
+    It needs none, but one under another name counts, or other rows' labels would pass unchecked.
+    """
+    taken = {*first.header, "id", "label"}
+    others = {name: _sample(table, name) for name in table.columns if name not in taken}
+    sentence, images = given.sentence, given.images
+    if sentence is None:
+        sentence = "sentence" * ("sentence" in table.columns) or next(
+            (name for name in others if _SENTENCE_HEADING.fullmatch(name)), ""
+        )
+    if not (images or {"image", "video", "image0"}.intersection(table.columns)):
+        images = tuple(name for name, cells in others.items() if _are_files(cells))
+        images = images if len(images) == len(first.columns.images) else ("",)
     # Where an input is also the id, `suggest` writes the id apart, as a path may have to change.
     has_own_id = "id" in table.columns and given.id in (given.sentence, *given.images)
     return dataclasses.replace(
-        given,
-        id="id" if has_own_id else given.id,
-        sentence=sentence if given.sentence is None else given.sentence,
-        images=given.images if has_images else ("",),
+        given, id="id" if has_own_id else given.id, sentence=sentence, images=images
     )
 
 
@@ -145,9 +155,12 @@ def _sample(table: Cells, column: str) -> list[str]:
     return [cell if isinstance(cell, str) else "" for cell in spread]
 
 
+def _are_files(cells: list[str]) -> bool:
+    return 2 * sum(bool(_PICTURE_FILE.fullmatch(cell)) for cell in cells) > len(cells)
+
+
 def _looks_like_pictures(name: str, cells: list[str]) -> bool:
-    files = sum(bool(_PICTURE_FILE.fullmatch(cell)) for cell in cells)
-    return bool(cells) and (bool(_PICTURE_HEADING.search(name)) or 2 * files > len(cells))
+    return bool(cells and _PICTURE_HEADING.search(name)) or _are_files(cells)
 
 
 def _looks_like_text(name: str, cells: list[str]) -> bool:

@@ -24,9 +24,13 @@ from mixmatch_jax.task import scores_of
 
 _NUMBER = re.compile(r"[+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]{1,3})?")
 _ROUNDED = re.compile(r"[1-9]([.,][0-9]+)?[eE]\+[0-9]{2,3}|[1-9][0-9]{14}0+")
+# One such id, as 007 or 1.10, shows that no spreadsheet has rewritten the column.
+_INTACT = re.compile(r"0[0-9]+|[0-9]+\.[0-9]+0|[0-9]{15,}[1-9]")
+_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]?"
 _DATE = re.compile(
-    r"[0-9]{1,4}([-/.][0-9]{1,4}){2}|[0-9]+[-. ]+[^\W\d]{3,4}|[^\W\d]{3,4}[- ][0-9]+"
+    rf"(?i)[0-9]{{1,4}}([-/.][0-9]{{1,4}}){{2}}|[0-9]+[-. ]+[^\W\d]{{3,4}}|{_MONTH}[- ][0-9]+"
 )
+_FEW_ROWS = 8
 SPREADSHEET_ADVICE = "import the id column into the spreadsheet as text"
 
 logger = logging.getLogger(__name__)
@@ -83,18 +87,21 @@ class _RowFinder:
             self._by_id[entry.id].append(row)
         numbers = filter(_NUMBER.fullmatch, self._by_id)
         self._numbers = sorted((_value(id), id) for id in numbers)
-        # One id such as 007 or 1.10 shows that no spreadsheet has rewritten the column.
-        self._ids_are_intact = any(
-            re.fullmatch(r"0[0-9]+|[0-9]+\.[0-9]+0", entry.id) for entry in later.entries
-        )
+        self._ranks = {id: rank for rank, (_, id) in enumerate(self._numbers)}
+        self._ids_are_intact = any(_INTACT.fullmatch(entry.id) for entry in later.entries)
 
     def row_of(self, new: Entry) -> int:
         """Raises ValueError with the cause if there is not exactly one such row."""
         exact = self._by_id.get(new.id, [])
-        rows = exact if self._ids_are_intact and exact else self._alike(new.id) or exact
         has_content = bool(new.sentence or any(new.files)) or not self._table.columns.id
+        ids = range(0) if self._ids_are_intact and exact else self._alike(new.id)
+        if has_content and len(ids) > _FEW_ROWS:  # a thousand barcodes may round to one number
+            near = {row: self._ranks.get(self._entries[row].id, -1) for row in self._like(new)}
+            rows = [row for row, rank in near.items() if rank in ids] or self._rows_of(ids[:1])
+        else:
+            rows = self._rows_of(ids[: _FEW_ROWS + 1]) or exact
         if has_content and not rows and _DATE.fullmatch(new.id):
-            rows = self._by_first_words.get(_first_words(new), [])
+            rows = self._like(new)
         if not rows:
             cause = f", which a spreadsheet may have rewritten; {SPREADSHEET_ADVICE}"
             rewritten = is_rounded(new.id) or _DATE.fullmatch(new.id)
@@ -111,31 +118,39 @@ class _RowFinder:
                 f"{remedy if self._table.columns.id else 'restore its order'}"
             )
         rows = [row for row in rows if not self._entries[row].gap] or rows[:1]
-        ids = {self._entries[row].id for row in rows}
-        if len(ids) > 1 or (is_rounded(new.id) and not has_content and ids != {new.id}):
+        found = {self._entries[row].id for row in rows}
+        if len(found) > 1 or (is_rounded(new.id) and not has_content and found != {new.id}):
             raise ValueError(
                 "a spreadsheet may have rewritten this id, so it could be another row's; keep the "
                 f"rows' sentences or pictures in the table, or {SPREADSHEET_ADVICE}"
             )
         return rows[0]
 
-    def _alike(self, id: str) -> list[int]:
-        """The rows whose id is this number, to the digits that it shows."""
+    def _alike(self, id: str) -> range:
+        """The ranks of the ids that are this number, to the digits that it shows."""
         if not _NUMBER.fullmatch(id):
-            return []
+            return range(0)
         value, margin = _value(id), Decimal(0)
         if is_rounded(id):  # spreadsheets keep 15 digits
             margin = max(Decimal(1).scaleb(int(value.as_tuple().exponent)), value.scaleb(-14))
         start = bisect.bisect_left(self._numbers, value - margin, key=lambda pair: pair[0])
         end = bisect.bisect_right(self._numbers, value + margin, key=lambda pair: pair[0])
-        return [row for _, each in self._numbers[start:end] for row in self._by_id[each]]
+        return range(start, end)
+
+    def _rows_of(self, ranks: range) -> list[int]:
+        return [row for rank in ranks for row in self._by_id[self._numbers[rank][1]]]
+
+    def _like(self, new: Entry) -> list[int]:
+        """The rows with this sentence or, if they are fewer, with a first file of this name."""
+        found = (self._by_content.get(key) for key in (_words(new), _file_name(new)))
+        return min(filter(None, found), key=len, default=[])
 
     @functools.cached_property
-    def _by_first_words(self) -> dict[str, list[int]]:
-        """An index for ids such as 3-4, of which a spreadsheet has made a date."""
+    def _by_content(self) -> dict[str, list[int]]:
         rows = collections.defaultdict(list)
         for row, entry in enumerate(self._entries):
-            rows[_first_words(entry)].append(row)
+            for key in {_words(entry), _file_name(entry)} - {""}:
+                rows[key].append(row)
         return rows
 
     def _same_content(self, new: Entry, old: Entry) -> bool:
@@ -170,5 +185,5 @@ def _words(entry: Entry) -> str:
     return words_of(unescaped(entry.sentence.replace("\r", "\n")))
 
 
-def _first_words(entry: Entry) -> str:
-    return _words(entry) or "".join(path_parts("".join(entry.files[:1]))[-1:])
+def _file_name(entry: Entry) -> str:
+    return "".join(path_parts("".join(entry.files[:1]))[-1:])

@@ -12,6 +12,7 @@ from etils import epath
 
 from mixmatch_jax.data.dataset import NO_IMAGE
 from mixmatch_jax.data.media.pictures import Decoding, checked_files
+from mixmatch_jax.data.media.videos import DEFAULT_FRAMES
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.readers.image_lookup import precomputed_features
 from mixmatch_jax.data.readers.text_files import read_text
@@ -26,7 +27,7 @@ from mixmatch_jax.data.tables.labels import (
     require_no_near_match,
 )
 from mixmatch_jax.data.tables.parsing import read_entries
-from mixmatch_jax.data.tables.picture_cells import located
+from mixmatch_jax.data.tables.picture_cells import has_video_suffix, located
 from mixmatch_jax.data.tables.table import Entry, Table, labels_in
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.config import ModelConfig
@@ -85,7 +86,7 @@ def open_table(
         chosen = {*splits(table), ""}  # a misspelt split stays, to be reported
         table = table.with_entries(entry for entry in table.entries if entry.split in chosen)
     if classes and table.kind == SOFT:
-        table = table.with_entries(_with_listed_answers(e, set(classes)) for e in table.entries)
+        table = _with_listed_answers(table, set(classes))
     _require_clear_labels(table, options, known, model)  # first, as opening pictures takes minutes
     table = with_inputs(table, options, model)
     return dataclasses.replace(table, classes=tuple(sorted({*labels_in(table.usable), *classes})))
@@ -119,18 +120,16 @@ def relabeled(
         with problems.noting(repr(id), id):
             if (row := rows.get(str(as_cell(id)))) is None:
                 raise ValueError(f"{table.name} has no train or dev row of this id")
-            entry = entries[row]._replace(
-                label=reader.read(Record("", {"label": as_cell(cell)}), "label")
-            )
-            entries[row] = (
-                _with_listed_answers(entry, classes) if classes and table.kind == SOFT else entry
-            )
-    names = {*labels_in(entries), *classes}
+            label = reader.read(Record("", {"label": as_cell(cell)}), "label")
+            entries[row] = entries[row]._replace(label=label)
+    table, known = table.with_entries(entries), {*table.classes, *classes}
+    if classes and table.kind == SOFT:
+        table = _with_listed_answers(table, set(classes))
+    names = {*labels_in(table.entries), *classes}
     for name, problem in ({} if options.literal_labels else ambiguous_labels(names)).items():
-        if name not in (*table.classes, *classes):
+        if name not in known:
             problems.add(repr(name), problem)
     problems.require_none("Cannot use the labels")
-    table = table.with_entries(entries)
     _require_clear_labels(table, options, classes, None)
     return dataclasses.replace(table, classes=tuple(sorted({*labels_in(table.usable), *classes})))
 
@@ -196,7 +195,7 @@ def _joined(table: Table, source: Source, options: Options, classes: Collection[
     later = read_entries(
         source,
         dataclasses.replace(options, columns=Columns(), images=None),
-        adds_labels=True,
+        adds_labels_to=table,
         remembered=dataclasses.asdict(table.columns),
         classes={*classes, *labels_in(table.usable)},
     )
@@ -254,10 +253,14 @@ def _with_checked_ids(table: Table) -> Table:
     return table.with_entries(e._replace(problem=e.problem or problem(e.id)) for e in table.entries)
 
 
-def _with_listed_answers(entry: Entry, listed: Collection[str]) -> Entry:
+def _with_listed_answers(table: Table, listed: set[str]) -> Table:
     """Drops the soft answers that are not listed. As in VQA, rare answers are too many to learn."""
-    pairs = tuple(pair for pair in scores_of(entry.label).items() if pair[0] in listed)
-    return entry if entry.label is None else entry._replace(label=pairs)
+
+    def kept(entry: Entry) -> Entry:
+        pairs = tuple(pair for pair in scores_of(entry.label).items() if pair[0] in listed)
+        return entry if entry.label is None else entry._replace(label=pairs)
+
+    return table.with_entries(map(kept, table.entries))
 
 
 def _require_clear_labels(
@@ -288,7 +291,10 @@ def _with_images(table: Table, options: Options, model: Reader | None) -> Table:
             pictures = features.for_model(model.config)
             causes = {name: "it has no features" for name in ids if ids[name][0] not in pictures}
     else:
-        decoding = Decoding.recorded_in(model.config.columns) if model else Decoding()
+        # A stray animation must not cost several picture columns their order.
+        has_clips = len(columns.images) == 1 or any(map(has_video_suffix, places))
+        usual = DEFAULT_FRAMES if has_clips else None
+        decoding = Decoding.recorded_in(model.config.columns) if model else Decoding(usual)
         decoding = dataclasses.replace(decoding, frames=options.frames or decoding.frames)
         paths, causes = located(places, table.folder, search=bool(options.images))
         files, decoded = list(dict.fromkeys(paths.values())), options.prediction_cache().knows

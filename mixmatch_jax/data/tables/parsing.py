@@ -11,8 +11,8 @@ from mixmatch_jax.data.tables.cells import Record, normalized_text, unescaped
 from mixmatch_jax.data.tables.columns import (
     find_columns,
     likely_names,
-    only_known_inputs,
     with_remembered_names,
+    with_shared_inputs,
 )
 from mixmatch_jax.data.tables.formats import Source, name_of, path_of, read_table
 from mixmatch_jax.data.tables.label_cells import LabelCellReader
@@ -35,7 +35,7 @@ def read_entries(
     options: Options,
     *,
     labels: bool = True,
-    adds_labels: bool = False,
+    adds_labels_to: Table | None = None,
     kind_is_settled: bool = False,
     remembered: Mapping[str, Any] | None = None,
     classes: Collection[str] = (),
@@ -46,22 +46,23 @@ def read_entries(
         source: a file or a DataFrame.
         options: the names of the columns, and what ambiguous labels mean.
         labels: whether to read the label, group and split columns.
-        adds_labels: whether the table only adds labels to another. It then needs no inputs.
+        adds_labels_to: the earlier table that this one only labels. It then needs no inputs.
         kind_is_settled: whether the options alone say if a row may have several labels.
         remembered: the columns of an earlier table, as `Dataset.columns`.
         classes: labels that are known to be classes, and so are never refused as ambiguous.
     """
-    name, path, given = name_of(source), path_of(source), options.columns
+    name, path, given, classes = name_of(source), path_of(source), options.columns, set(classes)
     cells = read_table(source, *likely_names(given, remembered))
     if remembered:
         given = with_remembered_names(given, remembered, cells)
     if not labels:
         given = dataclasses.replace(given, label="", group="", split="")
-    if adds_labels:
-        given = dataclasses.replace(only_known_inputs(given, cells), group="", split="")
+    if adds_labels_to:
+        given = with_shared_inputs(given, adds_labels_to, cells)
+        given = dataclasses.replace(given, group="", split="")
     columns = find_columns(cells, dataclasses.replace(options, columns=given), name)
     require(
-        adds_labels or columns.sentence or columns.images,
+        adds_labels_to or columns.sentence or columns.images,
         f"{name} needs a column of sentences or of pictures; name one of them.",
     )
     reader = LabelCellReader(options, classes)
@@ -79,7 +80,10 @@ def read_entries(
         return entry._replace(problem=problem, row=(columns.id and entry.id) or entry.row)
 
     folder = folders.as_path(options.images or (path.parent if path else "."))
-    return Table(name, folder, columns, list(map(checked, entries)), reader.kind, reader.separator)
+    entries = list(map(checked, entries))
+    return Table(
+        name, folder, columns, entries, reader.kind, reader.separator, header=cells.columns
+    )
 
 
 def _entry(row: Record, columns: Columns, number: str, labels: LabelCellReader) -> Entry:

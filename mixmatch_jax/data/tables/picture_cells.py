@@ -11,7 +11,8 @@ from etils import epath
 from mixmatch_jax.data.tables.cells import Record
 
 _PICTURE_SUFFIXES = "jpe?g|png|webp|gif|bmp|tiff?|avif|p[pg]m|heic"
-SUFFIX = rf"\.(?:{_PICTURE_SUFFIXES}|npz|mp4|m4v|mov|mkv|webm|avi)"
+_VIDEO_SUFFIXES = "mp4|m4v|mov|mkv|webm|avi"
+SUFFIX = rf"\.(?:{_PICTURE_SUFFIXES}|npz|{_VIDEO_SUFFIXES})"
 """A pattern for the suffix of any file that a cell may name: a picture, features or a video."""
 # A file's name may itself hold these separators, so they count only straight after a suffix.
 _BETWEEN_NAMES = re.compile(rf"(?i)({SUFFIX}) *[;|,][;|, ]*")
@@ -20,6 +21,10 @@ _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|file://")
 
 def has_picture_suffix(name: str) -> bool:
     return bool(re.search(rf"(?i)\.({_PICTURE_SUFFIXES})$", name))
+
+
+def has_video_suffix(name: str) -> bool:
+    return bool(re.search(rf"(?i)\.({_VIDEO_SUFFIXES})$", name))
 
 
 def names_in(cell: str) -> list[str]:
@@ -81,12 +86,20 @@ def located(
                 for ending in _endings(str(path)):
                     by_ending[ending].append(path)
         spellings = {tuple(path_parts(name)) for name in foreign}
+        taken = {os.path.realpath(paths[name]) for name in names if name not in causes}
         claims = collections.Counter(end for each in spellings for end in _endings("/".join(each)))
+
+        def is_anothers(ending: tuple[str, ...]) -> bool:
+            """Whether the file has a row of its own, and lies in a folder that the path lacks."""
+            [file] = by_ending[ending]
+            depth = len(path_parts(os.path.relpath(file, folder)))
+            return len(ending) < depth and os.path.realpath(file) in taken
+
         for name in foreign:
             ending = next((each for each in _endings(name) if each in by_ending), ())
             if not ending:
                 causes[name] = f"there is no such file in {folder}"
-            elif len(by_ending[ending]) > 1 or claims[ending] > 1:
+            elif len(by_ending[ending]) > 1 or claims[ending] > 1 or is_anothers(ending):
                 causes[name] = (
                     f"several pictures in {folder} or in the table have this name; give paths that "
                     "are relative to --images"

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from etils import epath
@@ -94,6 +94,7 @@ class Table:
         kind: the kind of label that was read, as in `Task.kind`.
         separator: the text between several labels in a cell, as in `Task.separator`.
         classes: the labels' names and any that were listed, sorted.
+        header: the names of all its columns.
         pictures: the picture file, video frame or precomputed features of each image id.
     """
 
@@ -104,6 +105,7 @@ class Table:
     kind: str = SINGLE
     separator: str | None = None
     classes: tuple[str, ...] = ()
+    header: Sequence[str] = ()
     pictures: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def with_entries(self, entries: Iterable[Entry], **changes: Any) -> Self:

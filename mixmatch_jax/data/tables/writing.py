@@ -1,19 +1,24 @@
 """Writing a table in the format that its suffix names, so that users' text stays text."""
 
+import contextlib
 import csv
 import io
 import itertools
 import json
+import os
+import pathlib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, TypeAlias
 
+import platformdirs
 from etils import epath
 
 from mixmatch_jax.data.tables import formats
 from mixmatch_jax.data.tables.cells import column_name, unescaped
+from mixmatch_jax.digests import digest_of_bytes, digest_of_file
 from mixmatch_jax.errors import UserError, require
-from mixmatch_jax.runtime import outputs
+from mixmatch_jax.runtime import folders, outputs
 
 # In many countries a spreadsheet starts a new cell at each semicolon, even within quotes.
 _BEFORE_FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=[ \"]*+[=+\-@＝＋－＠])")
@@ -46,7 +51,7 @@ def table_kind(
 
     def recognizes(path: epath.Path) -> bool:
         try:
-            return is_untouched(rows_of(path))
+            return not _was_edited(path) and is_untouched(rows_of(path))
         except UserError:
             return False
 
@@ -82,6 +87,22 @@ def write_table(path: epath.Path, kind: outputs.OutputKind, rows: Rows, mark: bo
         else:
             file.write("\ufeff".encode() * mark)
             file.writelines(as_csv([row], _delimiter(path)).encode() for row in rows)
+        file.seek(0)
+        written = digest_of_file(file)
+    with contextlib.suppress(OSError):  # the home folder may be read-only
+        _receipt(path).parent.mkdir(parents=True, exist_ok=True)
+        _receipt(path).write_text(written)
+
+
+def _receipt(path: epath.Path) -> pathlib.Path:
+    """Holds the hash of what was last written there, as not every edit shows in a table's cells."""
+    name = digest_of_bytes(os.fsencode(folders.resolved(path)))
+    return platformdirs.user_cache_path("mixmatch_jax") / "written" / name
+
+
+def _was_edited(path: epath.Path) -> bool:
+    with path.open("rb") as file:
+        return os.path.exists(_receipt(path)) and _receipt(path).read_text() != digest_of_file(file)
 
 
 def as_csv(rows: Rows, delimiter: str = ",") -> str:
@@ -131,9 +152,12 @@ def _write_workbook(file: IO[bytes], header: list[str], rows: Rows) -> None:
 def _write_parquet(file: IO[bytes], header: list[str], rows: Rows) -> None:
     import pyarrow.parquet
 
+    def column_of(cells: Sequence[Value]) -> pyarrow.Array:
+        kind = pyarrow.float64() if isinstance(cells[0], float) else None  # all may be empty
+        return pyarrow.array(cells, kind, from_pandas=True)
+
     def group_of(rows: Rows) -> pyarrow.Table:
-        columns = [pyarrow.array(each, from_pandas=True) for each in zip(*rows, strict=True)]
-        return pyarrow.table(columns, header)
+        return pyarrow.table(list(map(column_of, zip(*rows, strict=True))), header)
 
     remaining = iter(rows)
     groups = map(group_of, iter(lambda: list(itertools.islice(remaining, _ROWS_PER_GROUP)), []))
