@@ -143,7 +143,7 @@ def test_the_report_shows_the_errors_beside_the_headline_and_says_why_they_diffe
     learned = learned_from(train, np.isin(ROW, hardest))
     errors = np.sum(learned.held_out.probabilities.argmax(-1) != train.truth[np.sort(hardest)])
     examples = [Example(str(row), "", (), row % CLASSES, "", "") for row in range(ROWS)]
-    page = fit_page(learned, summary(learned), examples, task_of(), {}, [])
+    page = fit_page(learned, summary(learned), examples, task_of(), {})
     assert f"Expect about {learned.accuracy:.0%}" in page
     assert f"scored {100 - errors}% on the 100 held-out rows" in page
     assert f"of which {errors} are wrong" in page and "more sure of the unlabelled rows" in page

@@ -58,8 +58,13 @@ def on_raw_rows(model, data, examples):
     return model.predict_proba(sentences, [data.pictures[each.images[0]] for each in examples])
 
 
-def test_it_starts_with_the_answers_of_fit(table, data, siglip, text_tower, tmp_path):
-    lines = table.read_text().splitlines()
+def test_it_starts_with_the_answers_of_fit(table, siglip, text_tower, tmp_path):
+    header, *rows = (line.split(",") for line in table.read_text().splitlines())
+    # With the answer in the picture alone, a linear head has something to learn.
+    rows = [[*row[:2], ("cat", "dog")[at // 2 % 2], row[3]] for at, row in enumerate(rows)]
+    table = photos.write_csv(table.with_name("linear.csv"), [header, *rows])
+    prepare("table", table, tmp_path / "store", Options(extractor=str(siglip), grid=2))
+    data, lines = open_store(tmp_path / "store"), table.read_text().splitlines()
     (train_only := table.with_name("train.csv")).write_text("\n".join(lines[:49]))
     towers = {"extractor": siglip, "text_towers": [text_tower], "precision": "float32"}
     fitted = mixmatch_jax.fit(train_only, tmp_path / "fit", **towers)

@@ -9,7 +9,7 @@ from mixmatch_jax import methods
 from mixmatch_jax.config import DataConfig, OptimizerConfig, TrainConfig
 from mixmatch_jax.data.encoders import TextEncoder
 from mixmatch_jax.data.prepare import prepare
-from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference.predictor import predict_examples
@@ -19,6 +19,8 @@ from mixmatch_jax.weights.saved_model import load_model
 from tests import photos, pytorch_models, tiny
 
 COLOURS = ("red", "green", "blue")
+
+COLUMNS = dataclasses.asdict(Columns("title")) | {"images": []}  # as JSON gives it back
 
 
 def with_sentences():
@@ -43,7 +45,7 @@ def test_every_method_learns(tmp_path, name):
 def run(text_tower, tmp_path_factory):
     folder = tmp_path_factory.mktemp("two_towers")
     config = tiny.linear(text_towers=str(text_tower), data=DataConfig(labeled_count=6))
-    train(config, folder, dataclasses.replace(with_sentences(), columns={"sentence": "title"}))
+    train(config, folder, dataclasses.replace(with_sentences(), columns=COLUMNS))
     return folder
 
 
@@ -60,7 +62,7 @@ def test_the_saved_model_is_linear_in_vectors_centred_on_all_train_rows(run, tex
     odds = np.exp(20 * inputs @ model.weights["head/kernel"] + model.weights["head/bias"])
     found = predict_examples(model, data, examples)
     np.testing.assert_allclose(found, odds / odds.sum(1, keepdims=True), atol=1e-4)
-    assert model.config.columns == {"sentence": "title"} and model.tokenizer is None
+    assert model.config.columns == COLUMNS and model.tokenizer is None
 
 
 def test_a_run_starts_from_such_a_folder_and_may_add_adapters(run, tmp_path):
