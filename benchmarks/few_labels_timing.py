@@ -12,7 +12,7 @@ import numpy as np
 from absl import app, flags
 
 from benchmarks.isolation import isolated
-from mixmatch_jax.heads.blocks import Block, chunks
+from mixmatch_jax.heads.blocks import Block, Pools, chunks
 from mixmatch_jax.heads.choosing import choose_rows
 from mixmatch_jax.heads.learning import learn
 from mixmatch_jax.task import KINDS, SINGLE, Task
@@ -31,11 +31,11 @@ def measure(rows: int, labels: int, classes: int, kind: str) -> dict[str, float]
         blocks.append(Block(tower, vectors, means + 2 * errors))
 
     task = Task(tuple(map(str, range(classes))), 1, True, kind)
-    times = [time.perf_counter()]
+    times, pools = [time.perf_counter()], Pools()  # a session keeps them between rounds
     for count in (labels, labels + 40):
-        learn(blocks, truth[:count].tolist() + [None] * (rows - count), numbers, task)
+        learn(blocks, truth[:count].tolist() + [None] * (rows - count), numbers, task, pools=pools)
         times.append(time.perf_counter())
-    choose_rows(blocks, 40, labeled=numbers < labels)
+    choose_rows(blocks, 40, labeled=numbers < labels, pools=pools)
     times.append(time.perf_counter())
     steps = ("learn_seconds", "again_with_more_labels_seconds", "choose_40_rows_seconds")
     return {

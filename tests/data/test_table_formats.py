@@ -187,7 +187,9 @@ def test_a_models_columns_are_remembered_unless_flags_name_others():
 
 def test_our_own_csv_comes_back_with_only_ids_and_labels(tmp_path):
     (tmp_path / "next.csv").write_text("id;reason;label\n'-a;The model is unsure;'=blue\n2;Rare;\n")
-    entries = read_entries(tmp_path / "next.csv", Options(), adds_labels=True).entries
+    (tmp_path / "first.csv").write_text("id,sentence\n-a,a dog\n2,a cat\n")
+    first = read_entries(tmp_path / "first.csv", Options())
+    entries = read_entries(tmp_path / "next.csv", Options(), adds_labels_to=first).entries
     assert [(e.id, e.label, e.problem) for e in entries] == [
         ("-a", "=blue", None),
         ("2", None, None),
