@@ -66,7 +66,7 @@ def with_shared_inputs(given: Columns, first: Table, table: Cells) -> Columns:
         )
     if not (images or {"image", "video", "image0"}.intersection(table.columns)):
         images = tuple(name for name, cells in others.items() if _are_files(cells))
-        images = images if len(images) == len(first.columns.images) else ("",)
+        images = images if images and len(images) == len(first.columns.images) else ("",)
     # Where an input is also the id, `suggest` writes the id apart, as a path may have to change.
     has_own_id = "id" in table.columns and given.id in (given.sentence, *given.images)
     return dataclasses.replace(
