@@ -24,7 +24,9 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.saved_model import FIT_RECORD
 
-METHODS = (FIT, LABELED_ONLY, CHOSEN, *PEERS)
+NO_LABEL, TOWERS, TAUGHT = "fit, with no label", "fit, towers alone", "fit, towers with a teacher"
+METHODS = (FIT, LABELED_ONLY, CHOSEN, NO_LABEL, TOWERS, TAUGHT, *PEERS)
+_AT_EVERY_COUNT = (FIT, LABELED_ONLY, *PEERS[:3])
 
 
 def calibration_error(chances: np.ndarray, labels: np.ndarray, bins: int = 15) -> float:
@@ -35,33 +37,43 @@ def calibration_error(chances: np.ndarray, labels: np.ndarray, bins: int = 15) -
 
 
 def measure(task: Task, wanted: Iterable[tuple[int, int, str]]) -> Iterable[Run]:
-    """One run for each number of labels, draw and method."""
-    peers = None
+    """One run for each number of labels, draw and method, if the method applies to the task."""
     for count, draw, method in wanted:
         labeled = task.suggested(draw, count) if method == CHOSEN else task.drawn(draw, count)
-        rows, vectors = task.scored(draw, labeled)
-        truth = np.searchsorted(task.classes, rows.label)
-        scores: dict[str, Any]
-        if method in PEERS:
-            if not (peers and peers.vectors is vectors):
-                peers = Peers(task.session.blocks(), vectors)
-            labels = np.where(labeled, np.searchsorted(task.classes, task.train.label), -1)
-            guesses = peers.predictions(method, labels)
-            scores = {"accuracy": {k: float(np.mean(each == truth)) for k, each in guesses.items()}}
-        else:
-            model = task.fit(labeled, use_unlabeled=method != LABELED_ONLY, seed=draw)
-            chances, record = (
-                probabilities(model, vectors).to_numpy(),
-                model.saved.records[FIT_RECORD],
-            )
-            scores = {
-                "accuracy": {"default": float(np.mean(chances.argmax(-1) == truth))},
-                "calibration_error": calibration_error(chances, truth),
-                "stated": record["accuracy"],
-                "interval": record["interval"],
-                "verdict": record["verdict"],
-            }
-        yield {"task": task.name, "labels": count, "draw": draw, "method": method, **scores}
+        scores = (_of_peer if method in PEERS else _of_fit)(task, labeled, draw, method)
+        if scores["accuracy"]:
+            yield {"task": task.name, "labels": count, "draw": draw, "method": method, **scores}
+
+
+def _of_peer(task: Task, labeled: np.ndarray, draw: int, method: str) -> dict[str, Any]:
+    read, blocks = task.as_fit_reads(labeled)
+    rows, scored = task.scored(draw, labeled, task.cross_modal)
+    labels = np.where(labeled, np.searchsorted(task.classes, task.train.label), -1)[read]
+    guesses, truth = Peers(blocks, scored).predictions(method, labels), rows.label.to_numpy()
+    classes = np.array(task.classes)
+    return {"accuracy": {k: float(np.mean(classes[each] == truth)) for k, each in guesses.items()}}
+
+
+def _of_fit(task: Task, labeled: np.ndarray, draw: int, method: str) -> dict[str, Any]:
+    if method == NO_LABEL:
+        model = task.fit(np.zeros_like(labeled))
+    elif method not in (TOWERS, TAUGHT):
+        model = task.fit(labeled, use_unlabeled=method != LABELED_ONLY, seed=draw)
+    elif task.cross_modal:
+        model = task.fit_towers(labeled, taught=method == TAUGHT, seed=draw)
+    else:
+        return {"accuracy": {}}
+    rows, blocks = task.scored(draw, labeled, model.config.sources)
+    truth, record = np.searchsorted(task.classes, rows.label), model.saved.records[FIT_RECORD]
+    chances = probabilities(model, blocks).to_numpy()
+    return {
+        "accuracy": {"default": float(np.mean(chances.argmax(-1) == truth))},
+        "calibration_error": calibration_error(chances, truth),
+        "stated": record["accuracy"],
+        "interval": record["interval"],
+        "verdict": record["verdict"],
+        "sources": [spec.name for spec in model.config.sources],
+    }
 
 
 def run(
@@ -94,10 +106,10 @@ def main(_: list[str]) -> None:
         for count, draw, method in itertools.product(
             map(int, settings.labels), map(int, settings.draws), settings.methods
         )
-        if method != CHOSEN or count == MAIN_COUNT
+        if method in _AT_EVERY_COUNT or count == MAIN_COUNT
     ]
     logging.getLogger("mixmatch_jax").setLevel(logging.ERROR)
-    towers = {"cache": settings.cache, "precision": settings.precision}
+    towers = {name: settings[name].value for name in ("cache", "precision", "cross_modal")}
     tasks = load_tasks(Path(settings.data), settings.tasks, **towers)
     runs = run(tasks, wanted, output / "runs.json", settings.precision)
     folders.write_text(output / "report.md", text := report.as_markdown(runs))
@@ -110,6 +122,7 @@ if __name__ == "__main__":
     flags.DEFINE_string("output", "build/few_labels", "The folder for the runs, report and plot.")
     flags.DEFINE_string("cache", None, "The folder of encoded vectors. Unset, the user's cache.")
     flags.DEFINE_string("precision", "auto", "The number type that the towers compute in.")
+    flags.DEFINE_list("cross_modal", ["auto"], "As in fit. Radiology always has BLIP alone.")
     flags.DEFINE_multi_enum("tasks", list(TASKS), list(TASKS), "A task to run. Repeat for more.")
     flags.DEFINE_multi_enum("methods", METHODS, METHODS, "A method to run. Repeat for more.")
     flags.DEFINE_list("labels", ["30", "120", "480"], "The numbers of labels.")

@@ -1,6 +1,5 @@
-"""scikit-learn's classifiers on the vectors that `fit` gets, each with several settings."""
+"""scikit-learn's classifiers on `fit`'s vectors, and cross-modal models as they come."""
 
-import dataclasses
 import functools
 import itertools
 import warnings
@@ -13,8 +12,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.semi_supervised import LabelSpreading, SelfTrainingClassifier
 
 from mixmatch_jax.heads.blocks import Block, FeatureSpace
+from mixmatch_jax.models.config import ANSWERS
 
-PEERS = ("logistic regression", "self-training", "label spreading")
+SENTENCES_ALONE = "logistic regression on the sentences alone"
+AS_THEY_COME = {"BLIP, with no label": "blip", "SmolVLM, with no label": "smolvlm"}
+PEERS = ("logistic regression", "self-training", "label spreading", SENTENCES_ALONE, *AS_THEY_COME)
 _MAX_NEIGHBOURS = 80
 # C, class_weight and threshold.
 _SELF_TRAINING = (
@@ -31,19 +33,32 @@ Predictions = Iterator[tuple[str, np.ndarray]]
 class Peers:
     """Each method yields a setting, and the labels that it predicts for the scored rows."""
 
-    def __init__(self, train: Sequence[Block], vectors: Sequence[np.ndarray]) -> None:
-        """`vectors` has each block's for the scored rows."""
-        self.vectors, rows = vectors, np.arange(len(train[0].vectors))
+    def __init__(self, train: Sequence[Block], scored: Sequence[Block]) -> None:
+        self._blocks = list(zip(train, scored, strict=True))
+        rows = np.arange(len(train[0].vectors))
         space = FeatureSpace.centred_on(train, rows)
         scale = np.sqrt(space.per_column(space.block_weights))
-        scored = [dataclasses.replace(b, vectors=v) for b, v in zip(train, vectors, strict=True)]
         self.train = space[rows] * scale
-        self.scored = FeatureSpace(scored, space.center)[np.arange(len(vectors[0]))] * scale
+        self.scored = FeatureSpace(scored, space.center)[np.arange(len(scored[0].vectors))] * scale
 
     def predictions(self, peer: str, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """It is empty if the peer does not apply to the task."""
+        if peer in AS_THEY_COME:
+            return dict(self._answers(AS_THEY_COME[peer]))
+        if peer == SENTENCES_ALONE:
+            text = [pair for pair in self._blocks if pair[0].kind == "text"]
+            return Peers(*zip(*text, strict=True)).predictions(PEERS[0], labels) if text else {}
         method = (self._logistic, self._self_training, self._spreading)[PEERS.index(peer)]
         with warnings.catch_warnings(action="ignore"):  # of rare classes, and of slow convergence
             return dict(method(labels))
+
+    def _answers(self, family: str) -> Predictions:
+        """The likeliest whole answer, also after taking away each answer's mean over the table."""
+        for train, scored in self._blocks:
+            if train.kind == ANSWERS and family in train.name.lower() and train.names is not None:
+                for share in (0, 0.5, 1):
+                    scores = (scored.vectors - share * train.vectors.mean(0)) @ train.names.T
+                    yield f"less {share} of the mean", scores.argmax(1)
 
     def _logistic(self, labels: np.ndarray) -> Predictions:
         # The solution lies in the span of the labelled rows, where it is found much sooner.

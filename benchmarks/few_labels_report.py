@@ -1,10 +1,12 @@
 """The tables and the plot of `benchmarks.few_labels`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+
+from benchmarks.few_labels_peers import PEERS
 
 FIT, LABELED_ONLY, CHOSEN = "fit", "fit, labelled rows only", "suggest, then fit"
 MAIN_COUNT = 120
@@ -23,21 +25,26 @@ def _where(runs: Sequence[Run], **fields: Any) -> list[Run]:
 def accuracies(runs: Sequence[Run], labels: int) -> dict[str, list[float]]:
     """Each method's mean over the draws in percent, for each task and then over the tasks.
 
-    A peer gets whichever setting turned out best for the task, which no user could know.
+    A peer gets whichever setting turned out best for the task, which no user could know. A
+    method that was not run on a task has NaN there, and as its mean.
     """
     table = {}
     for method in _values(_where(runs, labels=labels), "method"):
         means = []
         for task in _values(runs, "task"):
             own = _where(runs, labels=labels, method=method, task=task)
-            by_setting = np.mean([list(run["accuracy"].values()) for run in own], 0)
-            means.append(100 * by_setting.max())
+            by_setting = [list(run["accuracy"].values()) for run in own] or [[np.nan]]
+            means.append(100 * np.mean(by_setting, 0).max())
         table[method] = [*means, float(np.mean(means))]
     return table
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def _cells(values: Iterable[float], form: str) -> list[str]:
+    return ["" if np.isnan(each) else format(each, form) for each in values]
 
 
 def _calibration_cells(runs: Sequence[Run]) -> list[str]:
@@ -56,10 +63,10 @@ def as_markdown(runs: Sequence[Run]) -> str:
     tables, calibration = [], []
     for labels in _values(runs, "labels"):
         table = accuracies(runs, labels)
-        rows = [[method, *(f"{each:.1f}" for each in row)] for method, row in table.items()]
+        rows = [[method, *_cells(row, ".1f")] for method, row in table.items()]
         if FIT in table and LABELED_ONLY in table:
             gains = np.subtract(table[FIT], table[LABELED_ONLY])
-            rows.append(["gain from unlabelled rows", *(f"{each:+.1f}" for each in gains)])
+            rows.append(["gain from unlabelled rows", *_cells(gains, "+.1f")])
         tables.append(_table([f"{labels} labels", *_values(runs, "task"), "mean"], rows))
         calibration += [
             [method, str(labels), *_calibration_cells(own)]
@@ -86,13 +93,11 @@ def plot(runs: Sequence[Run]) -> Figure:
         LABELED_ONLY: {"color": "#56b4e9", "marker": "o", "linestyle": "--"},
         CHOSEN: {"color": "#d55e00", "marker": "*", "markersize": 12, "linestyle": "", "zorder": 4},
     }
-    for peer, marker in zip(
-        [method for method in _values(runs, "method") if method not in styles], "s^v", strict=False
-    ):
+    for peer, marker in zip(PEERS, "s^v", strict=False):
         styles[peer] = {"color": "#888888", "marker": marker, "markersize": 4, "linewidth": 0.8}
     for place, (column, title) in enumerate([(-1, "mean of the tasks"), *enumerate(tasks)]):
         axes = figure.add_subplot(2, 5, place + 1)
-        for method in _values(runs, "method"):
+        for method in filter(styles.__contains__, _values(runs, "method")):
             own = [count for count in counts if method in tables[count]]
             scores = [tables[count][method][column] for count in own]
             axes.plot(own, scores, label=method, **styles[method])

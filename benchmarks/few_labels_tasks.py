@@ -7,7 +7,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,11 @@ from mixmatch_jax import Classifier, Session
 from mixmatch_jax.data.batching.loaders import VectorLoader
 from mixmatch_jax.data.encoders import DEFAULT_PICTURE_TOWER, DEFAULT_TEXT_TOWERS
 from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.cross_modal import DEFAULT_CROSS_MODAL
 from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.features.sources import TextSource, register_source
 from mixmatch_jax.data.tables.labels import class_name
+from mixmatch_jax.heads.blocks import Block
 from mixmatch_jax.models.config import BlockSpec
 from mixmatch_jax.models.extractor import Extractor
 
@@ -34,8 +36,17 @@ TASKS = {
     "entailment": ("entailment.zip", "label"),
     "spatial": ("spatial.zip", "label"),
 }
+# SmolVLM's training data is reported to include radiology's.
+_OWN_SETTINGS = {"radiology": {"cross_modal": DEFAULT_CROSS_MODAL[0]}}
 FIRST_DEVELOPMENT_DRAW = 100
 ROUNDS = 3
+
+
+class Scored(NamedTuple):
+    """Rows with their labels, and the blocks that some model reads of them."""
+
+    rows: pd.DataFrame
+    blocks: Sequence[Block]
 
 
 @dataclasses.dataclass
@@ -62,6 +73,10 @@ class Task:
         """It only holds the test rows' vectors."""
         return self._session_of(self.test)
 
+    @functools.cached_property
+    def _session_of_towers(self) -> Session:
+        return self._session_of(self.train, cross_modal="none")
+
     def drawn(self, draw: int, count: int) -> np.ndarray:
         """Whether each row is among the `count` with the smallest hash of the draw and its id."""
         hashes = [hashlib.sha256(f"{draw}:{name}".encode()).hexdigest() for name in self.train.id]
@@ -78,29 +93,48 @@ class Task:
             labeled |= self.train.id.isin(self.session.suggest(size, seed=draw)).to_numpy()
         return labeled
 
+    def fit_towers(self, labeled: np.ndarray, taught: bool, seed: int) -> Classifier:
+        """A model on the towers alone, which the task's cross-modal models may have taught."""
+        teacher = [spec.record.name for spec in self.cross_modal] if taught else None
+        self._keep_labels(labeled, self._session_of_towers)
+        return self._session_of_towers.fit(teacher=teacher, seed=seed)
+
     def fit(self, labeled: np.ndarray, **settings: Any) -> Classifier:
         self._keep_labels(labeled)
         return self.session.fit(**settings)
 
-    def scored(self, draw: int, labeled: np.ndarray) -> tuple[pd.DataFrame, list[np.ndarray]]:
-        """The rows that score a draw, with their vectors: test's, or the withheld ones of train."""
+    @functools.cached_property
+    def cross_modal(self) -> Sequence[BlockSpec]:
+        """The blocks of every cross-modal model that `fit` would consider."""
+        return self.session.candidates()
+
+    def as_fit_reads(self, labeled: np.ndarray) -> tuple[np.ndarray, list[Block]]:
+        """The train rows that `fit` encodes if it keeps all of those, and their blocks."""
+        self._keep_labels(labeled)
+        rows = self.session.rows_for(self.cross_modal)
+        return rows, self.session.encoding.blocks(self.classes, self.cross_modal, rows)
+
+    def scored(self, draw: int, labeled: np.ndarray, specs: Sequence[BlockSpec] = ()) -> Scored:
+        """The rows that score a draw, which are test's or the withheld ones of train."""
+        specs = [spec for spec in specs if spec.question]
         if draw < FIRST_DEVELOPMENT_DRAW:
-            return self.test, self.test_session.vectors
-        return self.train[~labeled], [each[~labeled] for each in self.session.vectors]
+            return Scored(self.test, self.test_session.encoding.blocks((), specs))
+        blocks = self.session.encoding.blocks((), specs, np.flatnonzero(~labeled))
+        return Scored(self.train[~labeled], blocks)
 
-    def _keep_labels(self, labeled: np.ndarray) -> None:
-        self.session.label(dict(zip(self.train.id, self.train.label.where(labeled), strict=True)))
+    def _keep_labels(self, labeled: np.ndarray, session: Session | None = None) -> None:
+        labels = dict(zip(self.train.id, self.train.label.where(labeled), strict=True))
+        (session or self.session).label(labels)
 
-    def _session_of(self, rows: pd.DataFrame) -> Session:
+    def _session_of(self, rows: pd.DataFrame, **settings: Any) -> Session:
         inputs = rows.filter(["id", "sentence", "image", "group"]).assign(label=None)
-        return Session(inputs, classes=self.classes, **self.settings)
+        return Session(inputs, classes=self.classes, **self.settings | settings)
 
 
-def probabilities(model: Classifier, vectors: Sequence[np.ndarray]) -> pd.DataFrame:
+def probabilities(model: Classifier, blocks: Sequence[Block]) -> pd.DataFrame:
     """The model's probabilities for these rows, with a column for each class."""
-    return pd.DataFrame(
-        model.outputs_of(VectorLoader(vectors)).probabilities, columns=model.classes
-    )
+    outputs = model.outputs_of(VectorLoader([block.vectors for block in blocks]))
+    return pd.DataFrame(outputs.probabilities, columns=model.classes)
 
 
 @register_source("stored")
@@ -131,7 +165,8 @@ def load_tasks(data: Path, names: Sequence[str], **settings: Any) -> Iterator[Ta
             )
             table = table.assign(label=table[column].map(class_name)).query("label != ''")
             train, test = (table[table.split == each] for each in ("train", "test"))
-            yield Task(name, train, test, sorted(set(table.label)), settings | towers)
+            own = settings | towers | _OWN_SETTINGS.get(name, {})
+            yield Task(name, train, test, sorted(set(table.label)), own)
 
 
 def _table(file: Path, folder: Path) -> tuple[pd.DataFrame, dict[str, Any]]:

@@ -48,7 +48,7 @@ def report(tasks: Iterable[Task], counts: Sequence[int], draws: Sequence[int]) -
     for task in tasks:
 
         def is_right(model: Classifier, task: Task = task) -> np.ndarray:
-            guesses = probabilities(model, task.session.vectors).idxmax(axis=1)
+            guesses = probabilities(model, task.session.encoding.blocks()).idxmax(axis=1)
             return guesses.to_numpy() == task.train.label.to_numpy()
 
         by_names = is_right(task.fit(np.zeros(len(task.train), bool)))

@@ -37,8 +37,8 @@ def measure(families: list[Task], together: Task, count: int, draw: int) -> list
     labeled = together.drawn(draw, count)
 
     def accuracy(family: Task, model: Classifier) -> float:
-        rows, vectors = family.scored(draw, labeled)
-        guesses = probabilities(model, vectors)[family.classes].idxmax(axis=1)
+        rows, blocks = family.scored(draw, labeled)
+        guesses = probabilities(model, blocks)[family.classes].idxmax(axis=1)
         return np.mean(guesses.to_numpy() == rows.label.to_numpy())
 
     one = together.fit(labeled, seed=draw)

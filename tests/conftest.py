@@ -105,3 +105,17 @@ def siglip(tmp_path_factory, pytorch_models):
     folder = tmp_path_factory.mktemp("siglip")
     pytorch_models.small_siglip(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def blip(tmp_path_factory, pytorch_models):
+    folder = tmp_path_factory.mktemp("blip", numbered=False)
+    pytorch_models.small_blip(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def smolvlm(tmp_path_factory, pytorch_models):
+    folder = tmp_path_factory.mktemp("smolvlm", numbered=False)
+    pytorch_models.small_smolvlm(folder)
+    return folder

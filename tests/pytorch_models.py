@@ -145,7 +145,11 @@ def small_siglip(folder):
         **{"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1},
     )
     tokenizer = transformers.SiglipTokenizer(str(folder / "trained.model"), model_max_length=32)
-    text = {"vocab_size": 40, "max_position_embeddings": 32, "bos_token_id": 1, "eos_token_id": 1}
+    return _siglip_with(tokenizer, folder, bos_token_id=1)
+
+
+def _siglip_with(tokenizer, folder, **ids):
+    text = {"vocab_size": 40, "max_position_embeddings": 32, "eos_token_id": 1, **ids}
     torch.manual_seed(0)
     config = transformers.SiglipConfig(
         text_config=SMALL | text, vision_config=SMALL | {"image_size": 16, "patch_size": 4}
@@ -173,10 +177,49 @@ def small_siglip2(folder):
         add_eos_token=True,
         padding_side="right",
     )
-    text = {"vocab_size": 40, "max_position_embeddings": 32, "bos_token_id": 2, "eos_token_id": 1}
+    return _siglip_with(tokenizer, folder, bos_token_id=2)
+
+
+def small_mpnet(folder):
+    words = ["<s>", "<pad>", "</s>", "[UNK]", "<mask>", *WORDS.split()]
+    tokenizer = transformers.MPNetTokenizer(vocab={word: i for i, word in enumerate(words)})
     torch.manual_seed(0)
-    config = transformers.SiglipConfig(
-        text_config=SMALL | text, vision_config=SMALL | {"image_size": 16, "patch_size": 4}
+    config = transformers.MPNetConfig(vocab_size=len(words), max_position_embeddings=34, **SMALL)
+    return saved(folder, transformers.MPNetModel(config), tokenizer)
+
+
+def small_blip(folder):
+    """As on the Hub, the last two ids begin an answer and a question, and have no spelling."""
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS.split(), "yes", "no", *"?.2"]
+    tokenizer = transformers.BertTokenizer(vocab={word: i for i, word in enumerate(words)})
+    ids = {"vocab_size": len(words) + 2, "bos_token_id": len(words), "sep_token_id": 3}
+    torch.manual_seed(0)
+    config = transformers.BlipConfig(
+        text_config=SMALL | ids | {"max_position_embeddings": 64},
+        vision_config=SMALL | {"image_size": 16, "patch_size": 4},
     )
-    processor = transformers.SiglipImageProcessorPil(size={"height": 16, "width": 16})
-    return saved(folder, transformers.SiglipModel(config), tokenizer, processor)
+    pictures = transformers.BlipImageProcessorPil(size={"height": 16, "width": 16})
+    processor = transformers.BlipProcessor(pictures, tokenizer)
+    return saved(folder, transformers.BlipForQuestionAnswering(config), processor)
+
+
+def small_smolvlm(folder):
+    """Over single bytes, with two query heads for each key head."""
+    letters = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "<|endoftext|>"]
+    tokenizer = transformers.GPT2Tokenizer(vocab={t: i for i, t in enumerate(letters)}, merges=[])
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<|im_start|>", "<global-img>"]})
+    pictures = transformers.Idefics3ImageProcessorPil(
+        size={"longest_edge": 50}, max_image_size={"longest_edge": 16}
+    )
+    processor = transformers.Idefics3Processor(pictures, tokenizer, image_seq_len=4)
+    text = {"model_type": "llama", "hidden_size": 16, "num_hidden_layers": 4, "pad_token_id": 256}
+    text |= {"num_attention_heads": 4, "num_key_value_heads": 2, "rope_theta": 500.0}
+    torch.manual_seed(0)
+    config = transformers.Idefics3Config(
+        text_config=SMALL | text | {"vocab_size": len(tokenizer)},
+        vision_config=SMALL | {"image_size": 16, "patch_size": 4},
+        image_token_id=processor.image_token_id,
+        pad_token_id=256,
+        scale_factor=2,
+    )
+    return saved(folder, transformers.Idefics3ForConditionalGeneration(config), processor)

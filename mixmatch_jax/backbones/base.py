@@ -12,8 +12,7 @@ from mixmatch_jax.data.dataset import Dataset, Example
 from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.models.blueprint import Blueprint, Weights
-from mixmatch_jax.models.config import Architecture, Compute, ModelConfig
-from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.models.config import Architecture, BlockSpec, Compute, ModelConfig
 from mixmatch_jax.weights.saved_model import SavedModel
 
 Model = SavedModel[ModelConfig]
@@ -41,7 +40,7 @@ class Start(NamedTuple):
     max_tokens: int | None = None
     new_projection: bool = False
     precision: str = "auto"
-    text_towers: Sequence[str | Extractor] | None = None
+    text_towers: Sequence[str | BlockSpec] | None = None
 
 
 class Backbone(abc.ABC):

@@ -14,19 +14,31 @@ from mixmatch_jax.data.batching.loaders import NO_AUGMENTATION, Augmentation, To
 from mixmatch_jax.data.dataset import NO_IMAGE, Dataset, Example
 from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.data.features.languages import default_text_towers
+from mixmatch_jax.data.features.questions import SENTENCE, asking
 from mixmatch_jax.data.features.rows import Rows
-from mixmatch_jax.data.features.sources import Source, Towers
+from mixmatch_jax.data.features.sources import Source, Towers, is_registered
 from mixmatch_jax.errors import require
 from mixmatch_jax.heads.blocks import Block
 from mixmatch_jax.heads.learning import learn
 from mixmatch_jax.models.blueprint import Blueprint, Weights, without
-from mixmatch_jax.models.config import Architecture, Compute, ModelConfig, require_same_features
+from mixmatch_jax.models.config import (
+    Architecture,
+    BlockSpec,
+    Compute,
+    ModelConfig,
+    require_same_features,
+)
 from mixmatch_jax.models.extractor import Extractor, has_whole_picture
 from mixmatch_jax.models.fusion import FUSION, PROJECTIONS, STANDARD, FusedTowers
 from mixmatch_jax.models.tuned_towers import TUNED
 from mixmatch_jax.models.two_towers import CENTER, TwoTowers, block_specs, center_of
 from mixmatch_jax.weights.saved_model import SavedModel
-from mixmatch_jax.weights.towers import SavedTower, load_picture_tower, load_text_tower
+from mixmatch_jax.weights.towers import (
+    SavedTower,
+    is_cross_modal,
+    load_picture_tower,
+    load_text_tower,
+)
 
 _SAMPLED_FOR_STATISTICS = 512
 # The standard deviation of projected tokens. Layer norms cancel it, so a larger one only makes the
@@ -71,7 +83,7 @@ class TowersBackbone(Backbone):
             start.precision != "bfloat16" or not sizes.reads_only_vectors,
             "A head on frozen vectors trains in float32; leave precision unset.",
         )
-        specs = tuple(source.spec for source in _sources(start, data, towers))
+        specs = _specs(start, data, towers)
         config = ModelConfig(sizes, 0, data.feature_size, data.task, data.extractor, specs)
         require(block_specs(config), f"{data.name} has no pictures, so name some text_towers.")
         if sizes.fusion:
@@ -123,7 +135,7 @@ class TowersBackbone(Backbone):
         return found
 
     def reads_text(self, config: ModelConfig) -> bool:
-        return bool(config.sources)
+        return any(not s.question or SENTENCE in s.question.prompt for s in config.sources)
 
 
 def named_blocks(
@@ -140,16 +152,28 @@ def named_blocks(
     return blocks
 
 
-def _sources(start: Start, data: Dataset, towers: Towers) -> list[Source]:
+def _specs(start: Start, data: Dataset, towers: Towers) -> tuple[BlockSpec, ...]:
+    """The blocks after the pictures'. A cross-modal model may stand among the text towers."""
+    saved = start.saved.config.sources if start.saved else ()
+    if start.saved and start.text_towers is None:
+        return tuple(source.spec for source in towers.named(saved))
     sentences = [example.sentence for example in data.split("train") if example.sentence]
-    if start.text_towers is not None:
-        require(
-            sentences or not start.text_towers, f"{data.name} has no text; leave text_towers unset."
-        )
-        return list(map(towers.source, start.text_towers))
-    if start.saved:
-        return towers.named(start.saved.config.sources)
-    return list(map(towers.source, default_text_towers(sentences))) if sentences else []
+    require(
+        sentences or not start.text_towers, f"{data.name} has no text; leave text_towers unset."
+    )
+    names = start.text_towers
+    if names is None:
+        names = default_text_towers(sentences) if sentences else ()
+    specs: list[BlockSpec] = []
+    for name in names:
+        if isinstance(name, BlockSpec):
+            specs += [towers.named([name])[0].spec]
+        elif is_registered(name) or not is_cross_modal(name):
+            specs += [towers.source(name).spec]
+        else:
+            require(data.task.num_images, f"{name} reads pictures, and {data.name} has none.")
+            specs += towers.cross_modal(name).specs(asking(sentences, data.task.classes))
+    return tuple(specs)
 
 
 def _with_tuned_towers(start: Model, dataset: Dataset) -> Model:

@@ -43,7 +43,7 @@ class Command(ClassifierFlags, HostFlags):
 
     def run(self) -> None:
         for_stores = ["data", "subsets", "phenomena"]
-        for_tables = ["extractor", "text_towers", *self.settings]
+        for_tables = ["extractor", "text_towers", "cross_modal", *self.settings]
         conflict = "cannot go with" if self.table else "needs"
         for name in for_stores if self.table else for_tables:
             require(name not in self.given, f"--{name} {conflict} --table; leave it out.")

@@ -29,12 +29,13 @@ class _EncoderFlags(Flags):
 
     extractor: str | None = None
     text_towers: Sequence[str] | None = None
+    cross_modal: Sequence[str] | None = None
     precision: Annotated[str, OneOf(PRECISIONS)] = "auto"
 
     @property
     def encoders(self) -> dict[str, Any]:
         """Keyword arguments for a function that takes the picture tower in its `options`."""
-        return {"text_towers": self.text_towers, "precision": self.precision}
+        return {name: getattr(self, name) for name in ("text_towers", "cross_modal", "precision")}
 
     @property
     def towers(self) -> dict[str, Any]:
@@ -68,6 +69,7 @@ class ModelFlags(_EncoderFlags, CodeFlags):
             path.
         text_towers: with --model, needed only if the folders of its text towers have moved: the new
             paths.
+        cross_modal: with --model, the same for its cross-modal models, if their folders have moved.
     """
 
     model: str | None = None

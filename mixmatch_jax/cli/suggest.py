@@ -33,7 +33,8 @@ class Command(ModelFlags, fit.SessionFlags):
     def run(self) -> None:
         self.start()
         output_table(self.output, SUGGESTIONS, self.tables)
-        session = Session(self.tables, model=self.model, **self.towers, **self.settings)
+        settings = {"model": self.model, "prompt": self.prompt, **self.towers, **self.settings}
+        session = Session(self.tables, **settings)
         ids = session.suggest(self.count, self.output, seed=self.seed)
         print(f"Wrote {len(ids):,} rows to {self.output}. Fill in their labels, then run")
         print(shlex.join(["mixmatch-jax", "fit", *self._fit_flags(session)]))
@@ -47,7 +48,9 @@ class Command(ModelFlags, fit.SessionFlags):
         if self.model and session.model and is_fitted(self.model):
             config, output = session.model.config, self.model
             settings["extractor"] = config.extractor and config.extractor.name
-            settings["text_towers"] = [each.record.name for each in config.sources]
+            settings["text_towers"] = [
+                each.record.name for each in config.sources if not each.question
+            ]
             settings |= session.model.saved.records[FIT_RECORD].get("flags", {})
         shared = {flag.name for flag in fit.SessionFlags.declared() if not flag.required}
         settings |= {name: value for name, value in self.given.items() if name in shared}

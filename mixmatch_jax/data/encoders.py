@@ -18,10 +18,11 @@ import PIL.Image
 from jaxtyping import Array, Float
 
 from mixmatch_jax.data.dataset import MAX_REGIONS, ImageFeatures
-from mixmatch_jax.data.features.cache import Uncached, VectorCache, Vectors, cached
+from mixmatch_jax.data.features.cache import Uncached, VectorCache, Vectors, cached, missing
 from mixmatch_jax.data.media.augmentation import Augmented, open_view
 from mixmatch_jax.data.media.pictures import Picture, content_digest
 from mixmatch_jax.errors import UserError, require
+from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
 from mixmatch_jax.models.towers.base import Encoded, Tower
@@ -36,6 +37,7 @@ DEFAULT_PICTURE_TOWER = "google/siglip-base-patch16-224"
 DEFAULT_TEXT_TOWERS = (DEFAULT_PICTURE_TOWER, "sentence-transformers/all-MiniLM-L6-v2")
 # A text tower has no grid. In the cache, this one keeps token vectors apart from pooled vectors.
 _TOKENS_GRID = 1
+_SAMPLED_FOR_COST = 2000
 
 Item = TypeVar("Item")
 
@@ -73,10 +75,9 @@ class TowerRunner(abc.ABC, Generic[Item]):
         self._sharding = Sharding(devices=jax.local_devices())
         # A CPU is fastest on batches that stay in its caches.
         self._tokens_per_device = 1024 if self._sharding.on_cpu else 16_384
-        weights, dtype = saved.model.weights, self.extractor.precision
-        for name in [name for name in weights if name.endswith("/kernel")]:
-            weights[name] = weights[name].astype(jax.numpy.dtype(dtype), copy=False)
-        self._tower: Any = family.blueprint(config, dtype).bind(self._sharding.move(weights))
+        self._config, dtype = config, self.extractor.precision
+        weights = self._sharding.move(for_inference(saved.model.weights, dtype))
+        self._tower: Any = family.blueprint(config, dtype).bind(weights)
 
     def encoded(
         self, items: Mapping[str, Item], cache: VectorCache | None = None, *, quiet: bool = False
@@ -90,6 +91,13 @@ class TowerRunner(abc.ABC, Generic[Item]):
         compute = functools.partial(self._compute, select=lambda out: regions_of(out, grid, whole))
         label = None if quiet else self._progress_label
         return cached(self.extractor, items, compute, self.width, cache, progress_label=label)
+
+    def operations(self, items: Mapping[str, Item], cache: VectorCache | None) -> int:
+        """About how many floating-point operations `encoded` would take."""
+        step = 1 + len(items) // _SAMPLED_FOR_COST
+        sample = dict(itertools.islice(items.items(), 0, None, step))
+        lengths = self._lengths(missing(self.extractor, sample, cache)).values()
+        return step * self._config.num_layers * sum(map(self._config.sizes.operations, lengths))
 
     def _compute(
         self,
@@ -217,7 +225,7 @@ class TextEncoder(TowerRunner[str]):
         self, sentences: Sequence[str], cache: VectorCache | None = None
     ) -> Float[np.ndarray, "sentences width"]:
         """Each sentence's pooled vector. An empty sentence gets zeros."""
-        keys, items = _keyed_by_hash(sentences)
+        keys, items = keyed_by_hash(sentences)
         by_key = dict(self.encoded(items, cache))
         vectors = np.zeros((len(keys), self.width), np.float32)
         for row, key in enumerate(keys):
@@ -229,7 +237,7 @@ class TextEncoder(TowerRunner[str]):
         self, sentences: Sequence[str], cache: VectorCache | None = None
     ) -> list[Float[np.ndarray, "tokens width"]]:
         """The last layer's vector for each token of each sentence, in float16 to save memory."""
-        keys, items = _keyed_by_hash(sentences)
+        keys, items = keyed_by_hash(sentences)
         width = self.config.sizes.width
         extractor = dataclasses.replace(self.extractor, grid=_TOKENS_GRID)
         compute = functools.partial(self._compute, select=lambda encoded: encoded.tokens)
@@ -245,6 +253,13 @@ class TextEncoder(TowerRunner[str]):
 
     def _inputs(self, items: Sequence[str]) -> Sequence[Any]:
         return self.config.padded([self.token_ids(sentence) for sentence in items])
+
+
+def for_inference(weights: Weights, dtype: str) -> Weights:
+    """Casts the matrices once, in place, so that no product has to."""
+    for name in [name for name in weights if name.endswith("/kernel")]:
+        weights[name] = weights[name].astype(jax.numpy.dtype(dtype), copy=False)
+    return weights
 
 
 def with_precision(
@@ -274,7 +289,7 @@ def decode_picture(item: Picture | Augmented) -> PIL.Image.Image:
         raise UserError(f"{name} cannot be used: {error}.") from error
 
 
-def _keyed_by_hash(sentences: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+def keyed_by_hash(sentences: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Returns each sentence's cache key ("" if it is empty), and the other sentences by key."""
     keys = [sentence and content_digest(sentence.encode()) for sentence in sentences]
     return keys, {key: sentence for key, sentence in zip(keys, sentences, strict=True) if key}

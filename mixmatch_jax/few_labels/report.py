@@ -10,12 +10,14 @@ from mixmatch_jax import pages
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.heads.assessment import Basis, Learned
 from mixmatch_jax.inference.mistakes import PredictedExamples
+from mixmatch_jax.runtime import throughput
 from mixmatch_jax.scores.metrics import class_scores
 from mixmatch_jax.scores.report import ACCURACY_MEANS
 from mixmatch_jax.task import SINGLE, Task, scores_of
 
 _MAX_DOUBTED, _MAX_CLASSES = 24, 200
 _SINGLES_THAT_SUGGEST_MORE = 3
+_INPUTS = "sentences", "pictures"
 
 
 class Counts(NamedTuple):
@@ -36,9 +38,15 @@ class Counts(NamedTuple):
     unlisted_singles: int
 
 
-def in_words(learned: Learned, counts: Counts, task: Task) -> str:
+def in_words(learned: Learned, counts: Counts, task: Task, notes: Sequence[str] = ()) -> str:
     evidence = learned.evidence
-    lines = [*_sources(learned, counts), *_expectation(learned, task)]
+    lines = [*_sources(learned, counts), *_expectation(learned, task), *notes]
+    for kind, accuracy in learned.enough_alone.items():
+        used, idle = _INPUTS if kind == "text" else _INPUTS[::-1]
+        lines.append(
+            f"Going by the labels, the {idle} add nothing: the {used} alone score {accuracy:.0%} "
+            "on the held-out rows."
+        )
     if evidence.dev_doubt:
         lines.append(
             f"The dev rows were not used, as they do not stand for the table: they "
@@ -65,9 +73,28 @@ def in_words(learned: Learned, counts: Counts, task: Task) -> str:
     return "\n".join([*lines, f"{verdict}."])
 
 
+def of_a_teacher(learned: Learned, name: str, its_seconds: float, own_seconds: float) -> str:
+    """Compares the model with its teacher, given the time that each takes for a row."""
+
+    def worth(accuracy: float | None, seconds: float) -> str:
+        score = "" if accuracy is None else f"scores about {accuracy:.0%} and "
+        return f"{score}takes about {throughput.in_words(seconds)} for a row"
+
+    return (
+        f"Its teacher, with {name}, {worth(learned.teacher_accuracy, its_seconds)}. The saved "
+        f"model does not need the teacher, and {worth(learned.accuracy, own_seconds)}."
+    )
+
+
 def _sources(learned: Learned, counts: Counts) -> Iterator[str]:
     start = f"Learned {counts.classes:,} classes from"
-    if not counts.labeled + counts.dev:
+    if (
+        counts.unlabeled
+        and not (counts.labeled and learned.evidence.used_labels)
+        and learned.was_taught
+    ):
+        yield f"{start} their names and a teacher's guesses for {counts.unlabeled:,} rows."
+    elif not counts.labeled + counts.dev:
         yield (
             f"{start} their names alone. Label some rows to make use of the others; `suggest` "
             "says which."

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 from etils import epath
-from jaxtyping import Float
 
 from mixmatch_jax import migrations
-from mixmatch_jax.backbones.towers import named_blocks
 from mixmatch_jax.data.batching.loaders import VectorLoader
+from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.cross_modal import DEFAULT_CROSS_MODAL
 from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.readers.corpus import table_options
@@ -22,6 +22,7 @@ from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.data.tables.formats import path_of
 from mixmatch_jax.data.tables.labels import quoted
 from mixmatch_jax.data.tables.opening import (
+    Classes,
     Tables,
     as_sources,
     listed_classes,
@@ -31,21 +32,26 @@ from mixmatch_jax.data.tables.opening import (
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.data.tables.writing import output_table
 from mixmatch_jax.errors import UserError, require
-from mixmatch_jax.few_labels.report import Counts, fit_page, in_words
+from mixmatch_jax.few_labels.encoding import Encoding
+from mixmatch_jax.few_labels.report import Counts, fit_page, in_words, of_a_teacher
 from mixmatch_jax.few_labels.suggestions import SUGGESTIONS, write_suggestions
+from mixmatch_jax.few_labels.trial import AUTO, NONE, Models, Trial, model_names, names_of
 from mixmatch_jax.heads.assessment import Learned
-from mixmatch_jax.heads.blocks import Block, Pools
+from mixmatch_jax.heads.blocks import Block, Indices, Pools
 from mixmatch_jax.heads.choosing import choose_rows, uncertainty_of
 from mixmatch_jax.heads.learning import learn
 from mixmatch_jax.inference.classifier import Classifier, load
-from mixmatch_jax.models.config import ModelConfig
-from mixmatch_jax.models.two_towers import linear_architecture
+from mixmatch_jax.models.config import PAIR, BlockSpec
+from mixmatch_jax.models.two_towers import block_specs, linear_architecture
 from mixmatch_jax.runtime import folders, outputs, staging
 from mixmatch_jax.task import SOFT, Task
 from mixmatch_jax.weights.saved_model import FIT_RECORD, LABELED_ROWS, SavedModel, write_model
 
 PAGE = "report.html"
 _ROWS_AT_ONCE = 4096
+# Cross-modal models are slow, and unlabelled rows add little to them. So beside the labelled rows
+# they read only the rows of this many pictures, unless they are to teach another model.
+_PICTURES, _PICTURES_TO_TEACH = 256, 8192
 _FILES = ("model.json", "weights", FIT_RECORD, LABELED_ROWS, PAGE)
 
 logger = logging.getLogger(__name__)
@@ -64,38 +70,192 @@ class Session:
         self,
         table: Tables,
         *,
-        classes: epath.PathLike | Sequence[Any] | None = None,
+        classes: Classes = None,
         model: epath.PathLike | Classifier | None = None,
         extractor: epath.PathLike | None = None,
         text_towers: Sequence[epath.PathLike] | None = None,
+        cross_modal: Models = AUTO,
+        prompt: str | None = None,
         precision: str = "auto",
         **table_settings: Any,
     ) -> None:
         self._options, self._listed = table_options(**table_settings), listed_classes(classes)
         self._choice = extractor, text_towers
-        self._label_flags: dict[str, Any] = {"literal_labels": self._options.literal_labels or None}
-        if isinstance(classes, str | os.PathLike):
-            self._label_flags["classes"] = str(folders.resolved(classes))
+        self._cross_modal = model_names(AUTO if cross_modal is None else cross_modal, "cross_modal")
         if model and not isinstance(model, Classifier):
-            model = load(model, extractor=extractor, text_towers=text_towers, precision=precision)
+            model = load(
+                model,
+                extractor=extractor,
+                text_towers=text_towers,
+                cross_modal=self._cross_modal or None,
+                precision=precision,
+            )
+        self._prompt, is_file = prompt, isinstance(classes, str | os.PathLike)
+        # What `suggest` repeats in the command that it prints for the next fit.
+        self._flags = {
+            "literal_labels": self._options.literal_labels,
+            "classes": is_file and str(folders.resolved(classes)),
+            "cross_modal": self._cross_modal is not None and (self._cross_modal or [NONE]),
+            "prompt": prompt,
+        }
         self.model = model if isinstance(model, Classifier) else None
         towers = self.model.towers if self.model else Towers(precision)
         self._towers = dataclasses.replace(towers, cache=VectorCache(self._options.cache))
         self.table = open_table(
-            table, self._options, self.model, classes=self._listed, splits=_all_but_test
+            table, self._options, self.model, classes=list(self._listed), splits=_all_but_test
         )
         self._rows = Rows.of_table(self.table)
         self._dev = np.array([entry.split == "dev" for entry in self.table.usable])
         self._pools = Pools()
-        self._named: tuple[Sequence[str], list[Block]] | None = None
-        self._fitted: tuple[Learned, Table] | None = None
+        self._fitted: tuple[Learned, Table, list[Example]] | None = None
 
     def label(self, labels: Mapping[Any, Any]) -> None:
         """Gives rows labels, by id and written as in the table's cells. None takes a label away."""
-        self.table = relabeled(self.table, labels, self._options, self._listed)
+        self.table = relabeled(self.table, labels, self._options, list(self._listed))
 
-    def fit(self, *, use_unlabeled: bool = True, seed: int = 0) -> Classifier:
+    def fit(
+        self, *, teacher: Models = None, use_unlabeled: bool = True, seed: int = 0
+    ) -> Classifier:
         """Learns a classifier from the labels so far."""
+        table, task, dev, known = self.table, self.table.task, self._dev, self._labeled()
+        teachers = self._checked_teachers(teacher, use_unlabeled)
+        self._require_classes()
+        trial = self._trial()
+        specs, notes = trial.choice(
+            self._cross_modal or [] if teachers else self._cross_modal, seed
+        )
+        guessing = trial.blocks_of(teachers)
+        of_teacher = list(dict.fromkeys([*specs, *guessing])) if teachers else []
+        rows = self.rows_for(of_teacher or specs, _PICTURES_TO_TEACH if teachers else 0)
+        examples = [table.examples[row] for row in rows]
+        teaching = self.encoding.blocks(trial.classes, of_teacher, rows) if teachers else ()
+        blocks = self.encoding.blocks(trial.classes, specs, rows)
+        learned = learn(
+            blocks,
+            [each.label for each in examples],
+            [each.group for each in examples],
+            task,
+            dev=dev[rows],
+            teacher=teaching,
+            use_unlabeled=use_unlabeled,
+            seed=seed,
+            pools=self._pools,
+        )
+        if teachers:
+            costs = map(self.encoding.seconds_per_row, (of_teacher, specs))
+            notes.append(of_a_teacher(learned, names_of(guessing), *costs))
+        singles = int(sum(task.counts([each.label for each in examples]) == 1))
+        learns_unlabeled = use_unlabeled and (known.any() or teachers)
+        counts = Counts(
+            labeled=int((known & ~dev).sum()),
+            unlabeled=int((~known & ~dev)[rows].sum()) if learns_unlabeled else 0,
+            dev=int((known & dev).sum()),
+            classes=len(task.classes),
+            named=any(block.names is not None for block in blocks),
+            unlisted_singles=0 if self._listed or task.kind == SOFT else singles,
+        )
+        flags = {name: each for name, each in (self._flags | {"teacher": teachers}).items() if each}
+        records = {
+            FIT_RECORD: _record(learned, counts, task, notes) | {"flags": flags},
+            LABELED_ROWS: SeenLabels.of_table(table, (known & ~dev).tolist()).to_json(),
+        }
+        config = dataclasses.replace(
+            self.encoding.model(specs), task=task, columns=dataclasses.asdict(table.columns)
+        )
+        compiled = self.model.predictor if self.model and self.model.config == config else None
+        saved = SavedModel(config, dict(learned.weights), tokenizer=None, records=records)
+        self.model = Classifier(saved, self._towers, compiled)
+        self._fitted = learned, table, examples
+        return self.model
+
+    def save(self, output: epath.PathLike) -> None:
+        """Saves the last fit with its report, in place of any earlier fit in that folder."""
+        if not (self.model and self._fitted):
+            raise UserError("There is no fit to save; call `fit` first.")
+        learned, table, examples = self._fitted
+        with staging.new_folder(
+            _output_folder(output, self._options.cache), _earlier_fit(output)
+        ) as draft:
+            write_model(self.model.saved, draft)
+            page = fit_page(learned, str(self.model.summary), examples, table.task, table.pictures)
+            folders.write_text(draft / PAGE, page)
+
+    def suggest(
+        self, count: int, output: epath.PathLike | None = None, *, seed: int = 0
+    ) -> list[str]:
+        """The ids of the rows to label next, which are also written to `output` if it is given."""
+        require(count >= 1, f"count is {count}; use 1 or more.")
+        labeled = self._labeled()
+        require(
+            not (labeled | self._dev).all(),
+            f"Every train row of {self.table.name} has a label, so there is none to suggest.",
+        )
+        specs = self._as_suggest_asks()
+        rows = self.rows_for(specs, count + int(labeled.sum()))
+        blocks, uncertainties = self._as_the_model_sees(specs, rows)
+        picks = choose_rows(
+            blocks,
+            count,
+            labeled=labeled[rows],
+            uncertainties=uncertainties,
+            dev=self._dev[rows],
+            seed=seed,
+            pools=self._pools,
+        )
+        rows = rows[picks]
+        if len(rows) < count:
+            logger.warning(f"Only {len(rows):,} rows are left to label.")
+        chosen = [self.table.usable[row] for row in rows]
+        if output:
+            write_suggestions(output_table(output, SUGGESTIONS, ()), chosen, self.table)
+        return [entry.id for entry in chosen]
+
+    def candidates(self) -> list[BlockSpec]:
+        """The blocks of every cross-modal model that `fit` would consider."""
+        return self._trial().candidates(self._cross_modal)
+
+    def rows_for(self, cross_modal: Sequence[BlockSpec], more_pictures: int = 0) -> Indices:
+        """The rows that a model with these blocks learns from."""
+        if not cross_modal:
+            return np.arange(len(self._rows))
+        sample = self.encoding.sample(~self._dev, _PICTURES + more_pictures)
+        return np.union1d(np.flatnonzero(self._labeled()), sample)
+
+    @functools.cached_property
+    def encoding(self) -> Encoding:
+        """The table's vectors, from the session's towers, which may be those of the given model."""
+        if self.model and self.model.config.architecture.reads_only_vectors:
+            towers = tuple(each for each in self.model.config.sources if not each.question)
+            config = dataclasses.replace(
+                self.model.config, architecture=linear_architecture(), sources=towers
+            )
+        else:
+            config = self._towers.linear_model(self._rows, self.table.task, *self._choice)
+        return Encoding(self._rows, self._towers, config)
+
+    def _labeled(self) -> np.ndarray:
+        return np.array([entry.label is not None for entry in self.table.usable])
+
+    def _trial(self) -> Trial:
+        return Trial(self.table, self.encoding, self._listed, self._prompt)
+
+    def _checked_teachers(self, teacher: Models, use_unlabeled: bool) -> list[str]:
+        names = model_names(teacher, "teacher")
+        if names is None:
+            raise UserError(f"--teacher has no auto; name models, as in {DEFAULT_CROSS_MODAL[0]}.")
+        require(
+            not names or (use_unlabeled and not (self._labeled() | self._dev).all()),
+            "--teacher guesses the labels of unlabelled rows, and there are none to use; leave it "
+            "out, or name its models with --cross_modal.",
+        )
+        require(
+            not self._prompt or names or (self._cross_modal != [] and self.table.task.num_images),
+            "--prompt is for a cross-modal model, and none is used; leave it out.",
+        )
+        return names
+
+    def _require_classes(self) -> None:
+        """Refuses a table that cannot be learned, and warns of classes that may be mistakes."""
         table, task, dev = self.table, self.table.task, self._dev
         few = f"only the class {task.classes[0]!r}" if task.classes else "no labels"
         require(
@@ -111,132 +271,50 @@ class Session:
             logger.warning(
                 f"These labels are not in --classes, and are added: {quoted(unlisted, 20)}."
             )
-        labels, known = [each.label for each in table.examples], self._labeled()
-        taught = task.counts([labels[row] for row in np.flatnonzero(known & ~dev)])
+        taught = task.counts([table.examples[row].label for row in np.flatnonzero(~dev)])
         if untaught := [task.classes[index] for index in np.flatnonzero(taught == 0)]:
             logger.warning(f"Only their names can teach these classes: {quoted(untaught, 20)}.")
 
-        blocks, groups = self.blocks(task.classes), [each.group for each in table.examples]
-        learned = learn(
-            blocks,
-            labels,
-            groups,
-            task,
-            dev=dev,
-            use_unlabeled=use_unlabeled,
-            seed=seed,
-            pools=self._pools,
-        )
-        singles = int(sum(task.counts(labels) == 1))
-        counts = Counts(
-            labeled=int((known & ~dev).sum()),
-            unlabeled=int((~known & ~dev).sum()) if use_unlabeled and known.any() else 0,
-            dev=int((known & dev).sum()),
-            classes=len(task.classes),
-            named=any(block.names is not None for block in blocks),
-            unlisted_singles=0 if self._listed or task.kind == SOFT else singles,
-        )
-        seen = SeenLabels.of_table(table, (known & ~dev).tolist())
-        record = _record(learned, counts, task) | {"flags": self._label_flags}
-        records = {FIT_RECORD: record, LABELED_ROWS: seen.to_json()}
-        config = dataclasses.replace(
-            self._config, task=task, columns=dataclasses.asdict(table.columns)
-        )
-        compiled = self.model.predictor if self.model and self.model.config == config else None
-        saved = SavedModel(config, dict(learned.weights), tokenizer=None, records=records)
-        self.model, self._fitted = Classifier(saved, self._towers, compiled), (learned, table)
-        return self.model
+    def _as_suggest_asks(self) -> list[BlockSpec]:
+        """The model's cross-modal blocks. Before there is one, those of the cheapest candidate."""
+        if not self.model:
+            return self._trial().candidates(self._cross_modal, most=1)
+        reads_vectors = self.model.config.architecture.reads_only_vectors
+        return [each for each in self.model.config.sources if each.question and reads_vectors]
 
-    def save(self, output: epath.PathLike) -> None:
-        """Saves the last fit with its report, in place of any earlier fit in that folder."""
-        if not (self.model and self._fitted):
-            raise UserError("There is no fit to save; call `fit` first.")
-        learned, table = self._fitted
-        with staging.new_folder(
-            _output_folder(output, self._options.cache), _earlier_fit(output)
-        ) as draft:
-            write_model(self.model.saved, draft)
-            page = fit_page(
-                learned, str(self.model.summary), table.examples, table.task, table.pictures
-            )
-            folders.write_text(draft / PAGE, page)
-
-    def suggest(
-        self, count: int, output: epath.PathLike | None = None, *, seed: int = 0
-    ) -> list[str]:
-        """The ids of the rows to label next, which are also written to `output` if it is given."""
-        require(count >= 1, f"count is {count}; use 1 or more.")
-        labeled = self._labeled()
-        require(
-            not (labeled | self._dev).all(),
-            f"Every train row of {self.table.name} has a label, so there is none to suggest.",
-        )
-        blocks, uncertainties, pools = self._as_the_model_sees()
-        rows = choose_rows(
-            blocks,
-            count,
-            labeled=labeled,
-            uncertainties=uncertainties,
-            dev=self._dev,
-            seed=seed,
-            pools=pools,
-        )
-        if len(rows) < count:
-            logger.warning(f"Only {len(rows):,} rows are left to label.")
-        chosen = [self.table.usable[row] for row in rows]
-        if output:
-            write_suggestions(output_table(output, SUGGESTIONS, ()), chosen, self.table)
-        return [entry.id for entry in chosen]
-
-    def _labeled(self) -> np.ndarray:
-        return np.array([entry.label is not None for entry in self.table.usable])
-
-    @functools.cached_property
-    def _config(self) -> ModelConfig:
-        """A linear head on the session's sources, which may be those of the given model."""
-        if self.model and self.model.config.architecture.reads_only_vectors:
-            return dataclasses.replace(self.model.config, architecture=linear_architecture())
-        return self._towers.linear_model(self._rows, self.table.task, *self._choice)
-
-    @functools.cached_property
-    def vectors(self) -> list[Float[np.ndarray, "rows width"]]:
-        """Each block's vectors for the table's usable rows."""
-        return self._towers.vectors(self._rows, self._config)
-
-    def blocks(self, classes: Sequence[str] = ()) -> list[Block]:
-        """Those vectors, with the vectors of these classes' names if any are asked for."""
-        if not self._named or (classes and self._named[0] != classes):
-            sources = self._towers.sources_of(self._config)
-            self._named = classes, named_blocks(sources, self.vectors, classes, self._towers.cache)
-        return self._named[1]
-
-    def _as_the_model_sees(self) -> tuple[list[Block], np.ndarray | None, Pools]:
-        """The vectors by which rows are alike, the model's uncertainty, and the vectors' pools."""
+    def _as_the_model_sees(
+        self, specs: Sequence[BlockSpec], rows: Indices
+    ) -> tuple[list[Block], np.ndarray | None]:
+        """The vectors by which rows are alike, and the model's uncertainty."""
         model = self.model
+        if model and not model.config.architecture.reads_only_vectors:
+            chunks = [
+                (uncertainty_of(model.task, each.probabilities), each.features)
+                for each in model.outputs(self._rows, self._towers.cache, progress=True)
+            ]
+            uncertainties, features = map(np.concatenate, zip(*chunks, strict=True))
+            return [Block(PAIR, features)], uncertainties
+        blocks = self.encoding.blocks((), specs, rows)
         if not model:
-            return self.blocks(), None, self._pools
-        if model.config.architecture.reads_only_vectors:
-            parts = np.array_split(np.arange(len(self._rows)), 1 + len(self._rows) // _ROWS_AT_ONCE)
-            loaders = (VectorLoader([each[part] for each in self.vectors]) for part in parts)
-            found = (
-                uncertainty_of(model.task, model.outputs_of(each).probabilities) for each in loaders
-            )
-            return self.blocks(), np.concatenate(list(found)), self._pools
-        chunks = [
-            (uncertainty_of(model.task, each.probabilities), each.features)
-            for each in model.outputs(self._rows, self._towers.cache, progress=True)
-        ]
-        uncertainties, features = map(np.concatenate, zip(*chunks, strict=True))
-        return [Block("pair", features)], uncertainties, Pools()
+            return blocks, None
+        of_spec = dict(zip(block_specs(self.encoding.model(specs)), blocks, strict=True))
+        vectors = [of_spec[spec].vectors for spec in block_specs(model.config)]
+        parts = np.array_split(np.arange(len(rows)), 1 + len(rows) // _ROWS_AT_ONCE)
+        loaders = (VectorLoader([each[part] for each in vectors]) for part in parts)
+        found = (uncertainty_of(model.task, model.outputs_of(e).probabilities) for e in loaders)
+        return blocks, np.concatenate(list(found))
 
 
 def fit(
     table: Tables,
     output: epath.PathLike | None = None,
     *,
-    classes: epath.PathLike | Sequence[Any] | None = None,
+    classes: Classes = None,
     extractor: epath.PathLike | None = None,
     text_towers: Sequence[epath.PathLike] | None = None,
+    cross_modal: Models = AUTO,
+    prompt: str | None = None,
+    teacher: Models = None,
     use_unlabeled: bool = True,
     precision: str = "auto",
     seed: int = 0,
@@ -250,8 +328,13 @@ def fit(
         table: a file or a DataFrame. In a list, those after the first add labels to it, by id.
         output: the folder to save the model in, replacing an earlier fit. Unset, nothing is saved.
         classes: a list of class names, or a file with one per line. They need not have labels.
+            A dictionary, or a line such as "A = a cracked tile", describes them in other words.
         extractor: the picture tower's Hub id or folder. Unset, SigLIP.
         text_towers: the text towers' Hub ids or folders. Unset, SigLIP and MiniLM.
+        cross_modal: Hub ids or folders of BLIP or SmolVLM, or "none". Where the table holds
+            questions or statements, "auto" keeps whichever of the two earns its cost.
+        prompt: the question that those are asked, with "{sentence}" for the row's sentence.
+        teacher: cross-modal models that guess the unlabelled rows' labels for the saved model.
         use_unlabeled: whether to learn from the rows without a label.
         precision: the number type that the towers compute in: float32, bfloat16 or auto.
         seed: the random seed of the cross-validation.
@@ -262,10 +345,12 @@ def fit(
     towers: dict[str, Any] = {
         "extractor": extractor,
         "text_towers": text_towers,
+        "cross_modal": cross_modal,
+        "prompt": prompt,
         "precision": precision,
     }
     session = Session(table, classes=classes, **towers, **table_settings)
-    model = session.fit(use_unlabeled=use_unlabeled, seed=seed)
+    model = session.fit(teacher=teacher, use_unlabeled=use_unlabeled, seed=seed)
     if output:
         session.save(output)
     return model
@@ -302,11 +387,11 @@ def _all_but_test(table: Table) -> Collection[str]:
     return "train", "dev"
 
 
-def _record(learned: Learned, counts: Counts, task: Task) -> dict[str, Any]:
-    figures = ("accuracy", "interval", "gain", "gain_interval", "verdict")
+def _record(learned: Learned, counts: Counts, task: Task, notes: Sequence[str]) -> dict[str, Any]:
+    figures = ("accuracy", "interval", "gain", "gain_interval", "verdict", "teacher_accuracy")
     return {
         **migrations.header("fit"),
-        "summary": in_words(learned, counts, task),
+        "summary": in_words(learned, counts, task, notes),
         **counts._asdict(),
         **{name: getattr(learned, name) for name in figures},
         "candidates": [candidate._asdict() for candidate in learned.candidates],

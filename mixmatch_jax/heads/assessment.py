@@ -8,11 +8,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from mixmatch_jax.heads.blending import Blend
+from mixmatch_jax.heads.blending import Blend, blend
 from mixmatch_jax.heads.blocks import Indices, spread
 from mixmatch_jax.heads.folds import Folds
 from mixmatch_jax.heads.linear import LABELS, NAMES, to_probabilities
 from mixmatch_jax.heads.mixture import ANCHOR_STRENGTH
+from mixmatch_jax.heads.teaching import TAUGHT
 from mixmatch_jax.models.two_towers import linear_weights
 from mixmatch_jax.scores.intervals import Credits, Interval
 from mixmatch_jax.task import MULTIPLE
@@ -23,6 +24,8 @@ _ENOUGH_ROWS, _MAX_LOGITS = 4096, 2**22
 _ROWS_FOR_SHARES = 512
 # If a gain's whole interval lies below this, the verdict is "did not help".
 _SMALL_GAIN = 0.02
+# An input adds nothing if it saves less than this fraction of the held-out cross-entropy.
+_SMALL_SAVING = 0.01
 
 
 class Candidate(NamedTuple):
@@ -92,6 +95,9 @@ class Learned:
             labelled rows are too few or do not stand for the table.
         gain: the accuracy minus that of the same procedure without the unlabelled rows. It is
             None if there is no accuracy, or if no unlabelled row was used.
+        teacher_accuracy: what to expect of the teacher, if there is one and `accuracy` is stated.
+        enough_alone: the held-out accuracy from "text" or "picture" blocks alone, for each of the
+            two kinds to which the other blocks add nothing.
     """
 
     weights: dict[str, np.ndarray]
@@ -103,6 +109,12 @@ class Learned:
     basis: Basis | None = None
     gain: float | None = None
     gain_interval: Interval | None = None
+    teacher_accuracy: float | None = None
+    enough_alone: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    @property
+    def was_taught(self) -> bool:
+        return any(candidate.name == TAUGHT for candidate in self.candidates)
 
     @property
     def used_names(self) -> bool:
@@ -115,7 +127,11 @@ class Learned:
 
 
 def assess(
-    final: Blend, credit_before: Credits | None, folds: Folds, evidence: Evidence
+    final: Blend,
+    credit_before: Credits | None,
+    folds: Folds,
+    evidence: Evidence,
+    teacher: Blend | None = None,
 ) -> Learned:
     """Packs the classifier together with what to expect of it.
 
@@ -149,7 +165,30 @@ def assess(
     chance = _chance(final, folds, _enough(rows, folds))
     basis = Basis(float(credit.mean()), shift, sample.size < len(rows), interval[0] > chance)
     accuracy = float(np.clip(sample.mean(credit) + shift, 0, 1 if basis.beats_chance else chance))
-    return dataclasses.replace(learned, accuracy=accuracy, interval=interval, basis=basis)
+    if teacher:
+        of_teacher = sample.mean(folds.credit(rows, teacher.held_out(folds, rows)))
+        learned = dataclasses.replace(learned, teacher_accuracy=of_teacher)
+    return dataclasses.replace(
+        learned,
+        accuracy=accuracy,
+        interval=interval,
+        basis=basis,
+        enough_alone={} if teacher else dict(_enough_alone(final, folds, _enough(rows, folds))),
+    )
+
+
+def _enough_alone(final: Blend, folds: Folds, rows: Indices) -> Iterator[tuple[str, float]]:
+    """Blends again with only the heads that read one kind of block, and compares the losses."""
+    space, kinds = final.space, [block.kind for block in final.space.blocks]
+    if not {"text", "picture"} <= set(kinds):
+        return
+    loss = final.cross_entropy(folds).sum()
+    for kind in ("text", "picture"):
+        others = space.per_column([each != kind for each in kinds]) > 0
+        heads = [head for head in final.heads if not head.kernel[-1, others].any()]
+        alone = blend(heads, space, folds)
+        if loss > (1 - _SMALL_SAVING) * alone.cross_entropy(folds).sum():
+            yield kind, folds.sample(rows).mean(folds.credit(rows, alone.held_out(folds, rows)))
 
 
 def verdict(gain_interval: Interval | None) -> Verdict:
@@ -206,6 +245,8 @@ def _candidates(
             score = accuracy(summed(members, priors) - np.log(max(1, folds.num_classes - 1)))
         elif family == LABELS:
             score = labeled_only_accuracy
+        elif family == TAUGHT:
+            score = accuracy(summed(members, np.ones(len(members))))
         else:
             score = accuracy(summed(members, np.ones(len(members))) + ANCHOR_STRENGTH * anchor)
         yield Candidate(

@@ -133,7 +133,7 @@ class Pool:
     """Some rows' features, centred on those rows, and each block's components."""
 
     def __init__(self, blocks: Sequence[Block], rows: Indices) -> None:
-        self.rows, self._space = rows, FeatureSpace.centred_on(blocks, rows)
+        self.blocks, self.rows, self._space = blocks, rows, FeatureSpace.centred_on(blocks, rows)
         self.center, self.vectors = self._space.center, jnp.asarray(self._space[rows])
         columns = self._space.columns.values()
         self.components = [principal_components(self.vectors[:, each]) for each in columns]
@@ -154,6 +154,8 @@ class Pools:
     def of(self, blocks: Sequence[Block], rows: Indices, order: Indices) -> Pool:
         """The pool has these rows in the given `order` of all rows."""
         rows = order[np.isin(order, rows)]
-        if not (self._last and np.array_equal(self._last.rows, rows)):
-            self._last = Pool(blocks, rows)
-        return self._last
+        last = self._last
+        same = last and [id(b.vectors) for b in last.blocks] == [id(b.vectors) for b in blocks]
+        if not (last and same and np.array_equal(last.rows, rows)):
+            last = self._last = Pool(blocks, rows)
+        return last

@@ -12,7 +12,7 @@ from jaxtyping import Float
 from mixmatch_jax.data.tables.labels import quoted
 from mixmatch_jax.heads.blocks import FeatureSpace, Indices, spread, unit
 from mixmatch_jax.heads.folds import Folds
-from mixmatch_jax.heads.linear import name_heads
+from mixmatch_jax.heads.linear import answer_heads, name_heads
 from mixmatch_jax.task import Label, scores_of
 
 _MAX_ROWS, _PROBES, _DRAWS, _MAX_DRAWN = 2048, 512, 200, 256
@@ -79,7 +79,7 @@ def _missed(
     table, groups = spread(table, _MAX_ROWS), len(np.unique(folds.groups[rows]))
     vectors = space[np.append(table, spread(rows, _MAX_ROWS))]
     views = [vectors * np.sqrt(space.per_column(space.block_weights))]
-    if heads := name_heads(space, folds):
+    if heads := answer_heads(space, folds) or name_heads(space, folds):
         views.append(unit(vectors @ sum(head.prior.mean * head.kernel[-1] for head in heads)))
     reach = max(_LEAST_NEIGHBOURHOOD, 1 - _MISS_RATE ** (1 / groups))
 

@@ -5,10 +5,11 @@ stage starts from the blend of those before it: class names and frequencies, rid
 the labelled rows, and Gaussian mixtures on all rows. docs/few-labels.md explains the method.
 """
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.heads.assessment import Evidence, Learned, assess
@@ -24,8 +25,15 @@ from mixmatch_jax.heads.blocks import (
 )
 from mixmatch_jax.heads.coverage import doubt_about
 from mixmatch_jax.heads.folds import Folds
-from mixmatch_jax.heads.linear import frequency_heads, name_heads, ridge_heads, small_solves
+from mixmatch_jax.heads.linear import (
+    answer_heads,
+    frequency_heads,
+    name_heads,
+    ridge_heads,
+    small_solves,
+)
 from mixmatch_jax.heads.mixture import mixture_heads
+from mixmatch_jax.heads.teaching import taught_head
 from mixmatch_jax.task import Label, Task
 
 # The mixtures see a sample of a larger table, which bounds their time and memory.
@@ -43,6 +51,7 @@ def learn(
     task: Task,
     *,
     dev: Bool[np.ndarray, " rows"] | None = None,
+    teacher: Sequence[Block] = (),
     use_unlabeled: bool = True,
     seed: int = 0,
     pools: Pools | None = None,
@@ -54,6 +63,7 @@ def learn(
         groups: each row's group. Cross-validation holds the rows of one group out together.
         dev: rows that are never trained on. Their labels help to weigh the heads, and give the
             accuracy if there are enough of them and they stand for the table.
+        teacher: the blocks of a classifier that is learned first, and guesses the missing labels.
         use_unlabeled: if False, the unlabelled rows only show whether the others stand for them.
         pools: those of earlier calls on the same vectors.
     """
@@ -62,28 +72,50 @@ def learn(
     order = content_order(blocks, seed)
     folds = Folds(order, labels, group_numbers, dev, task)
     require(
-        len(folds.labeled) or any(block.names is not None for block in blocks),
+        len(folds.labeled) or any(block.names is not None for block in (*blocks, *teacher)),
         "No training row has a label, and these towers cannot compare the rows with the class "
         "names; label some rows.",
     )
     with small_solves():
-        evidence, ignored = _weigh_evidence(blocks, order[folds.known[order] | ~dev[order]], folds)
+        evidence, ignored = _weigh_evidence(
+            teacher or blocks, order[folds.known[order] | ~dev[order]], folds
+        )
         if ignored.any():
             labels = [None if out else label for label, out in zip(labels, ignored, strict=True)]
             folds = Folds(order, labels, group_numbers, dev, task)
         if evidence.on_dev and evidence.doubt:
             folds.held_out = folds.dev
         final = _from_labels(FeatureSpace.centred_on(blocks, folds.labeled), folds)
-        credit_before = None
         # Without labels to validate them, the mixtures would follow clusters that are not classes.
-        if use_unlabeled and len(folds.unlabeled) and len(folds.held_out):
-            credit_before = folds.credit(evidence.rows, final.held_out(folds, evidence.rows))
-            del final  # With thousands of classes, its heads take a gigabyte.
-            most = min(MAX_POOL_ROWS, _MAX_POOL_SCORES // folds.num_classes)
-            labeled = spread(folds.labeled, most // 2)
-            rows = np.append(labeled, spread(folds.unlabeled, most - len(labeled)))
-            final = _from_all_rows(blocks, folds, (pools or Pools()).of(blocks, rows, order))
-        return assess(final, credit_before, folds, evidence)
+        if not (use_unlabeled and len(folds.unlabeled) and (teacher or len(folds.held_out))):
+            return assess(final, None, folds, evidence)
+        credit_before = folds.credit(evidence.rows, final.held_out(folds, evidence.rows))
+        del final  # With thousands of classes, its heads take a gigabyte.
+        most = min(MAX_POOL_ROWS, _MAX_POOL_SCORES // folds.num_classes)
+        labeled = spread(folds.labeled, most // 2)
+        rows = np.append(labeled, spread(folds.unlabeled, most - len(labeled)))
+        pool = (pools or Pools()).of(blocks, rows, order)
+        if not teacher:
+            return assess(_from_all_rows(blocks, folds, pool), credit_before, folds, evidence)
+        guessing = _teacher(teacher, folds, pool, evidence)
+        final = _from_guesses(blocks, folds, pool, guessing)
+        return assess(final, credit_before, folds, evidence, guessing)
+
+
+def held_out_losses(
+    blocks: Sequence[Block],
+    labels: Sequence[Label | None],
+    groups: Sequence[str],
+    task: Task,
+    seed: int = 0,
+) -> Float[np.ndarray, " rows"]:
+    """The cross-validated loss on each of some labelled rows, to compare sets of blocks by."""
+    group_numbers = np.unique(np.array(groups, object), return_inverse=True)[1]
+    # The folds go by the last block, a tower's, so that they are the same for every set.
+    order, dev = content_order(blocks[-1:], seed), np.zeros(len(labels), bool)
+    folds = Folds(order, labels, group_numbers, dev, task)
+    with small_solves():
+        return _from_labels(FeatureSpace.centred_on(blocks, order), folds).cross_entropy(folds)
 
 
 def _weigh_evidence(
@@ -123,8 +155,8 @@ def _from_names(space: FeatureSpace, folds: Folds) -> Blend:
     Names such as "yes" and "no" resemble some rows more than others by accident. A small weight
     would not make them harmless, since the later stages build on this one.
     """
-    names, plain = name_heads(space, folds), blend(frequency_heads(space, folds), space, folds)
-    if not names:
+    plain = blend([*answer_heads(space, folds), *frequency_heads(space, folds)], space, folds)
+    if not (names := name_heads(space, folds)):
         return plain
     named = blend([*names, *plain.heads], space, folds)
     before, after = plain.cross_entropy(folds), named.cross_entropy(folds)
@@ -137,3 +169,16 @@ def _from_all_rows(blocks: Sequence[Block], folds: Folds, pool: Pool) -> Blend:
     space = FeatureSpace(blocks, pool.center)
     anchor = _from_labels(space, folds)
     return blend([*anchor.heads, *mixture_heads(space, folds, pool, anchor.total)], space, folds)
+
+
+def _teacher(blocks: Sequence[Block], folds: Folds, pool: Pool, evidence: Evidence) -> Blend:
+    """It is not weighed on the dev rows, unless the other labels are too unlike the table."""
+    if not evidence.doubt:
+        folds = copy.copy(folds)
+        folds.held_out = folds.held_out[len(folds.dev) :]
+    return _from_labels(FeatureSpace.centred_on(blocks, pool.rows), folds)
+
+
+def _from_guesses(blocks: Sequence[Block], folds: Folds, pool: Pool, teacher: Blend) -> Blend:
+    space = FeatureSpace(blocks, pool.center)
+    return blend([taught_head(space, folds, pool, teacher)], space, folds)

@@ -16,6 +16,7 @@ from scipy import special
 from mixmatch_jax import ops
 from mixmatch_jax.heads.blocks import FeatureSpace, Indices, chunks, unit
 from mixmatch_jax.heads.folds import Folds
+from mixmatch_jax.models.config import ANSWERS
 from mixmatch_jax.task import SINGLE, Task
 
 
@@ -29,6 +30,7 @@ class Prior(NamedTuple):
 
 NAMES, LABELS = "class names alone", "labelled-only head"
 NAMES_PRIOR = Prior(12.0, 10.0)
+ANSWER_PRIOR, MEAN_PRIOR = Prior(0.8, 0.3), Prior(0.4, 0.3)
 FREQUENCY_PRIOR = Prior(0.5, 0.5)
 ODDS_PRIOR, OFFSET_PRIOR = Prior(1.0, 0.3), Prior(0.0, 2.0, least=-np.inf)
 _NAMES_RIDGE = 0.3
@@ -66,25 +68,51 @@ class Head:
 
 
 def name_heads(space: FeatureSpace, folds: Folds) -> list[Head]:
-    """Zero-shot heads: for each block, the cosine between a row and each class's name."""
-    heads = []
+    """Zero-shot heads: for each tower's block, the cosine between a row and each class's name.
+
+    Where a cross-modal model scores the names as answers, these are expected to add nothing.
+    """
+    heads, asked = [], any(block.kind == ANSWERS for block in space.blocks)
     for block, columns, block_weight in zip(
         space.blocks, space.columns.values(), space.block_weights, strict=True
     ):
-        if block.names is not None:
+        if block.names is not None and block.kind != ANSWERS:
             names = unit(block.names)
             kernel = np.zeros((space.width, folds.num_classes), np.float32)
             names = unit(names - names.mean(0)).T
             kernel[columns] = names if folds.is_single else _decorrelated(names)
-            heads.append(
-                Head(
-                    NAMES,
-                    np.broadcast_to(kernel, (folds.fits, *kernel.shape)),
-                    np.zeros((folds.fits, folds.num_classes), np.float32),
-                    NAMES_PRIOR._replace(mean=block_weight * NAMES_PRIOR.mean),
-                )
-            )
+            prior = NAMES_PRIOR._replace(mean=0 if asked else block_weight * NAMES_PRIOR.mean)
+            heads.append(_zero_shot(folds, kernel, np.zeros_like(kernel[0]), prior))
     return heads
+
+
+def answer_heads(space: FeatureSpace, folds: Folds) -> list[Head]:
+    """Zero-shot heads from each cross-modal model's log-probabilities of the classes as answers.
+
+    Their mean over the table has a head of its own, with less weight: it partly shows how common a
+    class is, and partly only how much the model likes the word.
+    """
+    scored = [
+        (block.names.T, columns)
+        for block, columns in zip(space.blocks, space.columns.values(), strict=True)
+        if block.kind == ANSWERS and block.names is not None
+    ]
+    heads = []
+    for names, columns in scored:
+        kernel = np.zeros((space.width, folds.num_classes), np.float32)
+        kernel[columns], mean = names, space.center[columns] @ names
+        of_row, of_mean = (
+            p._replace(mean=p.mean / len(scored)) for p in (ANSWER_PRIOR, MEAN_PRIOR)
+        )
+        heads.append(_zero_shot(folds, kernel, np.zeros_like(mean), of_row))
+        heads.append(_zero_shot(folds, np.zeros_like(kernel), mean - mean.mean(), of_mean))
+    return heads
+
+
+def _zero_shot(folds: Folds, kernel: np.ndarray, bias: np.ndarray, prior: Prior) -> Head:
+    """A head that is the same in every fit."""
+    kernel, bias = (np.broadcast_to(each, (folds.fits, *each.shape)) for each in (kernel, bias))
+    return Head(NAMES, kernel, bias, prior)
 
 
 def _decorrelated(names: Float[np.ndarray, "width classes"]) -> Float[np.ndarray, "width classes"]:

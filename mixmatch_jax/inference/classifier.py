@@ -28,7 +28,7 @@ from mixmatch_jax.inference.arguments import (
     rows_from_arguments,
 )
 from mixmatch_jax.inference.predictor import Outputs, Predictor, task_of
-from mixmatch_jax.models.config import ModelConfig
+from mixmatch_jax.models.config import PAIR, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.task import MULTIPLE, scores_of
@@ -36,6 +36,7 @@ from mixmatch_jax.weights.saved_model import FIT_RECORD, SavedModel, load_model
 
 _BYTES_PER_CHUNK = 64 * 2**20
 _MAX_ROWS_PER_CHUNK = 2048
+_MAX_ROWS_TO_ASK = 16_384  # a cross-modal model encodes a picture once in each chunk
 _USUAL_DETECTIONS = 36  # regions per image, assumed when sizing chunks of precomputed features
 
 
@@ -119,7 +120,9 @@ class Classifier:
         """
         regions = self.picture_encoder.num_regions if self.picture_encoder else _USUAL_DETECTIONS
         row_bytes = 4 * self.task.num_images * regions * self.config.feature_size
-        size = min(_MAX_ROWS_PER_CHUNK, max(1, _BYTES_PER_CHUNK // max(1, row_bytes)))
+        asks = any(spec.question for spec in self.config.sources)
+        most = _MAX_ROWS_TO_ASK if asks else _MAX_ROWS_PER_CHUNK
+        size = min(most, max(1, _BYTES_PER_CHUNK // max(1, row_bytes)))
         towers = dataclasses.replace(self.towers, cache=cache)
         warn_of_unreadable(rows.sentences, self._tokenizers)
         with tqdm(
@@ -160,6 +163,7 @@ def load(
     *,
     extractor: epath.PathLike | None = None,
     text_towers: Sequence[epath.PathLike] | None = None,
+    cross_modal: Sequence[epath.PathLike] | None = None,
     precision: str = "auto",
     max_tokens: int | None = None,
 ) -> Classifier:
@@ -169,12 +173,13 @@ def load(
         folder: the model's folder.
         extractor: where its picture tower is now, if that was a folder and has moved.
         text_towers: the same for its text towers, in their order.
+        cross_modal: the same for its cross-modal models.
         precision: the number type to compute in: float32, bfloat16 or auto.
         max_tokens: cuts sentences to this many tokens. Unset, the limit that it was trained with.
     """
     saved = with_token_limit(load_model(folder), max_tokens)
     task_of(saved)  # refuses a model without a head before any tower is loaded
-    config = _with_moved_towers(saved.config, extractor, text_towers)
+    config = _with_moved_towers(saved.config, extractor, text_towers, cross_modal)
     return Classifier(dataclasses.replace(saved, config=config), Towers(precision))
 
 
@@ -194,28 +199,35 @@ def _with_moved_towers(
     config: ModelConfig,
     extractor: epath.PathLike | None,
     text_towers: Sequence[epath.PathLike] | None,
+    cross_modal: Sequence[epath.PathLike] | None,
 ) -> ModelConfig:
     """Points the frozen towers at the places that the user has given."""
     frozen, pictures = config.frozen_sources, config.extractor
-    places: Sequence[epath.PathLike | None]
-    if text_towers is None:  # a text tower that shares the picture tower's folder moved with it
-        places = [
-            extractor if pictures and s.record.name == pictures.name else None for s in frozen
-        ]
-    else:
-        places = [text_towers] if isinstance(text_towers, str | os.PathLike) else text_towers
-    require(
-        len(places) == len(frozen),
-        f"The model has {len(frozen)} text tower(s); give --text_towers one place for each.",
-    )
+    moved: dict[Extractor, Extractor] = {}
+    for flag, kind, given, records in (
+        ("text_towers", "text tower", text_towers, [s.record for s in frozen if not s.question]),
+        (
+            "cross_modal",
+            "cross-modal model",
+            cross_modal,
+            [s.record for s in frozen if s.kind == PAIR and s.question],
+        ),
+    ):
+        places: Sequence[epath.PathLike | None]
+        if given is None:  # a text tower that shares the picture tower's folder moved with it
+            places = [extractor if pictures and r.name == pictures.name else None for r in records]
+        else:
+            places = [given] if isinstance(given, str | os.PathLike) else given
+        require(
+            len(places) == len(records),
+            f"The model has {len(records)} {kind}(s); give --{flag} one place for each.",
+        )
+        moved |= {r: _located(r, place, flag) for r, place in zip(records, places, strict=True)}
     if pictures and pictures.is_tower and not config.tuned_picture:
         pictures = _located(pictures, extractor, "extractor")
-    moved = (
-        dataclasses.replace(spec, record=_located(spec.record, place, "text_towers"))
-        for spec, place in zip(frozen, places, strict=True)
-    )
-    sources = (*moved, *config.sources[len(frozen) :])
-    return dataclasses.replace(config, extractor=pictures, sources=sources)
+    sources = [dataclasses.replace(spec, record=moved[spec.record]) for spec in frozen]
+    sources += config.sources[len(frozen) :]
+    return dataclasses.replace(config, extractor=pictures, sources=tuple(sources))
 
 
 def _located(tower: Extractor, place: epath.PathLike | None, flag: str) -> Extractor:

@@ -35,6 +35,7 @@ def embed(
     *,
     model: epath.PathLike | None = None,
     text_towers: Sequence[epath.PathLike] | None = None,
+    cross_modal: Sequence[epath.PathLike] | None = None,
     precision: str = "auto",
 ) -> None:
     """Writes the arrays `id` and `vectors`.
@@ -51,8 +52,11 @@ def embed(
     require(
         model or not options.features, "--features needs --model; name the model that reads them."
     )
+    require(model or not cross_modal, "--cross_modal needs --model; name one that `fit` made.")
     choice: dict[str, Any] = {"extractor": options.extractor, "text_towers": text_towers}
-    classifier = load(model, precision=precision, **choice) if model else None
+    classifier = (
+        load(model, cross_modal=cross_modal, precision=precision, **choice) if model else None
+    )
     opened = open_table(table, options, classifier, labels=False)
     chunks: Chunks
     if classifier:

@@ -12,6 +12,8 @@ LXMERT, SINGLE_STREAM, TWO_TOWERS = "lxmert", "single_stream", "two_towers"
 ENCODERS = (LXMERT, SINGLE_STREAM)
 """The backbones that are an `Encoder`. Two towers can use either of them for fusion."""
 BUILT_IN_BACKBONES = (*ENCODERS, TWO_TOWERS)
+PAIR, ANSWERS = "pair", "answers"
+"""The kinds of the two blocks that a cross-modal model gives."""
 WHOLE_TOWER = -1
 """The value of `tuned_picture_layers` or `tuned_text_layers` that fine-tunes every weight."""
 REGION_ENCODERS = ("transformer", "mean", "gcn", "gat", "local")
@@ -56,6 +58,10 @@ class LayerSizes:
             f"A width of {self.width} does not divide into {self.num_heads} heads; "
             "change num_heads.",
         )
+
+    def operations(self, tokens: int) -> int:
+        """The floating-point operations of one layer on a sequence of this length."""
+        return 4 * tokens * self.width * (2 * self.width + self.mlp_width + tokens)
 
 
 @dataclasses.dataclass(slots=True)
@@ -159,15 +165,32 @@ def small_architecture() -> Architecture:
 
 
 @dataclasses.dataclass(frozen=True)
+class Question:
+    """What a cross-modal model is asked about each row.
+
+    Attributes:
+        prompt: the question, in which "{sentence}" stands for the row's sentence.
+        answers: the answers that are scored.
+        classes: the class that each of those stands for, or "" if that is not known.
+    """
+
+    prompt: str
+    answers: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
 class BlockSpec:
     """Describes one block of the vector that a two-tower model reads.
 
     Attributes:
         name: what reports call it.
-        kind: "picture", "text" or, if it reads both, "pair". Each kind counts the same a priori.
+        kind: "picture", "text" or, if it reads both, "pair". A cross-modal model also has a block
+            of "answers", which holds their scores.
         record: identifies what computes the block, so that it can be loaded again.
         normalized: whether a vector's length means nothing, so that it is scaled to 1. Otherwise
             the block is only centred, and its vectors should have lengths of about 1.
+        question: what is asked, if the block is a cross-modal model's.
     """
 
     name: str
@@ -175,6 +198,7 @@ class BlockSpec:
     width: int
     record: Extractor
     normalized: bool = True
+    question: Question | None = None
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,9 +6,11 @@ import json
 import os
 import uuid
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import fsspec.config
+import platformdirs
 from etils import epath
 from filelock import FileLock, Timeout
 
@@ -26,6 +28,10 @@ fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
 
 class FolderBusy(UserError):
     """Another process holds the folder's lock."""
+
+
+def user_cache(name: str) -> Path:
+    return platformdirs.user_cache_path("mixmatch_jax") / name
 
 
 def as_path(path: epath.PathLike) -> epath.Path:

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 import jax
-import platformdirs
 
+from mixmatch_jax.runtime import folders
 from mixmatch_jax.runtime.allocator import release_free_memory
 from mixmatch_jax.runtime.precision import on_gpu
 
@@ -20,7 +20,7 @@ def cache_compilations() -> None:
     process. On several hosts, call this after joining the cluster.
     """
     if jax.config.values["jax_compilation_cache_dir"] is None and not _compiles_jointly():
-        folder = platformdirs.user_cache_path("mixmatch_jax") / "compiled"
+        folder = folders.user_cache("compiled")
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 

@@ -19,12 +19,12 @@ from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.models.config import (
     ENCODERS,
     Architecture,
+    BlockSpec,
     Compute,
     DataShape,
     ModelConfig,
     small_architecture,
 )
-from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.settings import flat_settings
 from mixmatch_jax.weights.from_pytorch import LayersAroundBert, from_pytorch
@@ -69,11 +69,11 @@ def _start(config: PairedConfig) -> Start:
 
 def _text_towers(
     config: TrainConfig, towers: Towers, run: epath.Path | None
-) -> Sequence[str | Extractor] | None:
+) -> Sequence[str | BlockSpec] | None:
     if run and is_model_folder(run):
         with contextlib.suppress(UserError):  # the check of the run's identity says what changed
             if begun_with := towers.named(load_config(run, ModelConfig)[0].sources):
-                return [source.spec.record for source in begun_with]
+                return [source.spec for source in begun_with]
     if config.text_towers is None:
         return None
     return list(filter(None, map(str.strip, config.text_towers.split(","))))

@@ -1,4 +1,4 @@
-"""Reading a picture or text tower from a Hugging Face checkpoint, without PyTorch."""
+"""Reading a tower or a cross-modal model from a Hugging Face checkpoint, without PyTorch."""
 
 import dataclasses
 import functools
@@ -15,6 +15,8 @@ from mixmatch_jax import migrations
 from mixmatch_jax.digests import checksum
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Tensors
+from mixmatch_jax.models.cross_modal import CROSS_MODAL
+from mixmatch_jax.models.cross_modal.base import CrossModalConfig
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
 from mixmatch_jax.models.towers.base import HubConfig, Tower
@@ -30,7 +32,7 @@ from mixmatch_jax.weights.saved_model import SavedModel, is_model_folder, load_c
 
 logger = logging.getLogger(__name__)
 
-Config = TypeVar("Config", PictureConfig, TextConfig)
+Config = TypeVar("Config", PictureConfig, TextConfig, CrossModalConfig)
 Family = TypeVar("Family", bound=type[Tower])
 
 
@@ -78,21 +80,17 @@ def picture_family(source: str, revision: str | None = None) -> type[PictureTowe
     if is_model_folder(folder := folders.as_path(source)):
         return PICTURE_TOWERS[load_config(folder, PictureConfig)[0].model_type]
     repository = Repository.cached(source, revision) or Repository.named(source, revision)
-    return _family(PICTURE_TOWERS, "picture", repository)[0]
+    return _family(PICTURE_TOWERS, "picture tower", repository)[0]
 
 
 def load_text_tower(source: str | Extractor) -> SavedTower[TextConfig]:
     """Loads a text tower from a Hub id, a Hugging Face folder, or its record."""
 
     def read(repository: Repository) -> SavedTower[TextConfig]:
-        family, settings = _family(TEXT_TOWERS, "text", repository)
+        family, settings = _family(TEXT_TOWERS, "text tower", repository)
         tokenizer = _tokenizer(family, repository)
         config = family.read_config(settings, repository.settings, tokenizer)
-        require(
-            tokenizer.get_vocab_size() <= config.vocab_size,
-            f"The tokenizer of {repository.name} has more tokens than the model; save the one it "
-            "was made with.",
-        )
+        _require_vocabulary_fits(tokenizer, config.vocab_size, repository)
         pooling_unknown = config.pooling and not repository.read_json("modules.json")
         if isinstance(source, str) and pooling_unknown and repository.may_be_partial:
             logger.warning(
@@ -108,6 +106,35 @@ def load_text_tower(source: str | Extractor) -> SavedTower[TextConfig]:
     return read_as_recorded(source, read)
 
 
+def load_cross_modal(source: str | Extractor) -> SavedTower[CrossModalConfig]:
+    """Loads a cross-modal model from a Hub id, a Hugging Face folder, or its record."""
+
+    def read(repository: Repository) -> SavedTower[CrossModalConfig]:
+        family, settings = _family(CROSS_MODAL, "cross-modal model", repository)
+        config = family.read_config(settings, image_processor(repository))
+        tokenizer = hf_tokenizers.tokenizer_of(repository)
+        tokenizer.encode_special_tokens = True  # so that "<image>" in a sentence stays text
+        _require_vocabulary_fits(tokenizer, config.vocab_size, repository)
+        family.check_tokenizer(tokenizer)
+        tensors = read_tensors(repository.weight_files())
+        model = SavedModel(config, _weights(family, config, tensors, repository.name), tokenizer)
+        return SavedTower(model, repository.name, repository.revision)
+
+    return read_as_recorded(source, read)
+
+
+def is_cross_modal(source: str) -> bool:
+    return Repository.named(source).settings("config.json").get("model_type") in CROSS_MODAL
+
+
+def _require_vocabulary_fits(tokenizer: Tokenizer, size: int, repository: Repository) -> None:
+    require(
+        tokenizer.get_vocab_size() <= size,
+        f"The tokenizer of {repository.name} has more tokens than the model; save the one it was "
+        "made with.",
+    )
+
+
 def tower_from(checkpoint: Checkpoint) -> SavedModel[PictureConfig]:
     """Converts a picture tower's checkpoint that is already in memory."""
     _, folder = checkpoint.config_and_folder()
@@ -117,7 +144,7 @@ def tower_from(checkpoint: Checkpoint) -> SavedModel[PictureConfig]:
 
 
 def _family(
-    families: Mapping[str, Family], modality: str, repository: Repository
+    families: Mapping[str, Family], role: str, repository: Repository
 ) -> tuple[Family, HubConfig]:
     """The checkpoint's tower class, and the content of its config.json."""
     name, settings = repository.name, repository.read_json("config.json")
@@ -126,14 +153,14 @@ def _family(
     usable = ", ".join(each for each in families if not each.endswith("_model"))
     require(
         kind in families,
-        f"{name} is a {kind!r} model, which is not supported as a {modality} tower; "
-        f"use one of {usable}.",
+        f"{name} is a {kind!r} model, which is not supported as a {role}; use one of {usable}"
+        f"{', or name it with --cross_modal' if kind in CROSS_MODAL else ''}.",
     )
     return families[kind], settings
 
 
 def _picture_config(repository: Repository, recorded: Extractor | None = None) -> PictureConfig:
-    family, settings = _family(PICTURE_TOWERS, "picture", repository)
+    family, settings = _family(PICTURE_TOWERS, "picture tower", repository)
     processor = image_processor(repository)
     as_recorded = migrations.recorded_processor(recorded, processor, settings)
     return family.read_config(settings, as_recorded or with_class_defaults(processor))

@@ -10,7 +10,7 @@ from etils import epath
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import few_labels, few_labels_report
-from benchmarks.few_labels_peers import Peers
+from benchmarks.few_labels_peers import PEERS, Peers
 from benchmarks.few_labels_tasks import StoredPictures, Task
 from tests.few_labels.clusters import ROWS, clusters
 
@@ -41,7 +41,7 @@ def test_calibration_error_by_hand():
 
 def test_the_quick_logistic_regression_is_the_plain_one(task):
     peers, labels = (
-        Peers(task.session.blocks(), task.test_session.vectors),
+        Peers(task.session.encoding.blocks(), task.test_session.encoding.blocks()),
         np.where(np.arange(ROWS) < 30, task.train.label.astype(int), -1),
     )
     plain = LogisticRegression(C=10).fit(peers.train[:30], labels[:30]).predict(peers.scored)
@@ -50,10 +50,11 @@ def test_the_quick_logistic_regression_is_the_plain_one(task):
 
 
 def test_every_method_learns_and_a_second_run_repeats_nothing(task, tmp_path, monkeypatch):
-    wanted, file = [(30, 0, method) for method in few_labels.METHODS], epath.Path(tmp_path / "runs")
+    methods = [*few_labels.METHODS[:3], *PEERS[:3]]
+    wanted, file = [(30, 0, method) for method in methods], epath.Path(tmp_path / "runs")
     runs = few_labels.run([task], wanted, file, "float32")
     table = few_labels_report.accuracies(runs, 30)
-    assert list(table) == list(few_labels.METHODS) and min(row[-1] for row in table.values()) > 70
+    assert list(table) == methods and min(row[-1] for row in table.values()) > 70
     few_labels_report.plot(runs)
 
     monkeypatch.setattr(Task, "fit", None)

@@ -42,6 +42,7 @@ PICTURE_TOWERS = [
 TEXT_TOWERS = [
     *(pytorch_models.small_siglip, pytorch_models.small_clip),
     *(pytorch_models.small_text_tower, pytorch_models.small_xlm_roberta),
+    *(pytorch_models.small_mpnet, real("sentence-transformers/all-mpnet-base-v2")),
     *(real(SIGLIP), real("FacebookAI/roberta-base")),
     real("sentence-transformers/all-MiniLM-L6-v2"),
     real("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
@@ -93,9 +94,9 @@ def test_a_picture_tower_matches_transformers(tower, tmp_path, request):
 def test_a_text_tower_matches_transformers(tower, tmp_path):
     name, theirs, tolerance = opened(tower, tmp_path)
     encoder, tokenizer = TextEncoder(name), transformers.AutoTokenizer.from_pretrained(name)
-    limit = {"all-MiniLM-L6-v2": 256, "roberta-base": 512, "siglip-base-patch16-224": 64}.get(
-        name.split("/")[-1], 128 if "multilingual" in name else 32
-    )
+    limits = {"all-MiniLM-L6-v2": 256, "all-mpnet-base-v2": 384, "roberta-base": 512}
+    limits |= {"siglip-base-patch16-224": 64, "paraphrase-multilingual-MiniLM-L12-v2": 128}
+    limit = limits.get(name.split("/")[-1], 32)
     cut = {"truncation": True, "max_length": limit}
     assert [encoder.token_ids(each) for each in SENTENCES] == tokenizer(SENTENCES, **cut).input_ids
 
@@ -107,7 +108,7 @@ def test_a_text_tower_matches_transformers(tower, tmp_path):
     pooled = wanted.pooler_output
     if not hasattr(theirs, "get_text_features"):
         pooled = (wanted.last_hidden_state * mask).sum(1) / mask.sum(1)
-    if name.endswith("all-MiniLM-L6-v2"):
+    if "/all-" in name:
         pooled = torch.nn.functional.normalize(pooled)
     tokens = encoder(SENTENCES).tokens * mask.numpy()
     assert_close(tokens, wanted.last_hidden_state * mask, tolerance)

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 import numpy as np
-import platformdirs
 from etils import epath
 from jaxtyping import Float
 from tqdm.auto import tqdm
@@ -39,7 +38,7 @@ class VectorCache:
 
     def __init__(self, folder: epath.PathLike | None = None, *, read_only: bool = False) -> None:
         self._is_user_cache, self._read_only = folder is None, read_only
-        user_cache = platformdirs.user_cache_path("mixmatch_jax") / "vectors"
+        user_cache = folders.user_cache("vectors")
         self.folder = folders.as_path(user_cache if folder is None else folder)
         self._written = False
 
@@ -55,6 +54,9 @@ class VectorCache:
         if not content[4:] or content[:4] != _checksum(path, content[4:]):
             return None
         return np.frombuffer(content, "<f4", offset=4)
+
+    def holds(self, extractor: Extractor, key: str) -> bool:
+        return self._path(extractor, key).exists()
 
     def knows(self, key: str) -> bool:
         """Whether any extractor has encoded this input, which shows that it can be decoded."""
@@ -150,6 +152,13 @@ class Uncached(dict[str, Item]):
                 yield batch
 
 
+def missing(
+    extractor: Extractor, items: Mapping[str, Item], cache: VectorCache | None
+) -> dict[str, Item]:
+    """The items that the cache has no file for."""
+    return {key: each for key, each in items.items() if not (cache and cache.holds(extractor, key))}
+
+
 def cached(
     extractor: Extractor,
     items: Mapping[str, Item],
@@ -158,6 +167,7 @@ def cached(
     cache: VectorCache | None,
     *,
     progress_label: str | None,
+    trim: bool = True,
 ) -> Iterator[tuple[str, Vectors]]:
     """Yields each item's key and features, from the cache or newly computed, in no fixed order.
 
@@ -168,6 +178,7 @@ def cached(
         width: the size of each region's vector, since the cache stores flat arrays.
         cache: unset, everything is computed and nothing is kept.
         progress_label: what the progress bar calls the items. Unset, there is no bar.
+        trim: False leaves it to an outer call to keep the cache within its limit, which is slow.
     """
 
     def read(key: str) -> Vectors | None:
@@ -180,19 +191,19 @@ def cached(
             if (features := read(key)) is not None:
                 del remaining[key]
                 yield key, features
-        missing = Uncached(remaining, lambda key: read(key) is not None)
-        computed = compute(missing)
-        if len(missing) > _MIN_FOR_A_BAR and progress_label:
+        uncached = Uncached(remaining, lambda key: read(key) is not None)
+        computed = compute(uncached)
+        if len(uncached) > _MIN_FOR_A_BAR and progress_label:
             title = f"{progress_label}, {extractor.short_name}"
-            computed = tqdm(computed, title, len(missing), unit="", delay=2, mininterval=1)
+            computed = tqdm(computed, title, len(uncached), unit="", delay=2, mininterval=1)
         for key, features in computed:
             require(
                 np.isfinite(features).all(),
                 f"{extractor.name} gave values that are not finite; check its weights.",
             )
-            if cache and not missing.is_done(key):
+            if cache and not uncached.is_done(key):
                 cache.write(extractor, key, features)
             del remaining[key]
             yield key, features
-    if cache:
+    if cache and trim:
         cache.trim()

@@ -26,8 +26,8 @@ def default_text_towers(sentences: Sequence[str]) -> Sequence[str]:
 
     The script decides, since the English towers have single letters of many that they cannot read.
     """
-    sample = _sample_of(sentences)
-    share = sum(map(_is_in_another_script, sample)) / max(1, len(sample))
+    sample = sample_of(sentences)
+    share = sum(map(is_in_another_script, sample)) / max(1, len(sample))
     if share < 0.1:
         return DEFAULT_TEXT_TOWERS
     mixed = share <= 0.9
@@ -42,7 +42,7 @@ def warn_of_unreadable(sentences: Sequence[str], tokenizers: Mapping[str, Tokeni
     """Warns of the sentences that none of a model's tokenizers, given by name, can read."""
 
     def reads(name: str, sentence: str) -> bool:
-        if name in DEFAULT_TEXT_TOWERS and _is_in_another_script(sentence):
+        if name in DEFAULT_TEXT_TOWERS and is_in_another_script(sentence):
             return False
         return unknown_word_fraction(tokenizers[name], [sentence]) <= 0.5
 
@@ -82,12 +82,12 @@ def require_known_language(
 
 def warn_of_truncation(sentences: Sequence[str], encoder: TextEncoder) -> None:
     name, limit = encoder.extractor.name, encoder.config.max_tokens
-    cut = np.mean([len(encoder.token_ids(each)) == limit for each in _sample_of(sentences)])
+    cut = np.mean([len(encoder.token_ids(each)) == limit for each in sample_of(sentences)])
     if cut >= 0.01:
         logger.warning(f"{name} reads {limit} tokens, which cuts {cut:.0%} of the sentences.")
 
 
-def _sample_of(sentences: Sequence[str]) -> Sequence[str]:
+def sample_of(sentences: Sequence[str]) -> Sequence[str]:
     """A few thousand of the sentences, evenly spaced."""
     return sentences[:: 1 + len(sentences) // _SAMPLED_SENTENCES]
 
@@ -99,7 +99,7 @@ def unknown_word_fraction(tokenizer: Tokenizer, sentences: Sequence[str]) -> flo
     Chinese character counts as a word, and so do emoji, while punctuation does not.
     """
     words = unknown = 0
-    for sentence in _sample_of(sentences):
+    for sentence in sample_of(sentences):
         unread = _unread_places(tokenizer, sentence)
         for word in _WORD.finditer(sentence):
             if any(map(_has_meaning, word[0])):
@@ -134,7 +134,7 @@ def _has_meaning(character: str) -> bool:
     return character.isalnum() or unicodedata.category(character) == "So"  # which holds emoji
 
 
-def _is_in_another_script(sentence: str) -> bool:
+def is_in_another_script(sentence: str) -> bool:
     """Whether most of the sentence's letters and emoji are not Latin letters."""
     if sentence.isascii():
         return False

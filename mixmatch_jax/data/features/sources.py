@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import logging
 import os
-import re
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
@@ -15,14 +14,22 @@ from tokenizers import Tokenizer
 
 from mixmatch_jax.data.dataset import NO_IMAGE
 from mixmatch_jax.data.detection import Detector, picture_encoder
-from mixmatch_jax.data.encoders import DEFAULT_PICTURE_TOWER, PictureEncoder, TextEncoder
+from mixmatch_jax.data.encoders import (
+    DEFAULT_PICTURE_TOWER,
+    PictureEncoder,
+    TextEncoder,
+    keyed_by_hash,
+)
 from mixmatch_jax.data.features import languages
 from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.cross_modal import CrossModalEncoder, CrossModalSource
+from mixmatch_jax.data.features.questions import in_words
 from mixmatch_jax.data.features.rows import Features, Rows
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.config import BlockSpec, ModelConfig
 from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture
 from mixmatch_jax.models.two_towers import linear_architecture, picture_blocks, picture_specs
+from mixmatch_jax.runtime.throughput import seconds_for
 from mixmatch_jax.task import Task
 from mixmatch_jax.weights.towers import picture_family
 
@@ -63,6 +70,10 @@ def register_source(prefix: str) -> Callable[[Family], Family]:
     return register
 
 
+def is_registered(name: str) -> bool:
+    return name.partition(":")[0] in _FAMILIES
+
+
 class TextSource:
     """A text tower's pooled vector of the sentence."""
 
@@ -73,6 +84,9 @@ class TextSource:
 
     def vectors(self, rows: Rows, cache: VectorCache | None) -> Float[np.ndarray, "rows width"]:
         return self.encoder.vectors(rows.sentences, cache)
+
+    def operations(self, rows: Rows, cache: VectorCache | None) -> float:
+        return self.encoder.operations(keyed_by_hash(rows.sentences)[1], cache)
 
     def class_vectors(
         self, classes: Sequence[str], cache: VectorCache | None
@@ -85,7 +99,7 @@ class TextSource:
 
 def prompts(class_name: str) -> list[str]:
     """The sentences whose mean vector stands for a class."""
-    name = re.sub(r"(?<=\w)[-_]+(?=\w)", " ", class_name)
+    name = in_words(class_name)
     return [name, f"a photo of {name}.", f"This is about {name}."]
 
 
@@ -149,6 +163,14 @@ class Towers:
     cache: VectorCache | None = dataclasses.field(default_factory=VectorCache)
     _sources: dict[str | Extractor, Source] = dataclasses.field(default_factory=dict)
     _encoders: dict[Extractor, PictureEncoder | Detector] = dataclasses.field(default_factory=dict)
+    _cross_modal: dict[str | Extractor, CrossModalEncoder] = dataclasses.field(default_factory=dict)
+
+    def cross_modal(self, given: str | Extractor) -> CrossModalEncoder:
+        """The cross-modal model of this name, or the one that a model recorded."""
+        if given not in self._cross_modal:
+            encoder = CrossModalEncoder(given, self.precision)
+            self._cross_modal.update({given: encoder, encoder.extractor: encoder})
+        return self._cross_modal[given]
 
     def source(self, given: str | Extractor) -> Source:
         """The source of this name, or the one that a model recorded."""
@@ -176,7 +198,24 @@ class Towers:
         return self._encoders[tower]
 
     def named(self, specs: Sequence[BlockSpec]) -> list[Source]:
-        return [self.source(spec.record) for spec in specs]
+        return [
+            CrossModalSource(spec, self.cross_modal(spec.record))
+            if spec.question
+            else self.source(spec.record)
+            for spec in specs
+        ]
+
+    def seconds(self, rows: Rows, model: ModelConfig) -> float:
+        """About how long `vectors` would take. A registered source's time is not known."""
+        costs = [
+            (source.operations(rows, self.cache), source.encoder.extractor.precision)
+            for source in self.named(model.sources)
+            if isinstance(source, TextSource | CrossModalSource)
+        ]
+        if isinstance(encoder := self.picture_encoder(model), PictureEncoder):
+            pictures = rows.used_pictures()
+            costs.append((encoder.operations(pictures, self.cache), encoder.extractor.precision))
+        return sum(seconds_for(*each) for each in costs)
 
     def sources_of(self, model: ModelConfig) -> list[Source]:
         """The source of each block that a two-tower model reads, before any fine-tuning."""

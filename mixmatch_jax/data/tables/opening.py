@@ -37,6 +37,7 @@ from mixmatch_jax.task import KINDS, MULTIPLE, SEPARATOR, SINGLE, SOFT, Task, sc
 Tables: TypeAlias = "Source | Sequence[Source]"
 
 _EMPTY_ROW = "the row has no sentence and no picture; fill it, delete it, or give --drop_missing"
+Classes: TypeAlias = epath.PathLike | Sequence[Any] | Mapping[Any, Any] | None
 
 logger = logging.getLogger(__name__)
 
@@ -140,17 +141,31 @@ def as_sources(tables: Tables) -> list[Source]:
     return sources
 
 
-def listed_classes(classes: epath.PathLike | Sequence[Any] | None) -> list[str]:
-    """The names in `classes`, which is a list or a file with one name on each line."""
+def listed_classes(classes: Classes) -> dict[str, str]:
+    """Each listed class, with the words that describe it. Those are its name unless given.
+
+    A line of a file, or an entry of a list, describes its class after " = " or a tab.
+    """
     if isinstance(classes, str | os.PathLike):
-        lines = read_text(folders.as_path(classes)).split("\n")
         # A spreadsheet saves a name that holds a comma in quotes.
-        names = [re.sub(r'^"(.*)"$', r"\1", line.strip()) for line in lines]
-        require(any(names), f"{classes} names no class; put one on each line.")
+        lines = read_text(folders.as_path(classes)).split("\n")
+        entries = [re.sub(r'^"(.*)"$', r"\1", line.strip()) for line in lines]
+        require(any(entries), f"{classes} names no class; put one on each line.")
+    elif isinstance(classes, Mapping):
+        entries = [f"{name}\t{w if isinstance(w, str) else ''}" for name, w in classes.items()]
     else:
         require(getattr(classes, "ndim", 1) == 1, "classes is a table; give one of its columns.")
-        names = [] if classes is None else list(map(str, classes))
-    return [class_name(name) for name in names if name.strip()]
+        entries = [] if classes is None else list(map(str, classes))
+    listed: dict[str, str] = {}
+    for entry in filter(str.strip, entries):
+        parts = entry.partition("\t") if "\t" in entry else entry.partition(" = ")
+        name, words = class_name(parts[0]), " ".join(parts[2].split())
+        require(name, f"--classes describes {words[:80]!r} without a label; put one before it.")
+        require(
+            listed.setdefault(name, words or name) == (words or name),
+            f"--classes describes {name[:80]!r} in two ways; keep one.",
+        )
+    return listed
 
 
 def _read_for(

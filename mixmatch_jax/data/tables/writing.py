@@ -11,7 +11,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, TypeAlias
 
-import platformdirs
 from etils import epath
 
 from mixmatch_jax.data.tables import formats
@@ -97,7 +96,7 @@ def write_table(path: epath.Path, kind: outputs.OutputKind, rows: Rows, mark: bo
 def _receipt(path: epath.Path) -> pathlib.Path:
     """Holds the hash of what was last written there, as not every edit shows in a table's cells."""
     name = digest_of_bytes(os.fsencode(folders.resolved(path)))
-    return platformdirs.user_cache_path("mixmatch_jax") / "written" / name
+    return folders.user_cache("written") / name
 
 
 def _was_edited(path: epath.Path) -> bool:

@@ -3,6 +3,7 @@
 from mixmatch_jax.models.towers.bert import BertTower
 from mixmatch_jax.models.towers.clip import ClipPictureTower, ClipTextTower
 from mixmatch_jax.models.towers.dinov2 import Dinov2Tower
+from mixmatch_jax.models.towers.mpnet import MpnetTower
 from mixmatch_jax.models.towers.picture import PictureTower
 from mixmatch_jax.models.towers.siglip import SiglipPictureTower, SiglipTextTower
 from mixmatch_jax.models.towers.text import TextTower
@@ -16,6 +17,6 @@ PICTURE_TOWERS: dict[str, type[PictureTower]] = {
 }
 TEXT_TOWERS: dict[str, type[TextTower]] = {
     name: tower
-    for tower in (SiglipTextTower, ClipTextTower, BertTower)
+    for tower in (SiglipTextTower, ClipTextTower, BertTower, MpnetTower)
     for name in tower.model_types
 }

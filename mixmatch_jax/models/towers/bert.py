@@ -34,8 +34,8 @@ _POOLINGS = {"mean_tokens": "mean", "max_tokens": "max", "cls_token": "cls"}
 
 
 class BertTower(TextTower):
-    model_types = ("bert", "roberta", "xlm-roberta")
-    prefixes = ("bert.", "roberta.")
+    model_types: ClassVar[tuple[str, ...]] = ("bert", "roberta", "xlm-roberta")
+    prefixes: ClassVar[tuple[str, ...]] = ("bert.", "roberta.")
     key_map: ClassVar[dict[str, str]] = {
         "words": "embeddings.word_embeddings",
         "positions": "embeddings.position_embeddings",
@@ -48,7 +48,7 @@ class BertTower(TextTower):
             *("attention.output.dense", "output.LayerNorm", "intermediate.dense", "output.dense"),
         ),
     }
-    embedding_parts = ("words", "positions", "segments", "norm")
+    embedding_parts: ClassVar[tuple[str, ...]] = ("words", "positions", "segments", "norm")
     defaults: ClassVar[HubConfig] = {"max_position_embeddings": 512}
     supported: ClassVar[dict[str, tuple]] = {
         "hidden_act": ("gelu",),
@@ -104,7 +104,7 @@ class BertTower(TextTower):
             "transformer, pooling and normalisation can be used here; choose another model.",
         )
         pooling = read(f"{modules['Pooling']}/config.json") if "Pooling" in modules else {}
-        files = (f"sentence_{kind}_config.json" for kind in cls.model_types)
+        files = (f"sentence_{kind}_config.json" for kind in BertTower.model_types)
         sentences: HubConfig = next(filter(None, map(read, files)), {})
         longest = config.max_positions - _first_position(config)
         kept_width = read(SENTENCE_SETTINGS).get("truncate_dim")
@@ -124,7 +124,7 @@ class BertTower(TextTower):
 
 
 def _first_position(config: TextConfig) -> int:
-    """The first token's position. RoBERTa and XLM-R reserve the lower ones for padding."""
+    """The first token's position. All but BERT reserve the lower ones for padding."""
     return 0 if config.model_type == "bert" else config.pad_id + 1
 
 

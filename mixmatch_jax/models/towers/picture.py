@@ -82,6 +82,11 @@ class PictureConfig(FamilyConfig):
     def patches_per_side(self) -> int:
         return self.image_size // self.patch_size
 
+    @property
+    def operations(self) -> int:
+        """The floating-point operations for one picture."""
+        return self.num_layers * self.sizes.operations(self.patches_per_side**2)
+
     def pixels(self, picture: Image.Image) -> Pixels:
         """The picture, resized and cropped as the checkpoint's image processor does it."""
         side = self.resize or self.image_size

@@ -1,0 +1,106 @@
+"""A session's blocks: the towers' for every row, and cross-modal models' for the rows that ask."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from mixmatch_jax.backbones.towers import named_blocks
+from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.features.sources import Towers
+from mixmatch_jax.digests import digest
+from mixmatch_jax.errors import some_of
+from mixmatch_jax.heads.blocks import Block, Indices
+from mixmatch_jax.models.config import BlockSpec, ModelConfig
+from mixmatch_jax.models.two_towers import block_specs, picture_specs
+from mixmatch_jax.runtime import throughput
+
+_ROWS_PER_PICTURE = 8
+_SECONDS_TO_COMPILE = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Encoding:
+    """Computes each vector of a table once, and says beforehand how long that will take.
+
+    Attributes:
+        config: a linear head on the towers alone.
+    """
+
+    def __init__(self, rows: Rows, towers: Towers, config: ModelConfig) -> None:
+        self.rows, self.towers, self.config = rows, towers, config
+        self._named: tuple[Sequence[str], list[Block]] | None = None
+        self._asked: dict[BlockSpec, dict[int, np.ndarray]] = {}
+
+    def model(self, cross_modal: Sequence[BlockSpec]) -> ModelConfig:
+        """The head that also reads these blocks. A text tower stays last, as fusion needs."""
+        return dataclasses.replace(self.config, sources=(*cross_modal, *self.config.sources))
+
+    def blocks(
+        self,
+        classes: Sequence[str] = (),
+        cross_modal: Sequence[BlockSpec] = (),
+        rows: Indices | None = None,
+    ) -> list[Block]:
+        """The blocks of that `model` for some rows or all, with the vectors of these classes."""
+        if not self._named or (classes and self._named[0] != classes):
+            sources = self.towers.sources_of(self.config)
+            self._named = classes, named_blocks(sources, self._vectors, classes, self.towers.cache)
+        blocks, first = self._named[1], len(picture_specs(self.config))
+        rows = np.arange(len(self.rows)) if rows is None else rows
+        if len(rows) < len(self.rows):
+            blocks = [dataclasses.replace(each, vectors=each.vectors[rows]) for each in blocks]
+        sources, vectors = self.towers.named(cross_modal), self._answered(cross_modal, rows)
+        asked = named_blocks(sources, vectors, classes, self.towers.cache)
+        return [*blocks[:first], *asked, *blocks[first:]]
+
+    def sample(self, eligible: Bool[np.ndarray, " rows"], pictures: int) -> Indices:
+        """Random rows with that many pictures between them, as a picture's rows share its cost.
+
+        The draw goes by the rows' content, so a larger one mostly holds a smaller one.
+        """
+        rows, (of_pictures, of_rows) = np.flatnonzero(eligible), self._hashes
+        rows = rows[np.isin(of_pictures[rows], np.unique(of_pictures[rows])[:pictures])]
+        return np.sort(
+            rows[np.argsort(of_rows[rows], kind="stable")[: _ROWS_PER_PICTURE * pictures]]
+        )
+
+    def seconds_per_row(self, cross_modal: Sequence[BlockSpec]) -> float:
+        """What it costs that `model` to encode a new row like the table's."""
+        rows = self.rows[self.sample(np.ones(len(self.rows), bool), 64)]
+        uncached = dataclasses.replace(self.towers, cache=None)
+        return uncached.seconds(rows, self.model(cross_modal)) / len(rows)
+
+    @functools.cached_property
+    def _hashes(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = zip(self.rows.images, self.rows.sentences, strict=True)
+        return np.array(list(map(digest, self.rows.images))), np.array(list(map(digest, rows)))
+
+    @functools.cached_property
+    def _vectors(self) -> list[Float[np.ndarray, "rows width"]]:
+        self._announce(self.rows, self.config)
+        return self.towers.vectors(self.rows, self.config)
+
+    def _answered(
+        self, specs: Sequence[BlockSpec], rows: Indices
+    ) -> list[Float[np.ndarray, "rows width"]]:
+        known = [self._asked.setdefault(spec, {}) for spec in specs]
+        if new := [row for row in rows.tolist() if not all(row in each for each in known)]:
+            unread = self.rows[new]
+            alone = dataclasses.replace(self.config, sources=tuple(specs), extractor=None)
+            self._announce(unread, alone)
+            for vectors, source in zip(known, self.towers.named(specs), strict=True):
+                vectors.update(zip(new, source.vectors(unread, self.towers.cache), strict=True))
+        return [np.array([each[row] for row in rows.tolist()], np.float32) for each in known]
+
+    def _announce(self, rows: Rows, model: ModelConfig) -> None:
+        if seconds := self.towers.seconds(rows, model):
+            names = filter(None, dict.fromkeys(s.record.short_name for s in block_specs(model)))
+            logger.info(
+                f"Encoding {len(rows):,} rows with {some_of(list(names))} will take about "
+                f"{throughput.in_words(seconds + _SECONDS_TO_COMPILE)}."
+            )
