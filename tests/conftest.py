@@ -3,6 +3,7 @@ import logging
 import os
 import re
 from pathlib import Path
+from unittest import mock
 
 import huggingface_hub.constants
 import hypothesis
@@ -47,6 +48,13 @@ def _shared_compilations(tmp_path_factory):
     for name, value in settings.items():
         jax.config.update(name, value)
         os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_default_cross_modal():
+    """Many tables here hold questions, for which `fit` would download 2.5 GB."""
+    with mock.patch("mixmatch_jax.few_labels.trial.DEFAULT_CROSS_MODAL", ()):
+        yield
 
 
 @pytest.fixture

@@ -88,6 +88,9 @@ class Encoding:
     def _answered(
         self, specs: Sequence[BlockSpec], rows: Indices
     ) -> list[Float[np.ndarray, "rows width"]]:
+        asked = {spec.record: spec.question for spec in specs}  # a new class outdates a question
+        kept = (s for s in self._asked if asked.get(s.record, s.question) == s.question)
+        self._asked = {spec: self._asked[spec] for spec in kept}
         known = [self._asked.setdefault(spec, {}) for spec in specs]
         if new := [row for row in rows.tolist() if not all(row in each for each in known)]:
             unread = self.rows[new]

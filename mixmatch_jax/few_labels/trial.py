@@ -69,8 +69,9 @@ class Trial:
         self._table, self._encoding, task = table, encoding, table.task
         self.classes = [described.get(name, name) for name in task.classes]
         counts = task.counts([each.label for each in table.examples])
-        by_size = [self.classes[index] for index in np.argsort(-counts, kind="stable")]
-        self._asking = asking(encoding.rows.sentences, by_size, prompt)
+        order = np.argsort(-counts, kind="stable")
+        words, labels = ([each[index] for index in order] for each in (self.classes, task.classes))
+        self._asking = asking(encoding.rows.sentences, words, prompt, labels)
 
     def blocks_of(self, names: Sequence[str]) -> Specs:
         require(

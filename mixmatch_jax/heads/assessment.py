@@ -24,8 +24,8 @@ _ENOUGH_ROWS, _MAX_LOGITS = 4096, 2**22
 _ROWS_FOR_SHARES = 512
 # If a gain's whole interval lies below this, the verdict is "did not help".
 _SMALL_GAIN = 0.02
-# An input adds nothing if it saves less than this fraction of the held-out cross-entropy.
-_SMALL_SAVING = 0.01
+# An input adds nothing if it saves less than this many nats on each held-out row.
+_SMALL_SAVING = 0.015
 
 
 class Candidate(NamedTuple):
@@ -182,12 +182,12 @@ def _enough_alone(final: Blend, folds: Folds, rows: Indices) -> Iterator[tuple[s
     space, kinds = final.space, [block.kind for block in final.space.blocks]
     if not {"text", "picture"} <= set(kinds):
         return
-    loss = final.cross_entropy(folds).sum()
+    loss = final.cross_entropy(folds).mean()
     for kind in ("text", "picture"):
         others = space.per_column([each != kind for each in kinds]) > 0
         heads = [head for head in final.heads if not head.kernel[-1, others].any()]
         alone = blend(heads, space, folds)
-        if loss > (1 - _SMALL_SAVING) * alone.cross_entropy(folds).sum():
+        if alone.cross_entropy(folds).mean() - loss < _SMALL_SAVING:
             yield kind, folds.sample(rows).mean(folds.credit(rows, alone.held_out(folds, rows)))
 
 

@@ -34,6 +34,7 @@ from mixmatch_jax.heads.linear import (
 )
 from mixmatch_jax.heads.mixture import mixture_heads
 from mixmatch_jax.heads.teaching import taught_head
+from mixmatch_jax.models.config import ANSWERS
 from mixmatch_jax.task import Label, Task
 
 # The mixtures see a sample of a larger table, which bounds their time and memory.
@@ -85,7 +86,10 @@ def learn(
             folds = Folds(order, labels, group_numbers, dev, task)
         if evidence.on_dev and evidence.doubt:
             folds.held_out = folds.dev
-        final = _from_labels(FeatureSpace.centred_on(blocks, folds.labeled), folds)
+        centre = folds.labeled
+        if use_unlabeled and not len(centre) and any(block.kind == ANSWERS for block in blocks):
+            centre = spread(folds.unlabeled, _ROWS_TO_CENTRE)  # for the answers' mean scores
+        final = _from_labels(FeatureSpace.centred_on(blocks, centre), folds)
         # Without labels to validate them, the mixtures would follow clusters that are not classes.
         if not (use_unlabeled and len(folds.unlabeled) and (teacher or len(folds.held_out))):
             return assess(final, None, folds, evidence)
@@ -176,6 +180,8 @@ def _teacher(blocks: Sequence[Block], folds: Folds, pool: Pool, evidence: Eviden
     if not evidence.doubt:
         folds = copy.copy(folds)
         folds.held_out = folds.held_out[len(folds.dev) :]
+    if len(folds.held_out):
+        return _from_all_rows(blocks, folds, Pool(blocks, pool.rows))
     return _from_labels(FeatureSpace.centred_on(blocks, pool.rows), folds)
 
 

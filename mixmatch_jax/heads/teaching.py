@@ -17,7 +17,7 @@ from mixmatch_jax.heads.mixture import Labels
 TAUGHT = "head on the teacher's guesses"
 TAUGHT_PRIOR = Prior(1.0, 0.3)
 # The prior variance of each weight, for features of length 1.
-VARIANCE = 30.0
+VARIANCE = 3.0
 STEPS = 30
 
 

@@ -113,3 +113,12 @@ def test_a_class_may_be_described(tmp_path):
     for lines, message in ((["A = x", "A = y"], "in two ways"), ([" = x"], "without a label")):
         with pytest.raises(UserError, match=message):
             listed_classes(lines)
+
+
+def test_described_verdicts_stay_verdicts_and_described_codes_do_not():
+    words = ["it fits the picture", "it does not"]
+    assert asking(CLAIMS, words, None, ["True", "False"]).answers == [
+        ("no", words[1]),
+        ("yes", words[0]),
+    ]
+    assert not asking(CLAIMS, ["cat", "dog"], None, ["0", "1"]).evident

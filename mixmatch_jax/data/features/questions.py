@@ -11,7 +11,7 @@ from mixmatch_jax.models.config import Question
 MAX_ANSWERS = 256
 """The most classes that are scored as answers, each of which costs a few tokens for every row."""
 SENTENCE = "{sentence}"
-_MAX_CHARACTERS = 1000
+_MAX_CHARACTERS, _MAX_OF_AN_ANSWER = 1000, 100
 _OF_A_CATEGORY = "What is this?"
 
 # Any table with two classes may use these, so they do not show that its sentences are claims.
@@ -30,7 +30,7 @@ _VERDICTS = _PLAIN_VERDICTS | {
     "contradict(s|ed|ion|ory)?|refute[sd]?|wrong|foil(ed)?|hallucinat(ed|ion)",
 }
 _QUESTION = re.compile(
-    r"(what|which|where|who|is|are|does|do|can|how (many|much))\b.*[^.!]$|.*\?[\"'”’)]*$",
+    r"(what|which|where|who|is|are|does|do|can|how (many|much))\b.*[^.!]$|.*\?",
     re.IGNORECASE | re.DOTALL,
 )
 # Statements and captions have such words, and the titles of products seldom do.
@@ -57,8 +57,18 @@ class Asking(NamedTuple):
         return Question(self.prompt or wordings[self.kind], answers, classes)
 
 
-def asking(sentences: Sequence[str], classes: Sequence[str], prompt: str | None = None) -> Asking:
-    """Judges a table by its sentences and its classes, which begin with those that matter most."""
+def asking(
+    sentences: Sequence[str],
+    classes: Sequence[str],
+    prompt: str | None = None,
+    labels: Sequence[str] = (),
+) -> Asking:
+    """Judges a table by its sentences and its classes.
+
+    Args:
+        classes: the words for each class, beginning with the classes that matter most.
+        labels: their names in the table, if those are other words.
+    """
     sample = sample_of(list(filter(None, sentences)))
     english = [each for each in sample if not is_in_another_script(each)]
 
@@ -66,17 +76,19 @@ def asking(sentences: Sequence[str], classes: Sequence[str], prompt: str | None 
         return 2 * sum(bool(test(each)) for each in english) > len(sample)
 
     are_questions, are_prose = mostly(_QUESTION.match), mostly(_PROSE.search)
-    verdicts = [_verdict(name) for name in classes]
+    verdicts = list(map(_verdict, classes))
+    if not (all(verdicts) or are_questions or prompt or _are_codes(labels)):
+        verdicts = list(map(_verdict, labels))  # a statement is "true", however that is described
     if all(verdicts) and {"yes", "no"} <= set(verdicts):
         kind = "yes or no" if are_questions else "statement"
-        names_truth = any(_verdict(name, _PLAIN_VERDICTS) == "" for name in classes)
+        names_truth = any(_verdict(name, _PLAIN_VERDICTS) == "" for name in labels or classes)
         evident = are_questions or are_prose or (names_truth and mostly(bool))
         answers = list(zip(verdicts, classes, strict=True))
     elif are_prose and not (are_questions or prompt) and _are_codes(classes):
         kind, evident, answers = "statement", True, [(each, "") for each in _PLAIN_VERDICTS]
     else:
         kind, evident = "question", are_questions
-        answers = [(in_words(name), name) for name in classes[:MAX_ANSWERS]]
+        answers = [(in_words(name)[:_MAX_OF_AN_ANSWER], name) for name in classes[:MAX_ANSWERS]]
     evident = evident or bool(prompt)
     if not (evident or (sample and kind == "statement")):
         prompt = _OF_A_CATEGORY
@@ -85,7 +97,7 @@ def asking(sentences: Sequence[str], classes: Sequence[str], prompt: str | None 
 
 def _are_codes(classes: Sequence[str]) -> bool:
     """Whether the classes may be verdicts under names such as A and B."""
-    return 2 <= len(classes) <= 3 and all(len(name) == 1 for name in classes)
+    return 2 <= len(classes) <= 3 and all(re.fullmatch("-?[0-3a-cA-C]", name) for name in classes)
 
 
 def in_words(class_name: str) -> str:
