@@ -112,15 +112,17 @@ class Task:
         """The train rows that `fit` encodes if it keeps all of those, and their blocks."""
         self._keep_labels(labeled)
         rows = self.session.rows_for(self.cross_modal)
-        return rows, self.session.encoding.blocks(self.classes, self.cross_modal, rows)
+        blocks = self.session.encoding.blocks(self.classes, self.cross_modal, rows)
+        return rows, [block[rows] for block in blocks]
 
     def scored(self, draw: int, labeled: np.ndarray, specs: Sequence[BlockSpec] = ()) -> Scored:
         """The rows that score a draw, which are test's or the withheld ones of train."""
         specs = [spec for spec in specs if spec.question]
         if draw < FIRST_DEVELOPMENT_DRAW:
             return Scored(self.test, self.test_session.encoding.blocks((), specs))
-        blocks = self.session.encoding.blocks((), specs, np.flatnonzero(~labeled))
-        return Scored(self.train[~labeled], blocks)
+        rows = np.flatnonzero(~labeled)
+        blocks = self.session.encoding.blocks((), specs, rows)
+        return Scored(self.train[~labeled], [block[rows] for block in blocks])
 
     def _keep_labels(self, labeled: np.ndarray, session: Session | None = None) -> None:
         labels = dict(zip(self.train.id, self.train.label.where(labeled), strict=True))

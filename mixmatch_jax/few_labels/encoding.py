@@ -18,7 +18,6 @@ from mixmatch_jax.models.config import BlockSpec, ModelConfig
 from mixmatch_jax.models.two_towers import block_specs, picture_specs
 from mixmatch_jax.runtime import throughput
 
-_ROWS_PER_PICTURE = 8
 _SECONDS_TO_COMPILE = 2
 
 logger = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ class Encoding:
     def __init__(self, rows: Rows, towers: Towers, config: ModelConfig) -> None:
         self.rows, self.towers, self.config = rows, towers, config
         self._named: tuple[Sequence[str], list[Block]] | None = None
-        self._asked: dict[BlockSpec, dict[int, np.ndarray]] = {}
+        self._asked: dict[BlockSpec, tuple[np.ndarray, np.ndarray]] = {}
 
     def model(self, cross_modal: Sequence[BlockSpec]) -> ModelConfig:
         """The head that also reads these blocks. A text tower stays last, as fusion needs."""
@@ -46,32 +45,30 @@ class Encoding:
         cross_modal: Sequence[BlockSpec] = (),
         rows: Indices | None = None,
     ) -> list[Block]:
-        """The blocks of that `model` for some rows or all, with the vectors of these classes."""
+        """The blocks of that `model`, with the vectors of these classes.
+
+        Those of the cross-modal models are sure to hold only these `rows`, if any are given.
+        """
         if not self._named or (classes and self._named[0] != classes):
             sources = self.towers.sources_of(self.config)
             self._named = classes, named_blocks(sources, self._vectors, classes, self.towers.cache)
         blocks, first = self._named[1], len(picture_specs(self.config))
-        rows = np.arange(len(self.rows)) if rows is None else rows
-        if len(rows) < len(self.rows):
-            blocks = [dataclasses.replace(each, vectors=each.vectors[rows]) for each in blocks]
-        sources, vectors = self.towers.named(cross_modal), self._answered(cross_modal, rows)
-        asked = named_blocks(sources, vectors, classes, self.towers.cache)
+        vectors = self._answered(cross_modal, np.arange(len(self.rows)) if rows is None else rows)
+        asked = named_blocks(self.towers.named(cross_modal), vectors, classes, self.towers.cache)
         return [*blocks[:first], *asked, *blocks[first:]]
 
-    def sample(self, eligible: Bool[np.ndarray, " rows"], pictures: int) -> Indices:
-        """Random rows with that many pictures between them, as a picture's rows share its cost.
+    def sample(self, eligible: Bool[np.ndarray, " rows"], pictures: int, most: int) -> Indices:
+        """Up to `most` random rows of so many pictures, since a picture's rows share its cost.
 
         The draw goes by the rows' content, so a larger one mostly holds a smaller one.
         """
         rows, (of_pictures, of_rows) = np.flatnonzero(eligible), self._hashes
         rows = rows[np.isin(of_pictures[rows], np.unique(of_pictures[rows])[:pictures])]
-        return np.sort(
-            rows[np.argsort(of_rows[rows], kind="stable")[: _ROWS_PER_PICTURE * pictures]]
-        )
+        return np.sort(rows[np.argsort(of_rows[rows], kind="stable")[:most]])
 
     def seconds_per_row(self, cross_modal: Sequence[BlockSpec]) -> float:
         """What it costs that `model` to encode a new row like the table's."""
-        rows = self.rows[self.sample(np.ones(len(self.rows), bool), 64)]
+        rows = self.rows[self.sample(np.ones(len(self.rows), bool), 64, 2048)]
         uncached = dataclasses.replace(self.towers, cache=None)
         return uncached.seconds(rows, self.model(cross_modal)) / len(rows)
 
@@ -91,14 +88,19 @@ class Encoding:
         asked = {spec.record: spec.question for spec in specs}  # a new class outdates a question
         kept = (s for s in self._asked if asked.get(s.record, s.question) == s.question)
         self._asked = {spec: self._asked[spec] for spec in kept}
-        known = [self._asked.setdefault(spec, {}) for spec in specs]
-        if new := [row for row in rows.tolist() if not all(row in each for each in known)]:
-            unread = self.rows[new]
+        size, new = len(self.rows), np.zeros(len(self.rows), bool)
+        for spec in specs:
+            if spec not in self._asked:  # zeros take no memory until they are written
+                self._asked[spec] = np.zeros((size, spec.width), np.float32), np.zeros(size, bool)
+            new[rows] |= ~self._asked[spec][1][rows]
+        if new.any():
+            unread = self.rows[np.flatnonzero(new)]
             alone = dataclasses.replace(self.config, sources=tuple(specs), extractor=None)
             self._announce(unread, alone)
-            for vectors, source in zip(known, self.towers.named(specs), strict=True):
-                vectors.update(zip(new, source.vectors(unread, self.towers.cache), strict=True))
-        return [np.array([each[row] for row in rows.tolist()], np.float32) for each in known]
+            for source in self.towers.named(specs):
+                vectors, known = self._asked[source.spec]
+                vectors[new], known[new] = source.vectors(unread, self.towers.cache), True
+        return [self._asked[spec][0] for spec in specs]
 
     def _announce(self, rows: Rows, model: ModelConfig) -> None:
         if seconds := self.towers.seconds(rows, model):

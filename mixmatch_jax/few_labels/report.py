@@ -106,7 +106,7 @@ def _sources(learned: Learned, counts: Counts) -> Iterator[str]:
             f"{start} {counts.labeled:,} labelled rows, {counts.unlabeled:,} unlabelled rows"
             f"{' and the class names' * learned.used_names}."
         )
-        if counts.named and not learned.used_names:
+        if counts.named and not (learned.used_names or learned.was_taught):
             yield "The class names were not used: going by the labels, they do not describe a row."
 
 

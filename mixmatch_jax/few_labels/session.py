@@ -12,7 +12,6 @@ from etils import epath
 
 from mixmatch_jax import migrations
 from mixmatch_jax.data.batching.loaders import VectorLoader
-from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.data.features.cross_modal import DEFAULT_CROSS_MODAL
 from mixmatch_jax.data.features.rows import Rows
@@ -39,19 +38,25 @@ from mixmatch_jax.few_labels.trial import AUTO, NONE, Models, Trial, model_names
 from mixmatch_jax.heads.assessment import Learned
 from mixmatch_jax.heads.blocks import Block, Indices, Pools
 from mixmatch_jax.heads.choosing import choose_rows, uncertainty_of
-from mixmatch_jax.heads.learning import learn
+from mixmatch_jax.heads.learning import learn, pool_size
 from mixmatch_jax.inference.classifier import Classifier, load
-from mixmatch_jax.models.config import PAIR, BlockSpec
+from mixmatch_jax.models.config import PAIR, BlockSpec, ModelConfig
 from mixmatch_jax.models.two_towers import block_specs, linear_architecture
 from mixmatch_jax.runtime import folders, outputs, staging
 from mixmatch_jax.task import SOFT, Task
-from mixmatch_jax.weights.saved_model import FIT_RECORD, LABELED_ROWS, SavedModel, write_model
+from mixmatch_jax.weights.saved_model import (
+    FIT_RECORD,
+    LABELED_ROWS,
+    SavedModel,
+    load_config,
+    write_model,
+)
 
 PAGE = "report.html"
 _ROWS_AT_ONCE = 4096
 # Cross-modal models are slow, and unlabelled rows add little to them. So beside the labelled rows
 # they read only the rows of this many pictures, unless they are to teach another model.
-_PICTURES, _PICTURES_TO_TEACH = 256, 8192
+_PICTURES, _ROWS, _PICTURES_TO_TEACH = 256, 2048, 8192
 _FILES = ("model.json", "weights", FIT_RECORD, LABELED_ROWS, PAGE)
 
 logger = logging.getLogger(__name__)
@@ -74,31 +79,34 @@ class Session:
         model: epath.PathLike | Classifier | None = None,
         extractor: epath.PathLike | None = None,
         text_towers: Sequence[epath.PathLike] | None = None,
-        cross_modal: Models = AUTO,
+        cross_modal: Models = None,
         prompt: str | None = None,
         precision: str = "auto",
         **table_settings: Any,
     ) -> None:
         self._options, self._listed = table_options(**table_settings), listed_classes(classes)
         self._choice = extractor, text_towers
-        self._cross_modal = model_names(AUTO if cross_modal is None else cross_modal, "cross_modal")
         if model and not isinstance(model, Classifier):
+            moved = model_names(cross_modal, "cross_modal")
+            asks = moved and any(
+                each.question for each in load_config(model, ModelConfig)[0].sources
+            )
             model = load(
                 model,
                 extractor=extractor,
                 text_towers=text_towers,
-                cross_modal=self._cross_modal or None,
+                cross_modal=moved if asks else None,
                 precision=precision,
             )
-        self._prompt, is_file = prompt, isinstance(classes, str | os.PathLike)
-        # What `suggest` repeats in the command that it prints for the next fit.
-        self._flags = {
-            "literal_labels": self._options.literal_labels,
-            "classes": is_file and str(folders.resolved(classes)),
-            "cross_modal": self._cross_modal is not None and (self._cross_modal or [NONE]),
-            "prompt": prompt,
-        }
         self.model = model if isinstance(model, Classifier) else None
+        earlier = (
+            self.model.saved.records.get(FIT_RECORD, {}).get("flags", {}) if self.model else {}
+        )
+        if cross_modal is None:
+            cross_modal = earlier.get("cross_modal", AUTO)
+        self._cross_modal = model_names(cross_modal, "cross_modal")
+        self._prompt = prompt or earlier.get("prompt")
+        self._classes_file = classes if isinstance(classes, str | os.PathLike) else None
         towers = self.model.towers if self.model else Towers(precision)
         self._towers = dataclasses.replace(towers, cache=VectorCache(self._options.cache))
         self.table = open_table(
@@ -107,7 +115,7 @@ class Session:
         self._rows = Rows.of_table(self.table)
         self._dev = np.array([entry.split == "dev" for entry in self.table.usable])
         self._pools = Pools()
-        self._fitted: tuple[Learned, Table, list[Example]] | None = None
+        self._fitted: tuple[Learned, Table] | None = None
 
     def label(self, labels: Mapping[Any, Any]) -> None:
         """Gives rows labels, by id and written as in the table's cells. None takes a label away."""
@@ -124,18 +132,23 @@ class Session:
         specs, notes = trial.choice(
             self._cross_modal or [] if teachers else self._cross_modal, seed
         )
+        if teachers and (known | dev).all():
+            teachers, notes = [], [*notes, "Every train row has a label, so no teacher was needed."]
         guessing = trial.blocks_of(teachers)
         of_teacher = list(dict.fromkeys([*specs, *guessing])) if teachers else []
-        rows = self.rows_for(of_teacher or specs, _PICTURES_TO_TEACH if teachers else 0)
-        examples = [table.examples[row] for row in rows]
+        rows = self.rows_for(of_teacher or specs, to_teach=bool(teachers))
         teaching = self.encoding.blocks(trial.classes, of_teacher, rows) if teachers else ()
-        blocks = self.encoding.blocks(trial.classes, specs, rows)
+        blocks, labels = (
+            self.encoding.blocks(trial.classes, specs, rows),
+            [e.label for e in table.examples],
+        )
         learned = learn(
             blocks,
-            [each.label for each in examples],
-            [each.group for each in examples],
+            labels,
+            [each.group for each in table.examples],
             task,
-            dev=dev[rows],
+            dev=dev,
+            read=rows if specs or teachers else None,
             teacher=teaching,
             use_unlabeled=use_unlabeled,
             seed=seed,
@@ -144,7 +157,7 @@ class Session:
         if teachers:
             costs = map(self.encoding.seconds_per_row, (of_teacher, specs))
             notes.append(of_a_teacher(learned, names_of(guessing), *costs))
-        singles = int(sum(task.counts([each.label for each in examples]) == 1))
+        singles = int(sum(task.counts(labels) == 1))
         learns_unlabeled = use_unlabeled and (known.any() or teachers)
         counts = Counts(
             labeled=int((known & ~dev).sum()),
@@ -154,9 +167,9 @@ class Session:
             named=any(block.names is not None for block in blocks),
             unlisted_singles=0 if self._listed or task.kind == SOFT else singles,
         )
-        flags = {name: each for name, each in (self._flags | {"teacher": teachers}).items() if each}
         records = {
-            FIT_RECORD: _record(learned, counts, task, notes) | {"flags": flags},
+            FIT_RECORD: _record(learned, counts, task, notes)
+            | {"flags": self._flags(specs, guessing)},
             LABELED_ROWS: SeenLabels.of_table(table, (known & ~dev).tolist()).to_json(),
         }
         config = dataclasses.replace(
@@ -165,19 +178,21 @@ class Session:
         compiled = self.model.predictor if self.model and self.model.config == config else None
         saved = SavedModel(config, dict(learned.weights), tokenizer=None, records=records)
         self.model = Classifier(saved, self._towers, compiled)
-        self._fitted = learned, table, examples
+        self._fitted = learned, table
         return self.model
 
     def save(self, output: epath.PathLike) -> None:
         """Saves the last fit with its report, in place of any earlier fit in that folder."""
         if not (self.model and self._fitted):
             raise UserError("There is no fit to save; call `fit` first.")
-        learned, table, examples = self._fitted
+        learned, table = self._fitted
         with staging.new_folder(
             _output_folder(output, self._options.cache), _earlier_fit(output)
         ) as draft:
             write_model(self.model.saved, draft)
-            page = fit_page(learned, str(self.model.summary), examples, table.task, table.pictures)
+            page = fit_page(
+                learned, str(self.model.summary), table.examples, table.task, table.pictures
+            )
             folders.write_text(draft / PAGE, page)
 
     def suggest(
@@ -191,7 +206,7 @@ class Session:
             f"Every train row of {self.table.name} has a label, so there is none to suggest.",
         )
         specs = self._as_suggest_asks()
-        rows = self.rows_for(specs, count + int(labeled.sum()))
+        rows = self.rows_for(specs, more=count + int(labeled.sum()))
         blocks, uncertainties = self._as_the_model_sees(specs, rows)
         picks = choose_rows(
             blocks,
@@ -214,12 +229,16 @@ class Session:
         """The blocks of every cross-modal model that `fit` would consider."""
         return self._trial().candidates(self._cross_modal)
 
-    def rows_for(self, cross_modal: Sequence[BlockSpec], more_pictures: int = 0) -> Indices:
-        """The rows that a model with these blocks learns from."""
+    def rows_for(
+        self, cross_modal: Sequence[BlockSpec], more: int = 0, to_teach: bool = False
+    ) -> Indices:
+        """The rows that are encoded for these blocks: the labelled ones, and a random sample."""
         if not cross_modal:
             return np.arange(len(self._rows))
-        sample = self.encoding.sample(~self._dev, _PICTURES + more_pictures)
-        return np.union1d(np.flatnonzero(self._labeled()), sample)
+        size = _PICTURES + more, _ROWS + more
+        if to_teach:
+            size = _PICTURES_TO_TEACH, pool_size(len(self.table.task.classes))
+        return np.union1d(np.flatnonzero(self._labeled()), self.encoding.sample(~self._dev, *size))
 
     @functools.cached_property
     def encoding(self) -> Encoding:
@@ -239,14 +258,29 @@ class Session:
     def _trial(self) -> Trial:
         return Trial(self.table, self.encoding, self._listed, self._prompt)
 
+    def _flags(self, own: Sequence[BlockSpec], teacher: Sequence[BlockSpec]) -> dict[str, Any]:
+        """What `suggest` repeats in the command that it prints for the next fit."""
+
+        def places(specs: Sequence[BlockSpec]) -> list[str]:
+            return list(dict.fromkeys(spec.record.name for spec in specs))
+
+        flags = {
+            "literal_labels": self._options.literal_labels,
+            "classes": self._classes_file and str(folders.resolved(self._classes_file)),
+            "cross_modal": self._cross_modal is not None and (places(own) or [NONE]),
+            "prompt": self._prompt,
+            "teacher": places(teacher),
+        }
+        return {name: value for name, value in flags.items() if value}
+
     def _checked_teachers(self, teacher: Models, use_unlabeled: bool) -> list[str]:
         names = model_names(teacher, "teacher")
         if names is None:
             raise UserError(f"--teacher has no auto; name models, as in {DEFAULT_CROSS_MODAL[0]}.")
         require(
-            not names or (use_unlabeled and not (self._labeled() | self._dev).all()),
-            "--teacher guesses the labels of unlabelled rows, and there are none to use; leave it "
-            "out, or name its models with --cross_modal.",
+            not names or use_unlabeled,
+            "--teacher guesses the labels of the unlabelled rows, which --nouse_unlabeled forbids; "
+            "give only one of the two.",
         )
         require(
             not self._prompt or names or (self._cross_modal != [] and self.table.task.num_images),
@@ -295,6 +329,7 @@ class Session:
             uncertainties, features = map(np.concatenate, zip(*chunks, strict=True))
             return [Block(PAIR, features)], uncertainties
         blocks = self.encoding.blocks((), specs, rows)
+        blocks = [each[rows] for each in blocks] if specs else blocks
         if not model:
             return blocks, None
         of_spec = dict(zip(block_specs(self.encoding.model(specs)), blocks, strict=True))

@@ -18,7 +18,8 @@ from mixmatch_jax.models.config import BlockSpec
 from mixmatch_jax.weights.hub import DownloadError
 
 AUTO, NONE = "auto", "none"
-_LEAST_LABELS, _MOST_PICTURES = 20, 512
+_LEAST_LABELS, _MOST_PICTURES, _MOST_ROWS = 20, 512, 4096
+_LABELS_TO_COME_FIRST = 3
 # A model earns its cost if it lowers the held-out cross-entropy by this much for each row. The
 # first has some nats in hand, so that a few labels cannot refute a slight skill by chance.
 _NATS_PER_ROW, _NATS_IN_HAND = 0.01, 3.0
@@ -68,8 +69,13 @@ class Trial:
     ) -> None:
         self._table, self._encoding, task = table, encoding, table.task
         self.classes = [described.get(name, name) for name in task.classes]
-        counts = task.counts([each.label for each in table.examples])
-        order = np.argsort(-counts, kind="stable")
+        self._dev = np.array([entry.split == "dev" for entry in table.usable])
+        counts = task.counts([table.examples[row].label for row in np.flatnonzero(~self._dev)])
+        # Were a class scored for its one label, that row would be no fair test when held out.
+        counts[counts < _LABELS_TO_COME_FIRST] = 0
+        listed = {name: place for place, name in enumerate(described)}
+        places = [listed.get(name, len(listed)) for name in task.classes]
+        order = sorted(range(len(places)), key=lambda index: (-counts[index], places[index]))
         words, labels = ([each[index] for index in order] for each in (self.classes, task.classes))
         self._asking = asking(encoding.rows.sentences, words, prompt, labels)
 
@@ -100,11 +106,16 @@ class Trial:
         if specs:
             notes.insert(0, f"{start} {names_of(specs)}.")
         if specs and len(self.classes) > MAX_ANSWERS:
-            notes.append(f"Only the {MAX_ANSWERS} commonest classes are scored as answers.")
+            notes.append(
+                f"Only {MAX_ANSWERS} classes are scored as answers: those with several labels, and "
+                "then the first of --classes."
+            )
         return Choice(specs, notes)
 
     @property
     def _reason(self) -> str:
+        if self._asking.prompt:
+            return "--prompt asks about the pictures"
         kind = "statements" if self._asking.kind == "statement" else "questions"
         return f"The table holds {kind} about pictures"
 
@@ -130,14 +141,16 @@ class Trial:
             return models
         examples = self._table.examples
         known = np.array([each.label is not None for each in examples])
-        rows = self._encoding.sample(known, _MOST_PICTURES)
+        rows = self._encoding.sample(known, _MOST_PICTURES, _MOST_ROWS)
         labels, groups = [examples[r].label for r in rows], [examples[r].group for r in rows]
         if len(labels) < _LEAST_LABELS or len(set(labels)) < 2:
             return models
 
         def total(chosen: list[Specs]) -> float:
-            blocks = self._encoding.blocks(self.classes, _joined(chosen), rows)
-            losses = held_out_losses(blocks, labels, groups, self._table.task, seed)
+            blocks = [b[rows] for b in self._encoding.blocks(self.classes, _joined(chosen), rows)]
+            losses = held_out_losses(
+                blocks, labels, groups, self._dev[rows], self._table.task, seed
+            )
             cost = _NATS_PER_ROW * len(losses) * len(chosen)
             return losses.sum() + cost - _NATS_IN_HAND * bool(chosen)
 

@@ -173,7 +173,7 @@ def assess(
         accuracy=accuracy,
         interval=interval,
         basis=basis,
-        enough_alone={} if teacher else dict(_enough_alone(final, folds, _enough(rows, folds))),
+        enough_alone=dict(_enough_alone(teacher or final, folds, _enough(rows, folds))),
     )
 
 
@@ -217,8 +217,7 @@ def _selection_shift(final: Blend, folds: Folds, confidence_on_labeled: float) -
     This corrects for labelled rows that are not a random sample, such as those from `suggest`.
     """
     confidence = folds.task.confidence(final.held_out(folds, _enough(folds.unlabeled, folds)))
-    unlabeled_share = len(folds.unlabeled) / len(folds.labels)
-    return float(unlabeled_share * (confidence.mean() - confidence_on_labeled))
+    return float(folds.unlabeled_share * (confidence.mean() - confidence_on_labeled))
 
 
 def _candidates(

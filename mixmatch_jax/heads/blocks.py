@@ -32,6 +32,9 @@ class Block:
     name: str = ""
     normalized: bool = True
 
+    def __getitem__(self, rows: Indices) -> Self:
+        return dataclasses.replace(self, vectors=self.vectors[rows])
+
     def scaled(self, vectors: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "rows width"]:
         return unit(vectors) if self.normalized else vectors
 

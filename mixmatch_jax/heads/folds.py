@@ -26,6 +26,7 @@ class Folds:
         fits: the number of fits, which is also the number of folds.
         of_row: each row's fold.
         labeled: the labelled training rows, in the given `order`, as are `unlabeled` and `dev`.
+        unlabeled: if only some rows were `read`, those among them.
         dev: the labelled dev rows, less those in `leaked`.
         leaked: the labelled dev rows that share a group with a labelled training row. Every fit
             may have learned their answers, so they score none.
@@ -41,12 +42,16 @@ class Folds:
         groups: Int[np.ndarray, " rows"],
         dev: Bool[np.ndarray, " rows"],
         task: Task,
+        read: Indices | None = None,
     ) -> None:
         self.labels, self.groups, self.task = labels, groups, task
         self.num_classes, self.is_single = len(task.classes), task.kind == SINGLE
         self.known = np.array([label is not None for label in labels])
         known, train = self.known[order], ~dev[order]
         self.labeled, self.unlabeled = order[known & train], order[~known & train]
+        self.unlabeled_share = len(self.unlabeled) / len(labels)
+        if read is not None:
+            self.unlabeled = self.unlabeled[np.isin(self.unlabeled, read)]
         trained_on = np.isin(groups[order], groups[self.labeled])
         self.leaked = order[known & ~train & trained_on]
         most = _MAX_SCORES // self.num_classes

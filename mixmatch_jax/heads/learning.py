@@ -34,7 +34,7 @@ from mixmatch_jax.heads.linear import (
 )
 from mixmatch_jax.heads.mixture import mixture_heads
 from mixmatch_jax.heads.teaching import taught_head
-from mixmatch_jax.models.config import ANSWERS
+from mixmatch_jax.models.config import ANSWERS, PAIR
 from mixmatch_jax.task import Label, Task
 
 # The mixtures see a sample of a larger table, which bounds their time and memory.
@@ -52,6 +52,7 @@ def learn(
     task: Task,
     *,
     dev: Bool[np.ndarray, " rows"] | None = None,
+    read: Indices | None = None,
     teacher: Sequence[Block] = (),
     use_unlabeled: bool = True,
     seed: int = 0,
@@ -64,26 +65,30 @@ def learn(
         groups: each row's group. Cross-validation holds the rows of one group out together.
         dev: rows that are never trained on. Their labels help to weigh the heads, and give the
             accuracy if there are enough of them and they stand for the table.
+        read: the only rows that the blocks of cross-modal models hold. They are the labelled rows
+            and a random sample.
         teacher: the blocks of a classifier that is learned first, and guesses the missing labels.
         use_unlabeled: if False, the unlabelled rows only show whether the others stand for them.
         pools: those of earlier calls on the same vectors.
     """
     dev = np.zeros(len(labels), bool) if dev is None else dev
     group_numbers = np.unique(np.array(groups, object), return_inverse=True)[1]
-    order = content_order(blocks, seed)
-    folds = Folds(order, labels, group_numbers, dev, task)
+    whole = (
+        blocks if read is None else [each for each in blocks if each.kind not in (PAIR, ANSWERS)]
+    )
+    order = content_order(whole, seed)
+    folds = Folds(order, labels, group_numbers, dev, task, read)
     require(
         len(folds.labeled) or any(block.names is not None for block in (*blocks, *teacher)),
         "No training row has a label, and these towers cannot compare the rows with the class "
         "names; label some rows.",
     )
     with small_solves():
-        evidence, ignored = _weigh_evidence(
-            teacher or blocks, order[folds.known[order] | ~dev[order]], folds
-        )
+        table = order[folds.known[order] | ~dev[order]]
+        evidence, ignored = _weigh_evidence(whole, teacher or blocks, table, folds)
         if ignored.any():
             labels = [None if out else label for label, out in zip(labels, ignored, strict=True)]
-            folds = Folds(order, labels, group_numbers, dev, task)
+            folds = Folds(order, labels, group_numbers, dev, task, read)
         if evidence.on_dev and evidence.doubt:
             folds.held_out = folds.dev
         centre = folds.labeled
@@ -95,7 +100,7 @@ def learn(
             return assess(final, None, folds, evidence)
         credit_before = folds.credit(evidence.rows, final.held_out(folds, evidence.rows))
         del final  # With thousands of classes, its heads take a gigabyte.
-        most = min(MAX_POOL_ROWS, _MAX_POOL_SCORES // folds.num_classes)
+        most = pool_size(folds.num_classes)
         labeled = spread(folds.labeled, most // 2)
         rows = np.append(labeled, spread(folds.unlabeled, most - len(labeled)))
         pool = (pools or Pools()).of(blocks, rows, order)
@@ -106,28 +111,40 @@ def learn(
         return assess(final, credit_before, folds, evidence, guessing)
 
 
+def pool_size(num_classes: int) -> int:
+    return min(MAX_POOL_ROWS, _MAX_POOL_SCORES // num_classes)
+
+
 def held_out_losses(
     blocks: Sequence[Block],
     labels: Sequence[Label | None],
     groups: Sequence[str],
+    dev: Bool[np.ndarray, " rows"],
     task: Task,
     seed: int = 0,
 ) -> Float[np.ndarray, " rows"]:
-    """The cross-validated loss on each of some labelled rows, to compare sets of blocks by."""
+    """The held-out loss on each of some labelled rows, to compare sets of blocks by."""
     group_numbers = np.unique(np.array(groups, object), return_inverse=True)[1]
-    # The folds go by the last block, a tower's, so that they are the same for every set.
-    order, dev = content_order(blocks[-1:], seed), np.zeros(len(labels), bool)
+    order = content_order(blocks[:1], seed)  # all sets begin alike, and so get the same folds
     folds = Folds(order, labels, group_numbers, dev, task)
     with small_solves():
         return _from_labels(FeatureSpace.centred_on(blocks, order), folds).cross_entropy(folds)
 
 
 def _weigh_evidence(
-    blocks: Sequence[Block], table: Indices, folds: Folds
+    whole: Sequence[Block], blocks: Sequence[Block], table: Indices, folds: Folds
 ) -> tuple[Evidence, Bool[np.ndarray, " rows"]]:
-    """Which rows give the accuracy, and which rows' labels must not shape the model."""
-    space = FeatureSpace.centred_on(blocks, spread(table, _ROWS_TO_CENTRE))
+    """Which rows give the accuracy, and which rows' labels must not shape the model.
+
+    `whole` are those of the `blocks` that hold every row of the `table`.
+    """
+    space = FeatureSpace.centred_on(whole, spread(table, _ROWS_TO_CENTRE))
     train, dev = (doubt_about(rows, table, space, folds) for rows in (folds.labeled, folds.dev))
+    if train.reason and not train.lopsided and len(blocks) > len(whole):
+        # Scores of answers can show that a class is missing where no tower can.
+        read = table[folds.known[table] | np.isin(table, folds.unlabeled)]
+        again = doubt_about(folds.labeled, read, FeatureSpace.centred_on(blocks, read), folds)
+        train = train._replace(lopsided=again.lopsided)
     enough_dev = folds.are_enough(folds.dev)
     on_dev = enough_dev and not dev.reason
     # Lopsided labels would reward a model for forgetting the other classes, unless dev rows object.

@@ -70,9 +70,10 @@ class Head:
 def name_heads(space: FeatureSpace, folds: Folds) -> list[Head]:
     """Zero-shot heads: for each tower's block, the cosine between a row and each class's name.
 
-    Where a cross-modal model scores the names as answers, these are expected to add nothing.
+    Where a cross-modal model scores every name as an answer, these are expected to add nothing.
     """
-    heads, asked = [], any(block.kind == ANSWERS for block in space.blocks)
+    heads, scored = [], [b.names for b in space.blocks if b.kind == ANSWERS and b.names is not None]
+    asked = any(answers >= classes for classes, answers in (each.shape for each in scored))
     for block, columns, block_weight in zip(
         space.blocks, space.columns.values(), space.block_weights, strict=True
     ):

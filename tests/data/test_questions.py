@@ -24,6 +24,7 @@ WORDINGS = {kind: kind for kind in ("question", "yes or no", "statement")}
         (QUESTIONS, ["0", "1", "2"], "question", {"0": "0", "1": "1", "2": "2"}),
         (QUESTIONS, ["True", "False"], "yes or no", {"yes": "True", "no": "False"}),
         (QUESTIONS, [], "question", {}),
+        (["How many dogs?"], ["0", "1"], "question", {"0": "0", "1": "1"}),
         (CLAIMS, ["1", "0"], "statement", {"yes": "1", "no": "0"}),
         (CLAIMS, ["Correct", "Incorrect"], "statement", {"yes": "Correct", "no": "Incorrect"}),
         (
@@ -122,3 +123,8 @@ def test_described_verdicts_stay_verdicts_and_described_codes_do_not():
         ("yes", words[0]),
     ]
     assert not asking(CLAIMS, ["cat", "dog"], None, ["0", "1"]).evident
+
+
+def test_a_row_without_a_sentence_is_asked_the_bare_prompt():
+    prompt = asking(TITLES, ["red", "blue"], "What colour is it?").prompt
+    assert (filled(prompt, ""), filled("Is it {sentence}?", "")) == ("What colour is it?", "")

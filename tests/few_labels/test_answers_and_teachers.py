@@ -99,3 +99,26 @@ def test_dev_labels_do_not_shape_the_teacher():
 )
 def test_an_input_that_adds_nothing_is_found(apart, enough):
     assert_array_equal(list(clusters(apart=apart)[0].learn(200).enough_alone), enough)
+
+
+def test_names_still_count_where_only_some_classes_are_scored():
+    train, test = clusters(apart=(1, 1), name_noise=0.1)
+
+    def with_two_scored(table):
+        block = answers(table.truth, skill=0)
+        names = np.float32([[4, 0], [0, 4], [2, 2], [2, 2]])
+        block = Block("answers", block.vectors[:, :2], names, normalized=False)
+        return Table([block, *table.blocks], table.truth)
+
+    assert with_two_scored(test).accuracy(with_two_scored(train).learn(0)) > 0.9
+
+
+def test_labels_are_compared_with_the_whole_table_though_few_rows_were_read():
+    """Half of the table is unlike every labelled row, and only five such rows have answers."""
+    train, _ = clusters()
+    train.blocks[0].vectors[ROWS // 2 :] += 3 * np.resize([1, -1], train.blocks[0].vectors.shape[1])
+    asked, read = with_answers(train, skill=3), np.arange(ROWS // 2 + 5)
+    asked.blocks[0].vectors[len(read) :] = np.nan
+    learned = asked.learn(ROWS // 2, read=read)
+    assert learned.accuracy is None and "unlike" in learned.evidence.doubt
+    assert np.isfinite(learned.weights["head/kernel"]).all()

@@ -122,7 +122,7 @@ def test_only_some_unlabelled_rows_are_read(table, towers, smolvlm, monkeypatch)
     opened = mixmatch_jax.Session(
         with_labels(table, 2), cross_modal=smolvlm, classes=["no", "yes"], **towers
     )
-    assert 38 <= opened.fit().saved.records["fit.json"]["unlabeled"] <= 40
+    assert 48 <= opened.fit().saved.records["fit.json"]["unlabeled"] <= 50
     assert len(set(opened.suggest(200)) - {"1", "2"}) == 200
 
 
@@ -152,6 +152,7 @@ def test_a_student_does_not_need_its_teacher(table, towers, blip, smolvlm, tmp_p
     shutil.rmtree(teacher)
     student = mixmatch_jax.load(tmp_path / "a")
     assert not asked_of(student) and len(student.predict(table)) == ROWS
+    assert "names were not used" not in student.summary
     assert student.summary.count("scores about") == student.summary.count("seconds for a row") == 2
 
 
@@ -160,7 +161,7 @@ def test_a_student_does_not_need_its_teacher(table, towers, blip, smolvlm, tmp_p
     [
         ({"cross_modal": "auto,x"}, "mixes models with auto or none"),
         ({"teacher": "auto"}, "has no auto"),
-        ({"teacher": "x"}, "there are none to use"),
+        ({"teacher": "x", "use_unlabeled": False}, "give only one"),
         ({"cross_modal": "x", "image_columns": []}, "would read pictures"),
         ({"cross_modal": "none", "prompt": "why?"}, "--prompt is for"),
     ],
@@ -184,7 +185,10 @@ def test_every_command_takes_such_a_model(table, towers, smolvlm, tmp_path, monk
     wanted = mixmatch_jax.load("model").predict_proba(table)
     capsys.readouterr()
     assert run(["suggest", "--table=t.csv", "--model=model", "--count=4", "--output=a.csv"]) == 0
-    assert "--cross_modal=" in (command := capsys.readouterr().out) and "--prompt=" in command
+    assert (
+        f"--cross_modal={tmp_path}/here" in (command := capsys.readouterr().out)
+        and "--prompt=" in command
+    )
 
     assert run(["prepare", "--format=table", "--source=all.csv", "--output=store", flags[0]]) == 0
     train = ["train", "--config.data.path=store", "--config.steps=4", "--config.batch_size=8"]
@@ -204,3 +208,26 @@ def test_every_command_takes_such_a_model(table, towers, smolvlm, tmp_path, monk
     assert list(pd.read_csv("p.csv").prediction) == [["no", "yes"][i] for i in wanted.argmax(1)]
     assert run(["evaluate", *moved, "--split=dev"]) == run(["embed", *moved, "--output=v.npz"]) == 0
     assert np.load("v.npz")["vectors"].shape == (ROWS, 12 + 2 * 16 + 2 + 12)
+
+
+def test_a_teacher_is_skipped_once_every_row_has_a_label(table, towers):
+    model = mixmatch_jax.fit(table, teacher="never/loaded", **towers)
+    assert not asked_of(model) and "no teacher was needed" in model.summary
+
+
+def test_a_session_goes_on_as_its_model_was_fitted(table, towers, blip, tmp_path):
+    rows, settings = with_labels(table, 30), {"cross_modal": blip, "prompt": "{} which?"}
+    first = mixmatch_jax.fit(rows, tmp_path / "asks", **settings, **towers)
+    assert mixmatch_jax.Session(rows, model=tmp_path / "asks").fit().config == first.config
+    mixmatch_jax.fit(rows, tmp_path / "plain", cross_modal="none", **towers)
+    assert len(mixmatch_jax.suggest(rows, 2, model=tmp_path / "plain", **settings)) == 2
+
+
+def test_no_single_label_decides_which_classes_are_scored(table, towers, blip):
+    classes = [f"thing {number}" for number in range(300, 0, -1)]
+    labels = ["thing 1"] * 3 + ["thing 2"] * 2 + ["thing 3"] * 5
+    rows = table[:20].assign(
+        label=labels + [None] * 10, split=["train"] * 5 + ["dev"] * 5 + ["train"] * 10
+    )
+    opened = mixmatch_jax.Session(rows, classes=classes, cross_modal=blip, **towers)
+    assert set(opened.candidates()[1].question.classes) == {"thing 1", *classes[:255]}

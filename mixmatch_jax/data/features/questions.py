@@ -79,7 +79,8 @@ def asking(
     verdicts = list(map(_verdict, classes))
     if not (all(verdicts) or are_questions or prompt or _are_codes(labels)):
         verdicts = list(map(_verdict, labels))  # a statement is "true", however that is described
-    if all(verdicts) and {"yes", "no"} <= set(verdicts):
+    are_counts = mostly(lambda each: "how many" in each.lower()) and _are_codes(classes)
+    if all(verdicts) and {"yes", "no"} <= set(verdicts) and not are_counts:
         kind = "yes or no" if are_questions else "statement"
         names_truth = any(_verdict(name, _PLAIN_VERDICTS) == "" for name in labels or classes)
         evident = are_questions or are_prose or (names_truth and mostly(bool))
@@ -127,8 +128,9 @@ def _checked(prompt: str | None, has_sentences: bool) -> str | None:
 def filled(prompt: str, sentence: str) -> str:
     """The text that a row is asked. It is empty if the row lacks the sentence that is needed."""
     sentence = sentence[:_MAX_CHARACTERS].strip()
-    if not sentence and SENTENCE in prompt:
-        return ""
+    if not sentence:
+        bare = prompt.removeprefix(f"{SENTENCE} ")
+        return "" if SENTENCE in bare else bare
     return prompt.replace(
         SENTENCE, sentence.rstrip(".!?") if f"{SENTENCE}?" in prompt else sentence
     )
