@@ -21,8 +21,8 @@ AUTO, NONE = "auto", "none"
 _LEAST_LABELS, _MOST_PICTURES, _MOST_ROWS = 20, 512, 4096
 _LABELS_TO_COME_FIRST = 3
 # A model earns its cost if it lowers the held-out cross-entropy by this much for each row. The
-# first has some nats in hand, so that a few labels cannot refute a slight skill by chance.
-_NATS_PER_ROW, _NATS_IN_HAND = 0.01, 3.0
+# first has a nat in hand, so that a few labels cannot refute a slight skill by chance.
+_NATS_PER_ROW, _NATS_IN_HAND = 0.01, 1.0
 
 Models: TypeAlias = epath.PathLike | Sequence[epath.PathLike] | None
 """Hub ids or folders, in a list or between commas."""

@@ -30,7 +30,7 @@ class Prior(NamedTuple):
 
 NAMES, LABELS = "class names alone", "labelled-only head"
 NAMES_PRIOR = Prior(12.0, 10.0)
-ANSWER_PRIOR, MEAN_PRIOR = Prior(0.8, 0.3), Prior(0.4, 0.3)
+ANSWER_PRIOR, MEAN_PRIOR = Prior(0.55, 0.3), Prior(0.1, 0.15)
 FREQUENCY_PRIOR = Prior(0.5, 0.5)
 ODDS_PRIOR, OFFSET_PRIOR = Prior(1.0, 0.3), Prior(0.0, 2.0, least=-np.inf)
 _NAMES_RIDGE = 0.3
@@ -72,8 +72,7 @@ def name_heads(space: FeatureSpace, folds: Folds) -> list[Head]:
 
     Where a cross-modal model scores every name as an answer, these are expected to add nothing.
     """
-    heads, scored = [], [b.names for b in space.blocks if b.kind == ANSWERS and b.names is not None]
-    asked = any(answers >= classes for classes, answers in (each.shape for each in scored))
+    heads, asked = [], _are_answers(space)
     for block, columns, block_weight in zip(
         space.blocks, space.columns.values(), space.block_weights, strict=True
     ):
@@ -85,6 +84,12 @@ def name_heads(space: FeatureSpace, folds: Folds) -> list[Head]:
             prior = NAMES_PRIOR._replace(mean=0 if asked else block_weight * NAMES_PRIOR.mean)
             heads.append(_zero_shot(folds, kernel, np.zeros_like(kernel[0]), prior))
     return heads
+
+
+def _are_answers(space: FeatureSpace) -> bool:
+    """Whether a cross-modal model scores every class as an answer."""
+    names = [each.names for each in space.blocks if each.kind == ANSWERS]
+    return any(each is not None and each.shape[1] >= len(each) for each in names)
 
 
 def answer_heads(space: FeatureSpace, folds: Folds) -> list[Head]:
@@ -159,8 +164,9 @@ def to_probabilities(
     return special.softmax(logits, -1) if task.kind == SINGLE else special.expit(logits)
 
 
-CORRECTION_PRIOR = Prior(3.0, 5.0)
-BLOCK_PRIOR = Prior(2.0, 3.0)
+# For the head on all blocks, and for those on one each. Beside answers they have less left to do.
+RIDGE_PRIORS = Prior(3.0, 5.0), Prior(2.0, 3.0)
+RIDGE_PRIORS_BESIDE_ANSWERS = Prior(2.0, 1.0), Prior(2.0, 0.5)
 _MAX_ROWS_FOR_DUAL = 1024
 
 # Maps rows and their vectors to what each head should predict for them.
@@ -182,14 +188,12 @@ def ridge_heads(space: FeatureSpace, folds: Folds, start: Head) -> list[Head]:
     # A regression's output grows with its class's number of labels, which drowns rare classes.
     typical = counts[-1][counts[-1] > 0].mean() if counts[-1].any() else np.float32(1)
     scale = np.sqrt(typical / np.maximum(1, counts))
-    priors = [
-        BLOCK_PRIOR._replace(mean=block_weight * BLOCK_PRIOR.mean)
-        for block_weight in space.block_weights
-    ]
+    of_all, of_one = RIDGE_PRIORS_BESIDE_ANSWERS if _are_answers(space) else RIDGE_PRIORS
+    priors = [of_one._replace(mean=weight * of_one.mean) for weight in space.block_weights]
     kernels = regress(space, folds, targets, variances)
     return [
         Head(LABELS, kernel * scale[:, None], np.zeros_like(counts), prior)
-        for kernel, prior in zip(kernels, [CORRECTION_PRIOR, *priors], strict=True)
+        for kernel, prior in zip(kernels, [of_all, *priors], strict=True)
     ]
 
 

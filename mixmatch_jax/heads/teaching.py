@@ -17,8 +17,8 @@ from mixmatch_jax.heads.mixture import Labels
 TAUGHT = "head on the teacher's guesses"
 TAUGHT_PRIOR = Prior(1.0, 0.3)
 # The prior variance of each weight, for features of length 1.
-VARIANCE = 3.0
-STEPS = 30
+_VARIANCE = 5.0
+_STEPS = 30
 
 
 def taught_head(space: FeatureSpace, folds: Folds, pool: Pool, teacher: Blend) -> Head:
@@ -29,10 +29,10 @@ def taught_head(space: FeatureSpace, folds: Folds, pool: Pool, teacher: Blend) -
     rows, total = pool.rows, teacher.total
     guesses = folds.task.probabilities(teacher.space[rows] @ total.kernel + total.bias[:, None])
     targets = Labels(folds.truth(rows), folds.known[rows]).filled(guesses)
-    scale = np.sqrt(VARIANCE * space.per_column(space.block_weights))
-    features = jnp.pad(pool.vectors * scale, ((0, 0), (0, 1)), constant_values=VARIANCE**0.5)
+    scale = np.sqrt(_VARIANCE * space.per_column(space.block_weights))
+    features = jnp.pad(pool.vectors * scale, ((0, 0), (0, 1)), constant_values=_VARIANCE**0.5)
     weights = np.asarray(_regress(folds.task.probabilities, features, targets, folds.seen(rows)))
-    kernel, bias = weights[:, :-1] * scale[:, None], weights[:, -1] * VARIANCE**0.5
+    kernel, bias = weights[:, :-1] * scale[:, None], weights[:, -1] * _VARIANCE**0.5
     return Head(TAUGHT, kernel, bias, TAUGHT_PRIOR)
 
 
@@ -58,4 +58,4 @@ def _regress(
 
     wanted = targets.swapaxes(0, 1)
     start = jnp.zeros((features.shape[1], *wanted.shape[1:]))
-    return jax.lax.fori_loop(0, STEPS, step, (start, start))[0].swapaxes(0, 1)
+    return jax.lax.fori_loop(0, _STEPS, step, (start, start))[0].swapaxes(0, 1)
