@@ -137,6 +137,8 @@ class Session:
         guessing = trial.blocks_of(teachers)
         of_teacher = list(dict.fromkeys([*specs, *guessing])) if teachers else []
         rows = self.rows_for(of_teacher or specs, to_teach=bool(teachers))
+        if specs and not use_unlabeled and known.any():
+            rows = np.flatnonzero(known)
         teaching = self.encoding.blocks(trial.classes, of_teacher, rows) if teachers else ()
         blocks, labels = (
             self.encoding.blocks(trial.classes, specs, rows),

@@ -203,6 +203,9 @@ def _with_moved_towers(
 ) -> ModelConfig:
     """Points the frozen towers at the places that the user has given."""
     frozen, pictures = config.frozen_sources, config.extractor
+    shared = pictures and pictures.name  # a text tower in the picture tower's folder moved with it
+    if pictures and pictures.is_tower and not config.tuned_picture:
+        pictures = _located(pictures, extractor, "extractor")
     moved: dict[Extractor, Extractor] = {}
     for flag, kind, given, records in (
         ("text_towers", "text tower", text_towers, [s.record for s in frozen if not s.question]),
@@ -214,8 +217,8 @@ def _with_moved_towers(
         ),
     ):
         places: Sequence[epath.PathLike | None]
-        if given is None:  # a text tower that shares the picture tower's folder moved with it
-            places = [extractor if pictures and r.name == pictures.name else None for r in records]
+        if given is None:
+            places = [extractor if each.name == shared else None for each in records]
         else:
             places = [given] if isinstance(given, str | os.PathLike) else given
         require(
@@ -223,8 +226,6 @@ def _with_moved_towers(
             f"The model has {len(records)} {kind}(s); give --{flag} one place for each.",
         )
         moved |= {r: _located(r, place, flag) for r, place in zip(records, places, strict=True)}
-    if pictures and pictures.is_tower and not config.tuned_picture:
-        pictures = _located(pictures, extractor, "extractor")
     sources = [dataclasses.replace(spec, record=moved[spec.record]) for spec in frozen]
     sources += config.sources[len(frozen) :]
     return dataclasses.replace(config, extractor=pictures, sources=tuple(sources))

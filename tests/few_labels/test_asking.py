@@ -117,11 +117,16 @@ def test_a_new_class_encodes_no_picture(table, towers, blip, smolvlm, monkeypatc
     assert opened.fit().config.sources[1].question.answers == ("cow", "no", "yes")
 
 
-def test_only_some_unlabelled_rows_are_read(table, towers, smolvlm, monkeypatch):
+def test_only_some_unlabelled_rows_are_read(
+    table, towers, smolvlm, monkeypatch, messages, tmp_path
+):
+    towers |= {"cache": tmp_path}
     monkeypatch.setattr(session, "_PICTURES", 5)
     opened = mixmatch_jax.Session(
         with_labels(table, 2), cross_modal=smolvlm, classes=["no", "yes"], **towers
     )
+    opened.fit(use_unlabeled=False)
+    assert messages[-1].startswith("Encoding 2 rows with smolvlm")
     assert 48 <= opened.fit().saved.records["fit.json"]["unlabeled"] <= 50
     assert len(set(opened.suggest(200)) - {"1", "2"}) == 200
 
