@@ -30,7 +30,7 @@ class Prior(NamedTuple):
 
 NAMES, LABELS = "class names alone", "labelled-only head"
 NAMES_PRIOR = Prior(12.0, 10.0)
-ANSWER_PRIOR, MEAN_PRIOR = Prior(0.55, 0.3), Prior(0.1, 0.15)
+ANSWER_PRIOR, MEAN_PRIOR = Prior(0.55, 0.3), Prior(0.05, 0.15)
 FREQUENCY_PRIOR = Prior(0.5, 0.5)
 ODDS_PRIOR, OFFSET_PRIOR = Prior(1.0, 0.3), Prior(0.0, 2.0, least=-np.inf)
 _NAMES_RIDGE = 0.3
@@ -96,7 +96,8 @@ def answer_heads(space: FeatureSpace, folds: Folds) -> list[Head]:
     """Zero-shot heads from each cross-modal model's log-probabilities of the classes as answers.
 
     Their mean over the table has a head of its own, with less weight: it partly shows how common a
-    class is, and partly only how much the model likes the word.
+    class is, and mostly only how much the model likes the word. Models partly agree in their
+    errors, so their prior weights are divided by the square root of their number.
     """
     scored = [
         (block.names.T, columns)
@@ -108,7 +109,7 @@ def answer_heads(space: FeatureSpace, folds: Folds) -> list[Head]:
         kernel = np.zeros((space.width, folds.num_classes), np.float32)
         kernel[columns], mean = names, space.center[columns] @ names
         of_row, of_mean = (
-            p._replace(mean=p.mean / len(scored)) for p in (ANSWER_PRIOR, MEAN_PRIOR)
+            p._replace(mean=p.mean / len(scored) ** 0.5) for p in (ANSWER_PRIOR, MEAN_PRIOR)
         )
         heads.append(_zero_shot(folds, kernel, np.zeros_like(mean), of_row))
         heads.append(_zero_shot(folds, np.zeros_like(kernel), mean - mean.mean(), of_mean))

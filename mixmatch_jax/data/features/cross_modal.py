@@ -49,6 +49,7 @@ class CrossModalEncoder:
         dtype = self.extractor.precision
         blueprint = CROSS_MODAL[self.config.model_type].blueprint(self.config, dtype)
         self._model: CrossModal = blueprint.bind(for_inference(saved.model.weights, dtype))
+        self.temperature = self._model.temperature
         self._last: tuple[Rows, Question, np.ndarray] | None = None
 
     def specs(self, asking: Asking) -> list[BlockSpec]:
@@ -190,7 +191,8 @@ class CrossModalSource:
         if self.spec.kind != ANSWERS or not picks.any():
             return None
         picks |= ~picks.any(1, keepdims=True)
-        return (self._scale * picks / picks.sum(1, keepdims=True)).astype(np.float32)
+        scale = self._scale / self.encoder.temperature
+        return (scale * picks / picks.sum(1, keepdims=True)).astype(np.float32)
 
     @property
     def _scale(self) -> float:

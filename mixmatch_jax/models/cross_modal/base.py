@@ -132,6 +132,8 @@ class CrossModal(Tower):
     picture_tower: ClassVar[type[PictureTower]]
     wordings: ClassVar[dict[str, str]]
     """How it is best asked a "question", a "yes or no" question, and about a "statement"."""
+    temperature: ClassVar[float] = 1.0
+    """What its log-probabilities are divided by, to be only as confident as other families'."""
 
     @classmethod
     @abc.abstractmethod

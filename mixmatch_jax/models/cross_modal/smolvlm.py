@@ -231,6 +231,7 @@ class SmolVlm(CrossModal):
         "attention_bias": (False,),
         "mlp_bias": (False,),
     }
+    temperature = 2.0
     wordings: ClassVar[dict[str, str]] = {
         "question": "{sentence}\nAnswer with a single word.",
         "yes or no": "{sentence}\nAnswer yes or no.",
