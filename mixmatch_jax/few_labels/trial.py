@@ -18,7 +18,7 @@ from mixmatch_jax.models.config import BlockSpec
 from mixmatch_jax.weights.hub import DownloadError
 
 AUTO, NONE = "auto", "none"
-_LEAST_LABELS, _MOST_PICTURES, _MOST_ROWS = 20, 512, 4096
+_LEAST_LABELS, _MOST_PICTURES, _MOST_ROWS = 50, 512, 4096
 _LABELS_TO_COME_FIRST = 3
 # A model earns its cost if it lowers the held-out cross-entropy by this much for each row. The
 # first has a nat in hand, so that a few labels cannot refute a slight skill by chance.
