@@ -16,7 +16,7 @@ from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.data.features.languages import default_text_towers
 from mixmatch_jax.data.features.questions import SENTENCE, asking
 from mixmatch_jax.data.features.rows import Rows
-from mixmatch_jax.data.features.sources import Source, Towers, is_registered
+from mixmatch_jax.data.features.sources import Source, Towers
 from mixmatch_jax.errors import require
 from mixmatch_jax.heads.blocks import Block
 from mixmatch_jax.heads.learning import learn
@@ -35,7 +35,6 @@ from mixmatch_jax.models.two_towers import CENTER, TwoTowers, block_specs, cente
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.towers import (
     SavedTower,
-    is_cross_modal,
     load_picture_tower,
     load_text_tower,
 )
@@ -154,21 +153,20 @@ def named_blocks(
 
 def _specs(start: Start, data: Dataset, towers: Towers) -> tuple[BlockSpec, ...]:
     """The blocks after the pictures'. A cross-modal model may stand among the text towers."""
-    saved = start.saved.config.sources if start.saved else ()
-    if start.saved and start.text_towers is None:
-        return tuple(source.spec for source in towers.named(saved))
     sentences = [example.sentence for example in data.split("train") if example.sentence]
+    if start.text_towers is None:
+        if start.saved:
+            return tuple(source.spec for source in towers.named(start.saved.config.sources))
+        names = default_text_towers(sentences) if sentences else ()
+        return tuple(towers.source(name).spec for name in names)
     require(
         sentences or not start.text_towers, f"{data.name} has no text; leave text_towers unset."
     )
-    names = start.text_towers
-    if names is None:
-        names = default_text_towers(sentences) if sentences else ()
     specs: list[BlockSpec] = []
-    for name in names:
+    for name in start.text_towers:
         if isinstance(name, BlockSpec):
             specs += [towers.named([name])[0].spec]
-        elif is_registered(name) or not is_cross_modal(name):
+        elif not towers.names_cross_modal(name):
             specs += [towers.source(name).spec]
         else:
             require(data.task.num_images, f"{name} reads pictures, and {data.name} has none.")

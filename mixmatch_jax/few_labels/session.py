@@ -129,9 +129,9 @@ class Session:
         teachers = self._checked_teachers(teacher, use_unlabeled)
         self._require_classes()
         trial = self._trial()
-        specs, notes = trial.choice(
-            self._cross_modal or [] if teachers else self._cross_modal, seed
-        )
+        # Beside a teacher, "auto" would keep the very models that the student is to do without.
+        own = [] if teachers and self._cross_modal is None else self._cross_modal
+        specs, notes = trial.choice(own, seed)
         if teachers and (known | dev).all():
             teachers, notes = [], [*notes, "Every train row has a label, so no teacher was needed."]
         guessing = trial.blocks_of(teachers)
@@ -140,10 +140,8 @@ class Session:
         if specs and not use_unlabeled and known.any():
             rows = np.flatnonzero(known)
         teaching = self.encoding.blocks(trial.classes, of_teacher, rows) if teachers else ()
-        blocks, labels = (
-            self.encoding.blocks(trial.classes, specs, rows),
-            [e.label for e in table.examples],
-        )
+        blocks = self.encoding.blocks(trial.classes, specs, rows)
+        labels = [each.label for each in table.examples]
         learned = learn(
             blocks,
             labels,
@@ -258,7 +256,7 @@ class Session:
         return np.array([entry.label is not None for entry in self.table.usable])
 
     def _trial(self) -> Trial:
-        return Trial(self.table, self.encoding, self._listed, self._prompt)
+        return Trial(self.table, self._dev, self.encoding, self._listed, self._prompt)
 
     def _flags(self, own: Sequence[BlockSpec], teacher: Sequence[BlockSpec]) -> dict[str, Any]:
         """What `suggest` repeats in the command that it prints for the next fit."""

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from etils import epath
+from jaxtyping import Bool
 
 from mixmatch_jax.data.features.cross_modal import DEFAULT_CROSS_MODAL
 from mixmatch_jax.data.features.questions import MAX_ANSWERS, asking
@@ -65,11 +66,15 @@ class Trial:
     """
 
     def __init__(
-        self, table: Table, encoding: Encoding, described: Mapping[str, str], prompt: str | None
+        self,
+        table: Table,
+        dev: Bool[np.ndarray, " rows"],
+        encoding: Encoding,
+        described: Mapping[str, str],
+        prompt: str | None,
     ) -> None:
-        self._table, self._encoding, task = table, encoding, table.task
+        self._table, self._dev, self._encoding, task = table, dev, encoding, table.task
         self.classes = [described.get(name, name) for name in task.classes]
-        self._dev = np.array([entry.split == "dev" for entry in table.usable])
         counts = task.counts([table.examples[row].label for row in np.flatnonzero(~self._dev)])
         # Were a class scored for its one label, that row would be no fair test when held out.
         counts[counts < _LABELS_TO_COME_FIRST] = 0

@@ -72,7 +72,7 @@ def learn(
         pools: those of earlier calls on the same vectors.
     """
     dev = np.zeros(len(labels), bool) if dev is None else dev
-    group_numbers = np.unique(np.array(groups, object), return_inverse=True)[1]
+    group_numbers = _numbered(groups)
     whole = (
         blocks if read is None else [each for each in blocks if each.kind not in (PAIR, ANSWERS)]
     )
@@ -124,11 +124,14 @@ def held_out_losses(
     seed: int = 0,
 ) -> Float[np.ndarray, " rows"]:
     """The held-out loss on each of some labelled rows, to compare sets of blocks by."""
-    group_numbers = np.unique(np.array(groups, object), return_inverse=True)[1]
     order = content_order(blocks[:1], seed)  # all sets begin alike, and so get the same folds
-    folds = Folds(order, labels, group_numbers, dev, task)
+    folds = Folds(order, labels, _numbered(groups), dev, task)
     with small_solves():
         return _from_labels(FeatureSpace.centred_on(blocks, order), folds).cross_entropy(folds)
+
+
+def _numbered(groups: Sequence[str] | Int[np.ndarray, " rows"]) -> Int[np.ndarray, " rows"]:
+    return np.unique(np.array(groups, object), return_inverse=True)[1]
 
 
 def _weigh_evidence(

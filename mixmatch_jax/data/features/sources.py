@@ -31,7 +31,7 @@ from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture
 from mixmatch_jax.models.two_towers import linear_architecture, picture_blocks, picture_specs
 from mixmatch_jax.runtime.throughput import seconds_for
 from mixmatch_jax.task import Task
-from mixmatch_jax.weights.towers import picture_family
+from mixmatch_jax.weights.towers import is_cross_modal, picture_family
 
 _IMAGES_PER_READ = 64
 
@@ -68,10 +68,6 @@ def register_source(prefix: str) -> Callable[[Family], Family]:
         return family
 
     return register
-
-
-def is_registered(name: str) -> bool:
-    return name.partition(":")[0] in _FAMILIES
 
 
 class TextSource:
@@ -171,6 +167,12 @@ class Towers:
             encoder = CrossModalEncoder(given, self.precision)
             self._cross_modal.update({given: encoder, encoder.extractor: encoder})
         return self._cross_modal[given]
+
+    def names_cross_modal(self, name: str) -> bool:
+        """Whether a name is a cross-modal model's. Only a new one costs a request to the Hub."""
+        if name in self._sources or name.partition(":")[0] in _FAMILIES:
+            return False
+        return name in self._cross_modal or is_cross_modal(name)
 
     def source(self, given: str | Extractor) -> Source:
         """The source of this name, or the one that a model recorded."""
