@@ -21,9 +21,10 @@ with _epy.lazy_api_imports(globals()):
     from mixmatch_jax.data.readers.sentences import read_sentences as read_sentences
     from mixmatch_jax.errors import BadRows as BadRows
     from mixmatch_jax.errors import UserError as UserError
+    from mixmatch_jax.few_labels.commands import fit as fit
+    from mixmatch_jax.few_labels.commands import suggest as suggest
     from mixmatch_jax.few_labels.session import Session as Session
-    from mixmatch_jax.few_labels.session import fit as fit
-    from mixmatch_jax.few_labels.session import suggest as suggest
+    from mixmatch_jax.inference.classifier import Answer as Answer
     from mixmatch_jax.inference.classifier import Classifier as Classifier
     from mixmatch_jax.inference.classifier import load as load
     from mixmatch_jax.inference.embedding import embed as embed

@@ -68,15 +68,18 @@ class Problems:
             self.add(place, error, row)
 
     def require_none(self, source: object) -> None:
-        """Raises `BadRows` if there are problems. The message begins with `source`."""
+        if self.found:
+            raise self.error(source)
+
+    def error(self, source: object) -> BadRows:
+        """Its message begins with `source`."""
         places: dict[str, list[str]] = {}
         for each in self.found:
             places.setdefault(each.problem, []).append(each.place)
         entries = [f"[{some_of(at, _MAX_LISTED)}] {problem}." for problem, at in places.items()]
         if len(entries) > _MAX_LISTED:
             entries[_MAX_LISTED:] = [f"And {len(entries) - _MAX_LISTED:,} more."]
-        if entries:
-            raise BadRows(f"{source}: {' '.join(entries)}", str(source), self.found)
+        return BadRows(f"{source}: {' '.join(entries)}", str(source), self.found)
 
 
 class Diverged(UserError):

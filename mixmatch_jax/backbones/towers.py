@@ -159,9 +159,9 @@ def _specs(start: Start, data: Dataset, towers: Towers) -> tuple[BlockSpec, ...]
             return tuple(source.spec for source in towers.named(start.saved.config.sources))
         names = default_text_towers(sentences) if sentences else ()
         return tuple(towers.source(name).spec for name in names)
-    require(
-        sentences or not start.text_towers, f"{data.name} has no text; leave text_towers unset."
-    )
+    # A recorded block may be a cross-modal model's, whose prompt needs no sentence.
+    named = any(not isinstance(each, BlockSpec) for each in start.text_towers)
+    require(sentences or not named, f"{data.name} has no text; leave text_towers unset.")
     specs: list[BlockSpec] = []
     for name in start.text_towers:
         if isinstance(name, BlockSpec):

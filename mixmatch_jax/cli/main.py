@@ -18,8 +18,10 @@ from mixmatch_jax.runtime.allocator import request_huge_pages
 
 COMMANDS = {
     "fit": "Make a classifier from a table with few labels, or with class names alone.",
+    "label": "Label a table's rows in the browser, while a classifier learns from them.",
     "suggest": "Choose the rows of a table that are most worth labelling next.",
     "predict": "Classify a sentence with its pictures, or every row of a table.",
+    "serve": "Answer requests for predictions over HTTP.",
     "evaluate": "Score a model on a labelled table, or on a store from `prepare`.",
     "embed": "Write a feature vector for each row of a table.",
     "demo": "Show what MixMatch gains from unlabelled rows, on a generated table.",

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 from mixmatch_jax.cli.declaring import Flag, Flags, flags_of
 from mixmatch_jax.cli.runtime import CodeFlags
 from mixmatch_jax.data.readers.corpus import COLUMNS, Columns, Options, table_settings
+from mixmatch_jax.heads.review import TARGET_ACCURACY, require_target
 from mixmatch_jax.runtime.precision import PRECISIONS
 from mixmatch_jax.settings import AtLeast, OneOf
 
 
-def table_flags(*others: str, labels: bool) -> list[Flag]:
+def table_flags(*others: str, labels: bool) -> Sequence[Flag]:
     """The flags for reading a table, with or without its labels, and `others` of `Options`."""
     names = [*others, *table_settings(labels=labels)]
     fields = {flag.name: flag for flag in flags_of(Columns)}
@@ -85,3 +86,17 @@ class ClassifierFlags(ModelFlags):
 
     model: str = field()  # drops the inherited default
     max_tokens: Annotated[int | None, AtLeast(3)] = None
+
+
+class AnsweringFlags(ClassifierFlags):
+    """For a command that gives predictions.
+
+    Attributes:
+        target_accuracy: the accuracy to reach on the rows that are not flagged for review.
+    """
+
+    target_accuracy: float = TARGET_ACCURACY
+
+    def start(self) -> None:
+        require_target(self.target_accuracy)
+        super().start()

@@ -6,14 +6,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from mixmatch_jax.cli.model_flags import ClassifierFlags, table_flags
+from mixmatch_jax.cli.model_flags import AnsweringFlags, table_flags
 from mixmatch_jax.data.tables.writing import as_csv, output_table, write_table
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.classifier import load
 from mixmatch_jax.inference.prediction import (
     PREDICTIONS,
     Prediction,
-    has_many_answers,
+    as_json,
     predict,
     prediction_rows,
     stream_predictions,
@@ -22,7 +22,7 @@ from mixmatch_jax.inference.prediction import (
 _USAGE = "Give --sentence and --images, or else --table."
 
 
-class Command(ClassifierFlags):
+class Command(AnsweringFlags):
     """Classifies one sentence with its pictures, or every row of a table.
 
     Attributes:
@@ -48,15 +48,14 @@ class Command(ClassifierFlags):
         model = load(self.model, max_tokens=self.max_tokens, **self.towers)
         rows: Iterable[Prediction]
         if self.table:
-            rows = stream_predictions(model, self.table, options)
+            rows = stream_predictions(model, self.table, options, self.target_accuracy)
         else:
             require(options.images or not model.task.num_images, _USAGE)
             files = _picture_files(str(options.images or ""))
-            row = predict(model, self.values.sentence, files, replace(options, images=None))
+            alone, target = replace(options, images=None), self.target_accuracy
+            row = predict(model, self.values.sentence, files, alone, target_accuracy=target)
             if not output:
-                shown = [row.prediction] if has_many_answers(model.task) else model.classes
-                probabilities = {name: row.probabilities[name] for name in shown}
-                return {"prediction": row.prediction, "probabilities": probabilities}
+                return as_json(row, model.task)
             rows = [row]
         cells = prediction_rows(rows, model.task, problems=options.drop_missing)
         if output:

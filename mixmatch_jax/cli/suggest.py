@@ -10,11 +10,12 @@ from mixmatch_jax.cli.model_flags import ModelFlags
 from mixmatch_jax.data.readers.corpus import COLUMNS
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.data.tables.writing import output_table
-from mixmatch_jax.few_labels.session import Session, is_fitted
-from mixmatch_jax.few_labels.suggestions import SUGGESTIONS
+from mixmatch_jax.few_labels.label_tables import SUGGESTIONS
+from mixmatch_jax.few_labels.session import Session
 from mixmatch_jax.settings import AtLeast
 from mixmatch_jax.task import SOFT
 from mixmatch_jax.weights.saved_model import FIT_RECORD
+from mixmatch_jax.weights.standalone import is_fitted
 
 
 class Command(ModelFlags, fit.SessionFlags):

@@ -38,6 +38,7 @@ DEFAULT_TEXT_TOWERS = (DEFAULT_PICTURE_TOWER, "sentence-transformers/all-MiniLM-
 # A text tower has no grid. In the cache, this one keeps token vectors apart from pooled vectors.
 _TOKENS_GRID = 1
 _SAMPLED_FOR_COST = 2000
+BLANK_PICTURE = PIL.Image.new("RGB", (64, 48), "grey")
 
 Item = TypeVar("Item")
 
@@ -75,6 +76,8 @@ class TowerRunner(abc.ABC, Generic[Item]):
         self._sharding = Sharding(devices=jax.local_devices())
         # A CPU is fastest on batches that stay in its caches.
         self._tokens_per_device = 1024 if self._sharding.on_cpu else 16_384
+        # Reading the weights and starting a batch take as long as computing so many tokens.
+        self._overhead = 100 if self._sharding.on_cpu else 8192
         self._config, dtype = config, self.extractor.precision
         weights = self._sharding.move(for_inference(saved.model.weights, dtype))
         self._tower: Any = family.blueprint(config, dtype).bind(weights)
@@ -124,13 +127,30 @@ class TowerRunner(abc.ABC, Generic[Item]):
         Each shape is compiled anew, so a length has only two sizes: a full batch and, for a small
         remainder, one item per device.
         """
-        lengths, smallest = self._lengths(items), self._sharding.mesh.size
+        lengths = self._lengths(items)
         for length, group in itertools.groupby(sorted(items, key=lengths.__getitem__), lengths.get):
-            full = smallest * max(1, self._tokens_per_device // (length or 1))
+            smallest, full = self._sizes(length := length or 1)
             for keys in items.batches(group, full):
-                size = full if 4 * len(keys) > full else smallest
+                apart = math.ceil(len(keys) / smallest) * (length + self._overhead)
+                size = smallest if apart < full // smallest * length + self._overhead else full
                 for start in range(0, len(keys), size):
                     yield keys[start : start + size], size
+
+    def _sizes(self, length: int) -> tuple[int, int]:
+        devices = self._sharding.mesh.size
+        return devices, devices * max(1, self._tokens_per_device // length)
+
+    def warm_up(self) -> None:
+        """Compiles every shape of batch."""
+        examples = {str(index): item for index, item in enumerate(self._examples())}
+        by_length = {length: examples[key] for key, length in self._lengths(examples).items()}
+        for length, item in by_length.items():
+            for size in self._sizes(length):
+                list(self.encoded(dict.fromkeys(map(str, range(size)), item), quiet=True))
+
+    @abc.abstractmethod
+    def _examples(self) -> Sequence[Item]:
+        """Inputs of every padded length."""
 
     @abc.abstractmethod
     def _lengths(self, items: Mapping[str, Item]) -> dict[str, int]:
@@ -188,6 +208,9 @@ class PictureEncoder(TowerRunner[Picture | Augmented]):
     def __call__(self, pictures: Sequence[Picture]) -> Encoded:
         """Encodes the pictures as one batch, without the cache, into pooled vectors and tokens."""
         return self._tower(*self._inputs(pictures))
+
+    def _examples(self) -> Sequence[Picture | Augmented]:
+        return [BLANK_PICTURE]
 
     def _lengths(self, items: Mapping[str, Picture | Augmented]) -> dict[str, int]:
         return dict.fromkeys(items, self.config.patches_per_side**2)
@@ -247,6 +270,9 @@ class TextEncoder(TowerRunner[str]):
             for key, padded in encoded
         }
         return [by_key[key] if key else np.empty((0, width), np.float16) for key in keys]
+
+    def _examples(self) -> Sequence[str]:
+        return ["a " * 2**power for power in range(self.config.max_tokens.bit_length())]
 
     def _lengths(self, items: Mapping[str, str]) -> dict[str, int]:
         return {key: self.config.bucket(len(self.token_ids(text))) for key, text in items.items()}

@@ -1,5 +1,6 @@
-"""A session's blocks: the towers' for every row, and cross-modal models' for the rows that ask."""
+"""A session's blocks, which are encoded only for the rows that it uses."""
 
+import collections
 import dataclasses
 import functools
 import logging
@@ -34,6 +35,8 @@ class Encoding:
         self.rows, self.towers, self.config = rows, towers, config
         self._named: tuple[Sequence[str], list[Block]] | None = None
         self._asked: dict[BlockSpec, tuple[np.ndarray, np.ndarray]] = {}
+        self._vectors = [self._blank(spec) for spec in block_specs(config)]
+        self._encoded = np.zeros(len(rows), bool)
 
     def model(self, cross_modal: Sequence[BlockSpec]) -> ModelConfig:
         """The head that also reads these blocks. A text tower stays last, as fusion needs."""
@@ -47,20 +50,28 @@ class Encoding:
     ) -> list[Block]:
         """The blocks of that `model`, with the vectors of these classes.
 
-        Those of the cross-modal models are sure to hold only these `rows`, if any are given.
+        They are sure to hold only these `rows`, if any are given.
         """
+        rows = np.arange(len(self.rows)) if rows is None else rows
+        if len(new := np.unique(rows[~self._encoded[rows]])):
+            self._announce(unread := self.rows[new], self.config)
+            found = self.towers.vectors(unread, self.config)
+            for whole, part in zip(self._vectors, found, strict=True):
+                whole[new] = part
+            self._encoded[new] = True
         if not self._named or (classes and self._named[0] != classes):
             sources = self.towers.sources_of(self.config)
             self._named = classes, named_blocks(sources, self._vectors, classes, self.towers.cache)
         blocks, first = self._named[1], len(picture_specs(self.config))
-        vectors = self._answered(cross_modal, np.arange(len(self.rows)) if rows is None else rows)
+        vectors = self._answered(cross_modal, rows)
         asked = named_blocks(self.towers.named(cross_modal), vectors, classes, self.towers.cache)
         return [*blocks[:first], *asked, *blocks[first:]]
 
     def sample(self, eligible: Bool[np.ndarray, " rows"], pictures: int, most: int) -> Indices:
         """Up to `most` random rows of so many pictures, since a picture's rows share its cost.
 
-        The draw goes by the rows' content, so a larger one mostly holds a smaller one.
+        The draw goes by the rows' content, so a larger one mostly holds a smaller one. A row
+        without a picture counts as one of its own.
         """
         rows, (of_pictures, of_rows) = np.flatnonzero(eligible), self._hashes
         rows = rows[np.isin(of_pictures[rows], np.unique(of_pictures[rows])[:pictures])]
@@ -74,13 +85,16 @@ class Encoding:
 
     @functools.cached_property
     def _hashes(self) -> tuple[np.ndarray, np.ndarray]:
-        rows = zip(self.rows.images, self.rows.sentences, strict=True)
-        return np.array(list(map(digest, self.rows.images))), np.array(list(map(digest, rows)))
+        """Of each row's pictures, and of the row. Copies of a row are drawn independently."""
+        copies, of_pictures, of_rows = collections.Counter[tuple](), [], []
+        for row in zip(self.rows.images, self.rows.sentences, strict=True):
+            of_rows.append(digest([*row, copies[row]]))
+            of_pictures.append(digest(row[0]) if any(row[0]) else of_rows[-1])
+            copies[row] += 1
+        return np.array(of_pictures), np.array(of_rows)
 
-    @functools.cached_property
-    def _vectors(self) -> list[Float[np.ndarray, "rows width"]]:
-        self._announce(self.rows, self.config)
-        return self.towers.vectors(self.rows, self.config)
+    def _blank(self, spec: BlockSpec) -> Float[np.ndarray, "rows width"]:
+        return np.zeros((len(self.rows), spec.width), np.float32)  # takes no memory until written
 
     def _answered(
         self, specs: Sequence[BlockSpec], rows: Indices
@@ -90,8 +104,8 @@ class Encoding:
         self._asked = {spec: self._asked[spec] for spec in kept}
         size, new = len(self.rows), np.zeros(len(self.rows), bool)
         for spec in specs:
-            if spec not in self._asked:  # zeros take no memory until they are written
-                self._asked[spec] = np.zeros((size, spec.width), np.float32), np.zeros(size, bool)
+            if spec not in self._asked:
+                self._asked[spec] = self._blank(spec), np.zeros(size, bool)
             new[rows] |= ~self._asked[spec][1][rows]
         if new.any():
             unread = self.rows[np.flatnonzero(new)]

@@ -1,14 +1,13 @@
 """The summary that `fit` prints, and its HTML report."""
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from mixmatch_jax import pages
-from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.heads.assessment import Basis, Learned
+from mixmatch_jax.heads.review import TARGET_ACCURACY
 from mixmatch_jax.inference.mistakes import PredictedExamples
 from mixmatch_jax.runtime import throughput
 from mixmatch_jax.scores.metrics import class_scores
@@ -16,6 +15,7 @@ from mixmatch_jax.scores.report import ACCURACY_MEANS
 from mixmatch_jax.task import SINGLE, Task, scores_of
 
 _MAX_DOUBTED, _MAX_CLASSES = 24, 200
+_TARGETS = (0.99, 0.95, 0.9, 0.8, 0.7)
 _SINGLES_THAT_SUGGEST_MORE = 3
 _INPUTS = "sentences", "pictures"
 
@@ -134,6 +134,14 @@ def _expectation(learned: Learned, task: Task) -> Iterator[str]:
         yield f"{measured}. The figure above {_adjustments(basis)}."
     if task.kind != SINGLE:
         yield ACCURACY_MEANS[task.kind]
+    point = learned.review.point(TARGET_ACCURACY)
+    yield (
+        f"The labels do not show that any row is {TARGET_ACCURACY:.0%} sure, so `predict` flags "
+        "all for review unless --target_accuracy is lower."
+        if point is None
+        else f"For {TARGET_ACCURACY:.0%} accuracy, `predict` accepts about {point[1]:.0%} of such "
+        "rows and flags the others for review."
+    )
 
 
 def _adjustments(basis: Basis) -> str:
@@ -146,19 +154,9 @@ def _adjustments(basis: Basis) -> str:
     return ", and ".join(reasons)
 
 
-def fit_page(
-    learned: Learned,
-    summary: str,
-    examples: Sequence[Example],
-    task: Task,
-    pictures: Mapping[str, Any],
-) -> str:
-    rows, probabilities = learned.held_out
-    held_out = [examples[row] for row in rows]
-    answers = PredictedExamples(
-        held_out, task.classes, task.decide(probabilities), task.confidence(probabilities), pictures
-    )
-    counts = collections.Counter(each for row in examples for each in scores_of(row.label))
+def fit_page(learned: Learned, table: Table, summary: str) -> str:
+    task, answers = table.task, _held_out_answers(learned, table)
+    held_out, counts = answers.examples, _label_counts(table)
     scores = class_scores(held_out, answers.predictions, task.classes)["classes"]
     by_size = sorted(enumerate(task.classes), key=lambda pair: -counts[pair[0]])
     return pages.render(
@@ -170,17 +168,31 @@ def fit_page(
         wrong=len(answers.wrong()),
         classes=[(name, counts[index], scores[name]) for index, name in by_size],
         max_classes=_MAX_CLASSES,
-        cards=list(map(answers.card, _doubted(answers, counts, probabilities)[:_MAX_DOUBTED])),
+        cards=list(map(answers.card, doubted(learned, table)[:_MAX_DOUBTED])),
+        curve=learned.review.curve.tolist(),
+        targets={each: learned.review.point(each) for each in _TARGETS},
     )
 
 
-def _doubted(
-    answers: PredictedExamples, counts: Mapping[int, int], probabilities: np.ndarray
-) -> list[int]:
-    """The rows whose labels the held-out predictions contradict, the most strongly first.
+def _held_out_answers(learned: Learned, table: Table) -> PredictedExamples:
+    task, (rows, probabilities) = table.task, learned.held_out
+    guesses = task.decide(probabilities), task.confidence(probabilities)
+    return PredictedExamples(
+        [table.examples[r] for r in rows], task.classes, *guesses, table.pictures
+    )
+
+
+def _label_counts(table: Table) -> collections.Counter[int]:
+    return collections.Counter(each for row in table.examples for each in scores_of(row.label))
+
+
+def doubted(learned: Learned, table: Table) -> list[int]:
+    """Which of the held-out rows have labels that their predictions contradict, the worst first.
 
     A class's only label is never shown: without it, the model could hardly have found the class.
     """
+    answers, counts = _held_out_answers(learned, table), _label_counts(table)
+    probabilities = learned.held_out.probabilities
 
     def disagreement(row: int) -> float:
         """How sure the model is of each class on which it differs from the label, summed."""

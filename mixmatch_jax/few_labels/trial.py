@@ -88,7 +88,7 @@ class Trial:
         require(
             not names or self._table.task.num_images,
             f"{some_of(names)} would read pictures, and {self._table.name} has none; check "
-            "--image_columns, or name no cross-modal model.",
+            "--image_column, or name no cross-modal model.",
         )
         load = self._encoding.towers.cross_modal
         return [spec for name in names for spec in load(name).specs(self._asking)]

@@ -13,6 +13,7 @@ from mixmatch_jax.heads.blocks import Indices, spread
 from mixmatch_jax.heads.folds import Folds
 from mixmatch_jax.heads.linear import LABELS, NAMES, to_probabilities
 from mixmatch_jax.heads.mixture import ANCHOR_STRENGTH
+from mixmatch_jax.heads.review import Review
 from mixmatch_jax.heads.teaching import TAUGHT
 from mixmatch_jax.models.two_towers import linear_weights
 from mixmatch_jax.scores.intervals import Credits, Interval
@@ -104,6 +105,7 @@ class Learned:
     candidates: tuple[Candidate, ...]
     held_out: HeldOut
     evidence: Evidence
+    review: Review
     accuracy: float | None = None
     interval: Interval | None = None
     basis: Basis | None = None
@@ -149,6 +151,7 @@ def assess(
         tuple(_candidates(final, folds, _enough(rows, folds), before)),
         HeldOut(held_out, final.held_out(folds, held_out)),
         evidence,
+        Review.of(final, folds, _enough(rows, folds) if folds.are_enough(rows) else rows[:0]),
     )
     if not folds.are_enough(rows):
         return learned

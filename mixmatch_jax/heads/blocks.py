@@ -49,14 +49,16 @@ def chunks(rows: Indices) -> Iterator[Indices]:
     return (rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK))
 
 
-def content_order(blocks: Sequence[Block], seed: int) -> Indices:
+def content_order(blocks: Sequence[Block], seed: int, rows: Indices | None = None) -> Indices:
     """The rows sorted along a random direction, so that the table's own order does not matter."""
     random = np.random.default_rng(seed)
-    keys = sum(
-        np.einsum("rw,w->r", block.vectors, random.standard_normal(block.vectors.shape[1], "f"))
-        for block in blocks
-    )
-    return np.argsort(keys, kind="stable")
+    rows = np.arange(len(blocks[0].vectors)) if rows is None else rows
+    keys = np.zeros(len(rows), np.float32)
+    for block in blocks:
+        direction = random.standard_normal(block.vectors.shape[1], "f")
+        for places in chunks(np.arange(len(rows))):
+            keys[places] += np.einsum("rw,w->r", block.vectors[rows[places]], direction)
+    return rows[np.argsort(keys, kind="stable")]
 
 
 def spread(rows: Indices, most: int) -> Indices:

@@ -31,13 +31,15 @@ def choose_rows(
     *,
     labeled: Bool[np.ndarray, " rows"],
     uncertainties: Float[np.ndarray, " rows"] | None = None,
-    dev: Bool[np.ndarray, " rows"] | None = None,
+    among: Indices | None = None,
     seed: int = 0,
     pools: Pools | None = None,
 ) -> Indices:
-    """Up to `count` rows that are neither `labeled` yet nor `dev`, the most useful first."""
-    order = content_order(blocks, seed)
-    order = order if dev is None else order[~dev[order]]
+    """Up to `count` rows that are not `labeled` yet, the most useful first.
+
+    Only the rows that they are chosen `among` are read, which should include the labelled ones.
+    """
+    order = content_order(blocks, seed, among)
     free = order[~labeled[order]]
     rows = np.concatenate([spread(free, _MAX_ROWS), spread(order[labeled[order]], _MAX_ROWS)])
     picks = min(count, len(free), _MAX_PICKS)

@@ -25,8 +25,9 @@ class Folds:
     Attributes:
         fits: the number of fits, which is also the number of folds.
         of_row: each row's fold.
-        labeled: the labelled training rows, in the given `order`, as are `unlabeled` and `dev`.
+        labeled: the labelled training rows, in the given `order`, as are the next three.
         unlabeled: if only some rows were `read`, those among them.
+        train: both of those.
         dev: the labelled dev rows, less those in `leaked`.
         leaked: the labelled dev rows that share a group with a labelled training row. Every fit
             may have learned their answers, so they score none.
@@ -49,9 +50,10 @@ class Folds:
         self.known = np.array([label is not None for label in labels])
         known, train = self.known[order], ~dev[order]
         self.labeled, self.unlabeled = order[known & train], order[~known & train]
-        self.unlabeled_share = len(self.unlabeled) / len(labels)
+        self.unlabeled_share = np.mean(~self.known & ~dev)
         if read is not None:
             self.unlabeled = self.unlabeled[np.isin(self.unlabeled, read)]
+        self.train = order[np.isin(order, np.append(self.labeled, self.unlabeled))]
         trained_on = np.isin(groups[order], groups[self.labeled])
         self.leaked = order[known & ~train & trained_on]
         most = _MAX_SCORES // self.num_classes

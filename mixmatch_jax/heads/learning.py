@@ -52,6 +52,7 @@ def learn(
     task: Task,
     *,
     dev: Bool[np.ndarray, " rows"] | None = None,
+    encoded: Indices | None = None,
     read: Indices | None = None,
     teacher: Sequence[Block] = (),
     use_unlabeled: bool = True,
@@ -65,8 +66,8 @@ def learn(
         groups: each row's group. Cross-validation holds the rows of one group out together.
         dev: rows that are never trained on. Their labels help to weigh the heads, and give the
             accuracy if there are enough of them and they stand for the table.
-        read: the only rows that the blocks of cross-modal models hold. They are the labelled rows
-            and a random sample.
+        encoded: the only rows that the blocks hold: the labelled ones, and a random sample.
+        read: the same for the blocks of cross-modal models, which may hold fewer still.
         teacher: the blocks of a classifier that is learned first, and guesses the missing labels.
         use_unlabeled: if False, the unlabelled rows only show whether the others stand for them.
         pools: those of earlier calls on the same vectors.
@@ -76,7 +77,7 @@ def learn(
     whole = (
         blocks if read is None else [each for each in blocks if each.kind not in (PAIR, ANSWERS)]
     )
-    order = content_order(whole, seed)
+    order = content_order(whole, seed, encoded)
     folds = Folds(order, labels, group_numbers, dev, task, read)
     require(
         len(folds.labeled) or any(block.names is not None for block in (*blocks, *teacher)),

@@ -104,7 +104,7 @@ def rows_from_arguments(sentences: Any, images: Any) -> Rows:
     checked, keys, pictures, problems = [], [], dict[str, Any](), Problems()
     for row, (text, cell) in enumerate(zip(texts, cells, strict=True)):
         with problems.noting(f"row {row}", row):
-            listed = _pictures_in(cell)
+            listed = [read_npz("", e) if _is_archive(e) else e for e in _pictures_in(cell)]
             keys.append(tuple(map(_picture_key, listed)))
             pictures.update(zip(keys[-1], listed, strict=True))
             checked.append("" if _is_missing(text) else _sentence(text))
@@ -164,6 +164,11 @@ def _read(picture: Any) -> None:
         read_npz("", folders.as_path(picture))
     elif not isinstance(picture, ImageFeatures):
         open_picture(picture)
+
+
+def _is_archive(picture: Any) -> bool:
+    """Whether it is the content of an .npz file, which holds precomputed features."""
+    return isinstance(picture, bytes) and picture.startswith(b"PK\3\4")
 
 
 def _pictures_in(cell: Any) -> list[Any]:

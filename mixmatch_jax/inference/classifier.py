@@ -1,18 +1,20 @@
 """A trained model that classifies raw sentences and pictures, and `load`, which opens one."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from etils import epath
 from jaxtyping import Float
-from tqdm.auto import tqdm
 
 from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.data.batching.loaders import Loader
+from mixmatch_jax.data.dataset import ImageFeatures
+from mixmatch_jax.data.encoders import BLANK_PICTURE, TowerRunner
 from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.data.features.languages import warn_of_unreadable
 from mixmatch_jax.data.features.rows import Rows
@@ -20,6 +22,7 @@ from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.errors import Diverged, Problems, require
+from mixmatch_jax.heads.review import TARGET_ACCURACY, Review, require_target
 from mixmatch_jax.inference.arguments import (
     INPUT,
     columns_of,
@@ -30,9 +33,11 @@ from mixmatch_jax.inference.arguments import (
 from mixmatch_jax.inference.predictor import Outputs, Predictor, task_of
 from mixmatch_jax.models.config import PAIR, ModelConfig
 from mixmatch_jax.models.extractor import Extractor
+from mixmatch_jax.runtime.progress import progress_bar
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.task import MULTIPLE, scores_of
-from mixmatch_jax.weights.saved_model import FIT_RECORD, SavedModel, load_model
+from mixmatch_jax.weights.saved_model import FIT_RECORD, REVIEW, SavedModel, load_model
+from mixmatch_jax.weights.standalone import save_classifier
 
 _BYTES_PER_CHUNK = 64 * 2**20
 _MAX_ROWS_PER_CHUNK = 2048
@@ -40,17 +45,35 @@ _MAX_ROWS_TO_ASK = 16_384  # a cross-modal model encodes a picture once in each 
 _USUAL_DETECTIONS = 36  # regions per image, assumed when sizing chunks of precomputed features
 
 
+class Answer(NamedTuple):
+    """What a model says of one row.
+
+    Attributes:
+        prediction: the class's name. Several classes are joined by the model's label separator.
+        confidence: the model's own estimate of the chance that the prediction is right.
+        review: whether a person should check it, for the other rows to reach the target accuracy.
+    """
+
+    prediction: str
+    confidence: float
+    review: bool
+    probabilities: dict[str, float]
+
+
 class Classifier:
     """A trained model with its towers, as `mixmatch_jax.load` and `mixmatch_jax.fit` return it.
 
-    `predict`, `predict_proba` and `embed` take `sentences` and `images`, with one entry for each
-    row. An entry of `images` is a path, a file's bytes, a PIL image, or a list of those. An entry
-    is None where a row lacks it, and an argument is None where every row does. A DataFrame with the
-    model's columns stands for both. Several threads may call a classifier at once.
+    `predict`, `predict_proba`, `answers` and `embed` take `sentences` and `images`, with one entry
+    for each row. An entry of `images` is a path, a file's bytes, a PIL image, or a list of those.
+    An entry is None where a row lacks it, and an argument is None where every row does. A DataFrame
+    with the model's columns stands for both. Several threads may call a classifier at once.
 
     Attributes:
         classes: the class names, in the order of the columns of `predict_proba`.
         summary: the summary that `fit` printed, or None if `fit` did not make the model.
+        accuracy: what `fit` said to expect on new rows, or None where it stated no figure.
+        interval: the 95% interval around that.
+        gain: how much of the accuracy the unlabelled rows brought, where that is known.
     """
 
     def __init__(
@@ -58,11 +81,12 @@ class Classifier:
     ) -> None:
         """`predictor` is that of an earlier model with the same config, to spare a compilation."""
         self.saved, self.config, self.task = saved, saved.config, task_of(saved)
-        self.classes, self.summary = (
-            self.task.classes,
-            saved.records.get(FIT_RECORD, {}).get("summary"),
-        )
-        self.towers, self._backbone = towers, backbone_of(self.config)
+        self.classes, record = self.task.classes, saved.records.get(FIT_RECORD, {})
+        self.summary, self.accuracy, self.gain = map(record.get, ("summary", "accuracy", "gain"))
+        self.interval = tuple(record["interval"]) if record.get("interval") else None
+        self._review = Review(**saved.records[REVIEW]) if REVIEW in saved.records else None
+        self.towers = towers = towers.needed_by(self.config)
+        self._backbone = backbone_of(self.config)
         self.reads_text = self._backbone.reads_text(self.config)
         # These load the towers, so that threads need not.
         self.picture_encoder = towers.picture_encoder(self.config)
@@ -72,6 +96,31 @@ class Classifier:
             saved, towers.precision, sharding, with_features=True
         )
         self._weights = self.predictor.blueprint.for_inference(sharding.move(saved.weights))
+
+    def replaced_by(self, saved: SavedModel[ModelConfig]) -> "Classifier":
+        """A later model, which shares this one's towers and compiled programs where it can."""
+        return Classifier(
+            saved, self.towers, self.predictor if saved.config == self.config else None
+        )
+
+    def warmed_up(self) -> Self:
+        """Compiles what rows of the usual sizes need, so that the first callers do not wait."""
+        config, picture = self.config, BLANK_PICTURE
+        sources = self.towers.named(config.frozen_sources)
+        for encoder in (self.picture_encoder, *(getattr(s, "encoder", None) for s in sources)):
+            if isinstance(encoder, TowerRunner):
+                encoder.warm_up()
+        if not (self.picture_encoder or config.tuned_picture):
+            regions = np.ones((_USUAL_DETECTIONS, config.feature_size + 4), np.float32)
+            picture = ImageFeatures("", *np.hsplit(regions, [-4]))  # type: ignore[assignment]
+        asks = any(spec.question for spec in config.sources)
+        lengths = (1,) if config.architecture.reads_only_vectors and not asks else (4, 20, 36, 52)
+        for words, count in itertools.product(lengths, (1, 3)):
+            images = [("blank",) * self.task.num_images] * count
+            list(
+                self.outputs(Rows([""] * count, ["a " * words] * count, images, {"blank": picture}))
+            )
+        return self
 
     def __repr__(self) -> str:
         return f"<Classifier: {self.task}>"
@@ -94,6 +143,32 @@ class Classifier:
         """
         parts = [each.probabilities for each in self._checked_outputs(sentences, images)]
         return np.concatenate(parts or [np.empty((0, len(self.classes)), np.float32)])
+
+    def answers(
+        self, sentences: Any = None, images: Any = None, target_accuracy: float = TARGET_ACCURACY
+    ) -> list[Answer]:
+        """Each row's prediction, with its confidence and whether a person should review it."""
+        require_target(target_accuracy)
+        parts = self._checked_outputs(sentences, images)
+        return [answer for each in parts for answer in self.answers_of(each, target_accuracy)]
+
+    def answers_of(self, outputs: Outputs, target_accuracy: float) -> Iterator[Answer]:
+        """A model without `fit`'s held-out labels and table is taken at its own confidence."""
+        task, probabilities = self.task, outputs.probabilities
+        confidences = task.confidence(probabilities)
+        flags = confidences < target_accuracy
+        if self._review:
+            flags = self._review.flags(task, *outputs, target_accuracy)
+        for row, label in enumerate(task.decide(probabilities)):
+            chances = dict(zip(self.classes, probabilities[row].tolist(), strict=True))
+            yield Answer(task.text(label), float(confidences[row]), bool(flags[row]), chances)
+
+    def save(self, folder: epath.PathLike, standalone: bool = False) -> None:
+        """Saves it in a new folder, or in place of an earlier fit.
+
+        A `standalone` folder also holds the towers, and so loads without the Hugging Face Hub.
+        """
+        save_classifier(self.saved, folder, standalone)
 
     def embed(self, sentences: Any = None, images: Any = None) -> Float[np.ndarray, "rows width"]:
         """Each row's feature vector, which is the input of the classification head."""
@@ -125,7 +200,7 @@ class Classifier:
         size = min(most, max(1, _BYTES_PER_CHUNK // max(1, row_bytes)))
         towers = dataclasses.replace(self.towers, cache=cache)
         warn_of_unreadable(rows.sentences, self._tokenizers)
-        with tqdm(
+        with progress_bar(
             None, "rows", len(rows), leave=False, unit="", delay=5, disable=not progress
         ) as bar:
             for chunk in rows.chunks(size):
@@ -177,10 +252,22 @@ def load(
         precision: the number type to compute in: float32, bfloat16 or auto.
         max_tokens: cuts sentences to this many tokens. Unset, the limit that it was trained with.
     """
+    saved = located_model(folder, extractor, text_towers, cross_modal, max_tokens)
+    return Classifier(saved, Towers(precision))
+
+
+def located_model(
+    folder: epath.PathLike,
+    extractor: epath.PathLike | None = None,
+    text_towers: Sequence[epath.PathLike] | None = None,
+    cross_modal: Sequence[epath.PathLike] | None = None,
+    max_tokens: int | None = None,
+) -> SavedModel[ModelConfig]:
+    """What `load` reads, before it loads any tower."""
     saved = with_token_limit(load_model(folder), max_tokens)
-    task_of(saved)  # refuses a model without a head before any tower is loaded
+    task_of(saved)  # refuses a model without a head
     config = _with_moved_towers(saved.config, extractor, text_towers, cross_modal)
-    return Classifier(dataclasses.replace(saved, config=config), Towers(precision))
+    return dataclasses.replace(saved, config=config)
 
 
 def with_token_limit(saved: SavedModel, max_tokens: int | None) -> SavedModel:
@@ -204,9 +291,9 @@ def _with_moved_towers(
     """Points the frozen towers at the places that the user has given."""
     frozen, pictures = config.frozen_sources, config.extractor
     shared = pictures and pictures.name  # a text tower in the picture tower's folder moved with it
-    if pictures and pictures.is_tower and not config.tuned_picture:
-        pictures = _located(pictures, extractor, "extractor")
-    moved: dict[Extractor, Extractor] = {}
+    moved: dict[Extractor, str] = {}
+    if pictures and pictures in config.towers:
+        moved[pictures] = _located(pictures, extractor, "extractor")
     for flag, kind, given, records in (
         ("text_towers", "text tower", text_towers, [s.record for s in frozen if not s.question]),
         (
@@ -226,18 +313,16 @@ def _with_moved_towers(
             f"The model has {len(records)} {kind}(s); give --{flag} one place for each.",
         )
         moved |= {r: _located(r, place, flag) for r, place in zip(records, places, strict=True)}
-    sources = [dataclasses.replace(spec, record=moved[spec.record]) for spec in frozen]
-    sources += config.sources[len(frozen) :]
-    return dataclasses.replace(config, extractor=pictures, sources=tuple(sources))
+    return config.moved(moved)
 
 
-def _located(tower: Extractor, place: epath.PathLike | None, flag: str) -> Extractor:
-    """The recorded tower, pointed at `place` if the user has given one with `flag`."""
+def _located(tower: Extractor, place: epath.PathLike | None, flag: str) -> str:
+    """Where the tower is, which is `place` if the user has given one with `flag`."""
     if place and os.fspath(place) != tower.name:
-        return dataclasses.replace(tower, name=os.fspath(place), revision=None)
+        return os.fspath(place)
     require(
         not os.path.isabs(tower.name) or os.path.exists(tower.name),
         f"The model was trained on features from the tower in {tower.name}, and that folder is "
         f"gone; say where it is now with --{flag}.",
     )
-    return tower
+    return tower.name

@@ -1,12 +1,11 @@
 """Predictions for one row or a whole table, and the CSV file that `predict` writes."""
 
 import dataclasses
-import itertools
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from etils import epath
 
@@ -15,12 +14,14 @@ from mixmatch_jax.data.tables.formats import Source
 from mixmatch_jax.data.tables.opening import open_table, with_inputs
 from mixmatch_jax.data.tables.table import Entry, Table
 from mixmatch_jax.data.tables.writing import Value, table_kind
+from mixmatch_jax.heads.review import TARGET_ACCURACY, require_target
 from mixmatch_jax.inference.arguments import rows_from_arguments
-from mixmatch_jax.inference.classifier import Classifier, load
+from mixmatch_jax.inference.classifier import Answer, Classifier, load
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.task import NONE_OF_THE_CLASSES, SOFT, Task
 
 _MAX_ANSWERS_SHOWN = 100
+_REVIEW = ("confidence", "review")
 
 
 class Prediction(NamedTuple):
@@ -29,7 +30,8 @@ class Prediction(NamedTuple):
     Attributes:
         prediction: the class's name. Several classes are joined by the model's label separator.
         problem: why the row could not be used, if `drop_missing` skipped it. Its prediction and
-            probabilities are then empty.
+            probabilities are then empty, and its confidence is NaN.
+        confidence: with `review`, as in `Answer`.
     """
 
     id: str
@@ -38,6 +40,8 @@ class Prediction(NamedTuple):
     prediction: str
     probabilities: dict[str, float]
     problem: str | None = None
+    confidence: float = math.nan
+    review: bool = True
 
 
 def predict(
@@ -46,6 +50,7 @@ def predict(
     images: Sequence[epath.PathLike],
     options: Options | None = None,
     precision: str = "auto",
+    target_accuracy: float = TARGET_ACCURACY,
 ) -> Prediction:
     """Classifies one sentence with its image files. To predict often, `load` the model first."""
     options = dataclasses.replace(options or Options(), drop_missing=False)
@@ -54,7 +59,7 @@ def predict(
     folder = folders.as_path(options.images or ".")
     table = Table("predict", folder, Columns(), [Entry("--images", "1", sentence, names)])
     model = _loaded(model, options, precision)
-    return next(_predictions(model, with_inputs(table, options, model), options))
+    return next(_predictions(model, with_inputs(table, options, model), options, target_accuracy))
 
 
 def predict_table(
@@ -62,15 +67,20 @@ def predict_table(
     source: Source,
     options: Options | None = None,
     precision: str = "auto",
+    target_accuracy: float = TARGET_ACCURACY,
 ) -> list[Prediction]:
     """Classifies each row of a table, in order. Its labels, groups and splits are not read."""
     options = options or Options()
-    return list(stream_predictions(_loaded(model, options, precision), source, options))
+    model = _loaded(model, options, precision)
+    return list(stream_predictions(model, source, options, target_accuracy))
 
 
-def stream_predictions(model: Classifier, source: Source, options: Options) -> Iterator[Prediction]:
+def stream_predictions(
+    model: Classifier, source: Source, options: Options, target_accuracy: float = TARGET_ACCURACY
+) -> Iterator[Prediction]:
     """Like `predict_table`, but yields the rows as they are computed, to bound the memory."""
-    return _predictions(model, open_table(source, options, model, labels=False), options)
+    table = open_table(source, options, model, labels=False)
+    return _predictions(model, table, options, target_accuracy)
 
 
 def _loaded(model: epath.PathLike | Classifier, options: Options, precision: str) -> Classifier:
@@ -79,18 +89,26 @@ def _loaded(model: epath.PathLike | Classifier, options: Options, precision: str
     return load(model, extractor=options.extractor, precision=precision)
 
 
-def _predictions(model: Classifier, table: Table, options: Options) -> Iterator[Prediction]:
-    rows = itertools.chain.from_iterable(
-        e.probabilities for e in model.table_outputs(table, options)
-    )
+def _predictions(
+    model: Classifier, table: Table, options: Options, target_accuracy: float
+) -> Iterator[Prediction]:
+    require_target(target_accuracy)
+    parts = model.table_outputs(table, options)
+    answers = (answer for each in parts for answer in model.answers_of(each, target_accuracy))
     for entry in table.entries:
-        if entry.gap:
-            yield Prediction(entry.id, entry.sentence, entry.images, "", {}, entry.gap)
-            continue
-        row = next(rows)
-        probabilities = dict(zip(model.classes, row.tolist(), strict=True))
-        best = model.task.text(*model.task.decide(row[None]))
-        yield Prediction(entry.id, entry.sentence, entry.images, best, probabilities)
+        row = entry.id, entry.sentence, entry.images
+        yield (
+            Prediction(*row, "", {}, entry.gap)
+            if entry.gap
+            else Prediction(*row, **next(answers)._asdict())
+        )
+
+
+def as_json(answer: Answer | Prediction, task: Task) -> dict[str, Any]:
+    """One row's answer, as `predict` prints it and `serve` returns it."""
+    shown = [answer.prediction] if has_many_answers(task) else task.classes
+    fields = {name: getattr(answer, name) for name in Answer._fields}
+    return fields | {"probabilities": {name: answer.probabilities[name] for name in shown}}
 
 
 def has_many_answers(task: Task) -> bool:
@@ -108,11 +126,20 @@ def prediction_rows(
         if index == 0:
             images = [f"image{slot}" for slot in range(len(row.images))]
             scores = [f"p({name})" for name in classes]
-            yield ["id", "sentence", *images, "prediction", *scores, *["problem"] * problems]
+            yield [
+                "id",
+                "sentence",
+                *images,
+                "prediction",
+                *scores,
+                *["problem"] * problems,
+                *_REVIEW,
+            ]
         names = [row.prediction] if only_best else classes
         numbers = [row.probabilities.get(name, math.nan) for name in names]
         problem = [row.problem or ""] * problems
-        yield [row.id, row.sentence, *row.images, row.prediction, *numbers, *problem]
+        inputs = [row.id, row.sentence, *row.images]
+        yield [*inputs, row.prediction, *numbers, *problem, row.confidence, row.review]
 
 
 def _is_uncorrected(rows: Iterator[list[str]]) -> bool:
@@ -122,7 +149,7 @@ def _is_uncorrected(rows: Iterator[list[str]]) -> bool:
     """
     header = next(rows)
     start = header.index("prediction")
-    scores = header[start + 1 : -1 if header[-1] == "problem" else None]
+    scores = [name for name in header[start + 1 :] if name not in ("problem", *_REVIEW)]
     inputs = ["id", "sentence", *(f"image{slot}" for slot in range(start - 2))]
     if header[:start] != inputs or not scores or not all(name.startswith("p(") for name in scores):
         return False

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jaxtyping import Array, Float
-from tqdm.auto import tqdm
 
 from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.data.batching.loaders import NO_AUGMENTATION, Augmentation, Loader
@@ -23,6 +22,7 @@ from mixmatch_jax.ops import next_power_of_two
 from mixmatch_jax.runtime import hosts
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.runtime.prefetch import one_ahead, prefetch
+from mixmatch_jax.runtime.progress import progress_bar
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.task import Task
 from mixmatch_jax.weights.saved_model import SavedModel
@@ -85,7 +85,9 @@ class Predictor:
         weights, results = self.blueprint.for_inference(weights), list[np.ndarray]()
         with contextlib.closing(prefetch(load, batches)) as loaded:
             quiet = not hosts.is_primary()
-            bar = tqdm(loaded, "predict", len(batches), leave=False, delay=10, disable=quiet)
+            bar = progress_bar(
+                loaded, "predict", len(batches), leave=False, delay=10, disable=quiet
+            )
             started = (self.forward(weights, inputs) for inputs in bar)
             for rows, parts in zip(batches, one_ahead(started), strict=True):
                 results = results or [np.empty((count, p.shape[1]), np.float32) for p in parts]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import types
+from collections.abc import Mapping
 from typing import Any, ClassVar, Protocol, Self, get_args, get_origin, get_type_hints
 
 from mixmatch_jax.errors import require
@@ -233,6 +234,25 @@ class ModelConfig(FamilyConfig):
     @property
     def frozen_sources(self) -> tuple[BlockSpec, ...]:
         return self.sources[:-1] if self.tuned_text else self.sources
+
+    @property
+    def towers(self) -> list[Extractor]:
+        """The pre-trained models that it needs beside its own weights, the pictures' first."""
+        pictures = [self.extractor] if self.extractor and not self.tuned_picture else []
+        records = [*pictures, *(spec.record for spec in self.frozen_sources)]
+        return [each for each in dict.fromkeys(records) if each.is_tower]
+
+    def moved(self, places: Mapping[Extractor, str]) -> "ModelConfig":
+        """The same model, with these towers in other places."""
+
+        def at_its_place(tower: Any) -> Any:
+            if not tower or places.get(tower, tower.name) == tower.name:
+                return tower
+            return dataclasses.replace(tower, name=places[tower], revision=None)
+
+        sources = [dataclasses.replace(s, record=at_its_place(s.record)) for s in self.sources]
+        pictures = at_its_place(self.extractor)
+        return dataclasses.replace(self, extractor=pictures, sources=tuple(sources))
 
 
 @dataclasses.dataclass(frozen=True)

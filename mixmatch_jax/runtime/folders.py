@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -104,6 +105,13 @@ def write_json(path: epath.Path, content: Any, indent: int | None = 2) -> None:
     write_text(path, json.dumps(content, indent=indent) + "\n")
 
 
+def copy(source: epath.Path, target: epath.Path) -> None:
+    """Copies a file's content, also where `source` is a link, as in the Hub's cache."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as original, target.open("wb") as file:
+        shutil.copyfileobj(original, file, 2**24)
+
+
 def read_json(path: epath.Path) -> Any:
     try:
         return json.loads(path.read_bytes())
@@ -143,20 +151,21 @@ def remove(path: epath.Path) -> None:
         path.unlink()
 
 
-@contextlib.contextmanager
-def exclusive(folder: epath.Path) -> Iterator[None]:
-    """Locks a folder against other writers, or raises `FolderBusy`.
+def exclusive(folder: epath.Path) -> contextlib.AbstractContextManager[None]:
+    """Locks a folder against other writers, or raises `FolderBusy`."""
+    busy = f"Another process is writing to {folder}; wait for it, or choose another folder."
+    return locked(folder / LOCK, busy)
 
-    If the holder is killed, a file lock is freed at once, and a lease expires.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
+
+@contextlib.contextmanager
+def locked(lock: epath.Path, busy: str) -> Iterator[None]:
+    """If the holder is killed, a file lock is freed at once, and a lease expires."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         try:
-            _lock(folder / LOCK, stack)
+            _lock(lock, stack)
         except (lease.LeaseHeld, Timeout) as error:
-            raise FolderBusy(
-                f"Another process is writing to {folder}; wait for it, or choose another folder."
-            ) from error
+            raise FolderBusy(busy) from error
         yield
 
 

@@ -28,7 +28,7 @@ _MANIFESTS = ("model.json", "config.json", "study.json", "store.json", staging.U
 _RESERVED = re.compile(
     r"(model|tokenizer|config|start|text|label_split|guesses|result|study|store|examples|digests"
     r"|data|optimizer|fit|labeled_rows|predictions_\w+|(method|backbone)_code)\.json|report\.html"
-    r"|results\.(json|md|png)|metrics\.jsonl|\..*"
+    r"|results\.(json|md|png)|metrics\.jsonl|review\.safetensors|\..*"
     r"|weights|checkpoints|tensorboard|first_round|region_features"
 )
 

@@ -10,10 +10,10 @@ from typing import Any, Self
 import huggingface_hub
 from etils import epath
 from huggingface_hub import errors as hub_errors
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub.utils import disable_progress_bars, filter_repo_objects
 
 from mixmatch_jax.errors import UserError, require
-from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime import folders, staging
 
 logger = logging.getLogger(__name__)
 
@@ -118,6 +118,19 @@ class Repository:
             f"{self.name} holds no {' or '.join(names)}, and no index of shards; name a complete "
             "PyTorch checkpoint, or give its weights' file that name."
         )
+
+    def copy_to(self, target: epath.Path) -> None:
+        """Copies the files that are read here, and none of the other formats'."""
+        weights = self.weight_files()
+        wanted = (*_SMALL_FILES, _PROMPTS, "*.index.json", "model*.safetensors")
+        files = staging.leaves(folders.contents(self.folder), self.folder)
+        names = set(
+            filter_repo_objects(
+                files, allow_patterns=list(wanted), ignore_patterns=list(_OTHER_FORMATS)
+            )
+        )
+        for name in names | {os.path.relpath(each, self.folder) for each in weights}:
+            folders.copy(self.folder / name, target / name)
 
     def _shards(self, index: str) -> list[epath.Path]:
         names = sorted(set(self.read_json(index).get("weight_map", {}).values()))

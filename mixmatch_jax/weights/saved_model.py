@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
+import safetensors.numpy
 from etils import epath
 from tokenizers import Tokenizer
 
@@ -24,6 +25,11 @@ _TOKENIZER = "tokenizer.json"
 FIT_RECORD = "fit.json"
 LABELED_ROWS = "labeled_rows.json"
 SEEN_LABELS = "seen_labels.json"  # a run's name for the same
+REPORT = "report.html"
+REVIEW = "review.safetensors"
+TOWERS = "towers"
+"""The folder in which a standalone model keeps its towers. Their records then begin `OWN`."""
+OWN = f"./{TOWERS}/"
 
 
 Config = TypeVar("Config", bound=FamilyConfig)
@@ -35,8 +41,8 @@ class SavedModel(Generic[Config]):
     """The content of a model folder.
 
     `max_tokens` is the length at which training truncated sentences, so that evaluation can too.
-    `records` has the content of `FIT_RECORD`, `LABELED_ROWS` and `SEEN_LABELS` by file name, if
-    they were loaded with the model. `write_model` does not write them.
+    `records` has the content of any `FIT_RECORD`, `LABELED_ROWS`, `SEEN_LABELS` and `REVIEW`, by
+    file name.
     """
 
     config: Config
@@ -76,7 +82,10 @@ def write_model(model: SavedModel, folder: epath.Path) -> None:
     with Checkpoints(folder / WEIGHTS_FOLDER, keep=1) as checkpoints:
         checkpoints.save(0, model.weights)
     for name, record in model.records.items():
-        folders.write_json(folder / name, record, indent=2 if name == FIT_RECORD else None)
+        if name == REVIEW:
+            (folder / name).write_bytes(safetensors.numpy.save(dict(record)))
+        else:
+            folders.write_json(folder / name, record, indent=2 if name == FIT_RECORD else None)
     write_description(model, folder)
 
 
@@ -97,12 +106,29 @@ def is_model_folder(folder: epath.Path) -> bool:
     return (folder / _MANIFEST).exists()
 
 
+def is_standalone(folder: epath.Path) -> bool:
+    """Whether `TOWERS` is the model's own, and not a folder that a user has put beside it."""
+    return is_model_folder(folder) and f'"name": "{OWN}' in (folder / _MANIFEST).read_text()
+
+
 def load_config(folder: epath.Path, kind: type[Config]) -> tuple[Config, int | None]:
     """A model folder's config and token limit, without its weights."""
     manifest = folders.read_manifest(folder / _MANIFEST, "model")
     family, max_tokens = manifest.pop("family"), manifest.pop("max_tokens")
     require(family == kind.family, f"{folder} holds {family}; name {kind.family} here.")
-    return kind.from_json(manifest), max_tokens
+    config = kind.from_json(manifest)
+    if isinstance(config, ModelConfig):
+        own = [each for each in config.towers if each.name.startswith(OWN)]
+        config = config.moved({each: str(folder / each.name) for each in own})  # type: ignore[assignment]
+    return config, max_tokens
+
+
+def version_of(folder: epath.Path) -> object:
+    """A value that changes when `fit` replaces the model, or when a run saves better weights."""
+    try:
+        return folders.stamp(folder / _MANIFEST), staging.leaves([folder / WEIGHTS_FOLDER], folder)
+    except FileNotFoundError:  # they are being deleted, so this equals no other version
+        return object()
 
 
 @overload
@@ -123,27 +149,21 @@ def from_one_version(folder: epath.Path, read: Callable[[], Content]) -> Content
     permission to write, and never holds a writer up.
     """
 
-    def version() -> object:
+    def manifest() -> object:
         staging.require_finished(folder)
         return folders.stamp(folder / _MANIFEST)
 
-    def weights_files() -> object:
-        try:
-            return staging.leaves([folder / WEIGHTS_FOLDER], folder)
-        except FileNotFoundError:  # they are being deleted, so this equals no other listing
-            return object()
-
     while True:
         # A move that overlaps the read then lies wholly between this stamp and the last.
-        before, files = folders.stamp(folder / _MANIFEST), weights_files()
+        before, files = folders.stamp(folder / _MANIFEST), version_of(folder)
         staging.require_finished(folder)
         try:
             content = read()
         except Exception:
-            if version() == before and weights_files() == files:
+            if manifest() == before and version_of(folder) == files:
                 raise
         else:
-            if version() == before:
+            if manifest() == before:
                 return content
 
 
@@ -162,4 +182,9 @@ def _read_model(folder: epath.Path, kind: type[Config]) -> SavedModel[Config]:
     tokenizer = read_tokenizer_file(folder / _TOKENIZER) if (folder / _TOKENIZER).exists() else None
     paths = [folder / name for name in (FIT_RECORD, LABELED_ROWS, SEEN_LABELS)]
     records = {path.name: folders.read_json(path) for path in paths if path.exists()}
+    if (path := folder / REVIEW).exists():
+        try:
+            records[REVIEW] = safetensors.numpy.load(path.read_bytes())
+        except safetensors.SafetensorError as error:
+            raise UserError(f"{path} is damaged ({error}); restore it or fit again.") from error
     return SavedModel(config, weights, tokenizer, max_tokens, records)

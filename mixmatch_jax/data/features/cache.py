@@ -10,16 +10,17 @@ from typing import TypeVar
 import numpy as np
 from etils import epath
 from jaxtyping import Float
-from tqdm.auto import tqdm
 
 from mixmatch_jax import digests
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime.progress import progress_bar
 
 USER_CACHE_BYTES = 5 * 2**30
 _ENTRY_NAME = re.compile(r"[0-9a-f]{32}")
 _MIN_FOR_A_BAR = 32
+_BLOCK = 4096  # the least that a file takes on a disk
 
 Item = TypeVar("Item")
 Vectors = Float[np.ndarray, "regions width"]
@@ -40,7 +41,7 @@ class VectorCache:
         self._is_user_cache, self._read_only = folder is None, read_only
         user_cache = folders.user_cache("vectors")
         self.folder = folders.as_path(user_cache if folder is None else folder)
-        self._written = False
+        self._bytes_until_trim = 0
 
     def read(self, extractor: Extractor, key: str) -> Float[np.ndarray, " values"] | None:
         """The cached values as a flat array, or None if their file is missing or damaged."""
@@ -81,21 +82,21 @@ class VectorCache:
                 f"({error.strerror or error}); make room there, or name another folder with "
                 f"{setting}."
             ) from error
-        self._written = True
+        self._bytes_until_trim -= max(_BLOCK, len(body))
 
     def trim(self) -> None:
         """Deletes the least recently used files of the user's cache, once it is over its limit."""
-        if not (self._is_user_cache and self._written):
+        if not self._is_user_cache or self._bytes_until_trim >= 0:
             return
-        self._written, entries = False, []
+        # Looking at every file takes seconds, so it is not done again after each few rows.
+        self._bytes_until_trim, entries = USER_CACHE_BYTES // 100, []
         for parent, _, names in os.walk(self.folder):
             for path in (epath.Path(parent, name) for name in filter(_ENTRY_NAME.fullmatch, names)):
                 try:
                     status = os.stat(path)
                 except FileNotFoundError:  # another process is trimming too
                     continue
-                size_on_disk = max(4096, status.st_size)  # a small file still takes a whole block
-                entries.append((status.st_mtime_ns, size_on_disk, path))
+                entries.append((status.st_mtime_ns, max(_BLOCK, status.st_size), path))
         total = 0
         for _, size, path in sorted(entries, key=lambda entry: -entry[0]):
             total += size
@@ -195,7 +196,7 @@ def cached(
         computed = compute(uncached)
         if len(uncached) > _MIN_FOR_A_BAR and progress_label:
             title = f"{progress_label}, {extractor.short_name}"
-            computed = tqdm(computed, title, len(uncached), unit="", delay=2, mininterval=1)
+            computed = progress_bar(computed, title, len(uncached), unit="", delay=2, mininterval=1)
         for key, features in computed:
             require(
                 np.isfinite(features).all(),

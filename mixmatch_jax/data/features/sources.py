@@ -5,7 +5,7 @@ import functools
 import logging
 import os
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from etils import epath
@@ -160,6 +160,15 @@ class Towers:
     _sources: dict[str | Extractor, Source] = dataclasses.field(default_factory=dict)
     _encoders: dict[Extractor, PictureEncoder | Detector] = dataclasses.field(default_factory=dict)
     _cross_modal: dict[str | Extractor, CrossModalEncoder] = dataclasses.field(default_factory=dict)
+
+    def needed_by(self, model: ModelConfig) -> "Towers":
+        """The same without those that the model does not read, whose memory can then be freed."""
+        records = {model.extractor, *(spec.record for spec in model.sources)}
+        loaded: dict[str, Any] = {
+            name: {key: each for key, each in getattr(self, name).items() if key in records}
+            for name in ("_sources", "_encoders", "_cross_modal")
+        }
+        return dataclasses.replace(self, **loaded)
 
     def cross_modal(self, given: str | Extractor) -> CrossModalEncoder:
         """The cross-modal model of this name, or the one that a model recorded."""

@@ -12,13 +12,13 @@ from typing import IO, Any, NamedTuple, Self, TypeAlias
 
 from etils import epath
 from PIL import Image
-from tqdm.auto import tqdm
 
 from mixmatch_jax.data.media import stills, videos
 from mixmatch_jax.digests import digest_of_bytes, digest_of_file
 from mixmatch_jax.errors import some_of
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.runtime.prefetch import prefetch
+from mixmatch_jax.runtime.progress import progress_bar
 
 _LOCATION = re.compile(r"(?s)(.*?)(?:#t=(-?[0-9]+\.[0-9]{6})|#bits=([0-9]+)|#backdrop=([0-9]+))?")
 
@@ -186,7 +186,7 @@ def checked_files(
         except ValueError as error:
             return str(error)  # without the traceback, which holds the file's bytes
 
-    bar = tqdm(prefetch(check, paths), "check", len(paths), unit=" files", delay=2)
+    bar = progress_bar(prefetch(check, paths), "check", len(paths), unit=" files", delay=2)
     results = dict(zip(paths, bar, strict=True))
     surveys = {path: each for path, each in results.items() if isinstance(each, _Survey)}
     depths = {path.name: each.depth for path, each in surveys.items() if each.depth}

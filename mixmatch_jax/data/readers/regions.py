@@ -5,6 +5,7 @@ They come in the two TSV layouts of bottom-up attention, or as one NumPy .npz fi
 
 import binascii
 import codecs
+import io
 import itertools
 import os
 import re
@@ -198,9 +199,9 @@ def _is_zip(name: str) -> bool:
     return name.lower().endswith(".zip") and not name.startswith(".")
 
 
-def read_npz(image_id: str, path: epath.Path) -> ImageFeatures:
+def read_npz(image_id: str, file: epath.Path | bytes) -> ImageFeatures:
     """Reads and checks one image's features. Raises ValueError with the cause if they are bad."""
-    arrays = _arrays(path)
+    arrays = _arrays(file)
     if not {"features", "boxes"} <= arrays.keys():
         raise ValueError("it lacks the array `features` or `boxes`")
     features, boxes = arrays["features"], arrays["boxes"]
@@ -216,9 +217,10 @@ def read_npz(image_id: str, path: epath.Path) -> ImageFeatures:
     return checked_image(image_id, features, boxes, size)
 
 
-def _arrays(path: epath.Path) -> dict[str, np.ndarray]:
+def _arrays(source: epath.Path | bytes) -> dict[str, np.ndarray]:
     try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        opened = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+        with opened as file, np.lib.npyio.NpzFile(file) as archive:
             members = zipfile.ZipFile(file).infolist()
             if sum(member.file_size for member in members) > MAX_IMAGE_BYTES:
                 raise OverflowError

@@ -82,7 +82,7 @@ def open_table(
     table = table.with_entries(_with_gap(e, table.columns, options, model) for e in table.entries)
     table = _with_checked_ids(table)
     for source in later:
-        table = _joined(table, source, options, known)
+        table = joined(table, source, options, known)
     if splits:
         chosen = {*splits(table), ""}  # a misspelt split stays, to be reported
         table = table.with_entries(entry for entry in table.entries if entry.split in chosen)
@@ -205,7 +205,8 @@ def _for_kind(options: Options, kind: str, separator: str | None) -> Options:
     return dataclasses.replace(options, label_separator=separator, soft_labels=kind == SOFT)
 
 
-def _joined(table: Table, source: Source, options: Options, classes: Collection[str]) -> Table:
+def joined(table: Table, source: Source, options: Options, classes: Collection[str]) -> Table:
+    """The table with the labels of a later one."""
     options = _for_kind(options, table.kind, table.separator)
     later = read_entries(
         source,

@@ -26,7 +26,7 @@ _NEEDS_ESCAPE = re.compile(r"[\0-\x08\x0b-\x1f]|_(?=x[0-9A-Fa-f]{4}_)")  # in a 
 _WORKBOOK_ROWS = 1_048_576
 _ROWS_PER_GROUP = 16_384
 
-Value: TypeAlias = str | int | float
+Value: TypeAlias = str | bool | int | float
 """A cell. Every row has the same types, and NaN is an empty cell in a column of numbers."""
 Rows: TypeAlias = Iterable[Sequence[Value]]
 
@@ -117,6 +117,8 @@ def _delimiter(path: epath.Path) -> str:
 
 def _as_text(cell: Value) -> str:
     """Puts an apostrophe before whatever a spreadsheet would run as a formula."""
+    if isinstance(cell, bool):
+        return str(cell).lower()
     if isinstance(cell, float):
         return "" if _or_none(cell) is None else f"{cell:.6f}"
     text = str(cell)
