@@ -19,7 +19,7 @@ from etils import epath
 from benchmarks import few_labels_report as report
 from benchmarks.few_labels_peers import PEERS, Peers
 from benchmarks.few_labels_report import CHOSEN, FIT, LABELED_ONLY, MAIN_COUNT, Run
-from benchmarks.few_labels_tasks import TASKS, Task, load_tasks, probabilities
+from benchmarks.few_labels_tasks import TASKS, Task, accepted, load_tasks, probabilities
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.saved_model import FIT_RECORD
@@ -66,8 +66,14 @@ def _of_fit(task: Task, labeled: np.ndarray, draw: int, method: str) -> dict[str
     rows, blocks = task.scored(draw, labeled, model.config.sources)
     truth, record = np.searchsorted(task.classes, rows.label), model.saved.records[FIT_RECORD]
     chances = probabilities(model, blocks).to_numpy()
+    right = chances.argmax(-1) == truth
     return {
-        "accuracy": {"default": float(np.mean(chances.argmax(-1) == truth))},
+        "accuracy": {"default": float(right.mean())},
+        "accepted": {
+            str(target): [float(np.mean(each)) for each in (taken, taken & right)]
+            for target in report.TARGETS
+            for taken in [accepted(model, blocks, target)]
+        },
         "calibration_error": calibration_error(chances, truth),
         "stated": record["accuracy"],
         "interval": record["interval"],

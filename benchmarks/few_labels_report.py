@@ -10,6 +10,7 @@ from benchmarks.few_labels_peers import PEERS
 
 FIT, LABELED_ONLY, CHOSEN = "fit", "fit, labelled rows only", "suggest, then fit"
 MAIN_COUNT = 120
+TARGETS = (0.95, 0.8)
 
 Run = dict[str, Any]
 
@@ -59,6 +60,18 @@ def _calibration_cells(runs: Sequence[Run]) -> list[str]:
     ]
 
 
+def _review_table(runs: Sequence[Run]) -> str:
+    """The share of rows that is accepted, and its mean accuracy in the draws that have one."""
+
+    def cell(task: str, target: float) -> str:
+        share, right = np.array([r["accepted"][str(target)] for r in _where(runs, task=task)]).T
+        accuracy = f" at {np.mean(right[share > 0] / share[share > 0]):.1%}" if share.any() else ""
+        return f"{share.mean():.0%}{accuracy}"
+
+    rows = [[task, *(cell(task, each) for each in TARGETS)] for task in _values(runs, "task")]
+    return _table(["accepted without review", *(f"target {each:.0%}" for each in TARGETS)], rows)
+
+
 def as_markdown(runs: Sequence[Run]) -> str:
     tables, calibration = [], []
     for labels in _values(runs, "labels"):
@@ -73,6 +86,7 @@ def as_markdown(runs: Sequence[Run]) -> str:
             for method in (FIT, CHOSEN)
             if (own := _where(runs, labels=labels, method=method))
         ]
+    tables.append(_review_table(_where(runs, labels=MAIN_COUNT, method=FIT)))
     header = [
         "method",
         "labels",

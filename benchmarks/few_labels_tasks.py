@@ -139,6 +139,12 @@ def probabilities(model: Classifier, blocks: Sequence[Block]) -> pd.DataFrame:
     return pd.DataFrame(outputs.probabilities, columns=model.classes)
 
 
+def accepted(model: Classifier, blocks: Sequence[Block], target: float) -> np.ndarray:
+    """Whether each row goes without the flag for review."""
+    outputs = model.outputs_of(VectorLoader([block.vectors for block in blocks]))
+    return np.array([not answer.review for answer in model.answers_of(outputs, target)])
+
+
 @register_source("stored")
 class StoredPictures:
     """The picture tower's vectors in an .npz table, which holds those in place of its pictures."""

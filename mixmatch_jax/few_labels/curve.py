@@ -13,7 +13,7 @@ from mixmatch_jax.scores.intervals import Sample
 MORE_LABELS = 50
 _LEAST_RANDOM_ROWS, _LEAST_TO_FORECAST = 10, 20
 # The error falls as a power of the number of labels. This is the prior on the exponent.
-_EXPONENT, _EXPONENT_DEVIATION = 0.15, 0.15
+_EXPONENT, _EXPONENT_DEVIATION = 0.25, 0.15
 
 
 class Point(NamedTuple):
@@ -35,7 +35,7 @@ class Forecast(NamedTuple):
 
 def on_random_rows(learned: Learned, table: Table, random: Indices) -> Point | None:
     """The held-out accuracy on those labelled rows that were drawn at random, if enough were."""
-    rows, probabilities = learned.held_out
+    rows, probabilities, would_be_unknown = learned.held_out
     chosen = np.isin(rows, random)
     if chosen.sum() < _LEAST_RANDOM_ROWS:
         return None
@@ -43,17 +43,20 @@ def on_random_rows(learned: Learned, table: Table, random: Indices) -> Point | N
     credit = table.task.credit(
         [e.label for e in examples], table.task.decide(probabilities[chosen])
     )
+    credit[would_be_unknown[chosen]] = 0
     sample = Sample([each.group for each in examples])
     return Point(len(examples), sample.mean(credit), *sample.interval(credit))
 
 
 def point_of(learned: Learned, labels: int, random: Point | None) -> Point | None:
-    """The accuracy that `fit` states, unless the random rows contradict it."""
+    """The accuracy that `fit` states, moved into the random rows' interval if it lies outside."""
     if learned.accuracy is None or not learned.interval:
         return None
-    if random and not random.low <= learned.accuracy <= random.high:
-        return random._replace(labels=labels)
-    return Point(labels, learned.accuracy, *learned.interval)
+    accuracy, (low, high) = learned.accuracy, learned.interval
+    if random and not random.low <= accuracy <= random.high:
+        accuracy = min(max(accuracy, random.low), random.high)
+        low, high = min(low, random.accuracy), max(high, random.accuracy)
+    return Point(labels, accuracy, low, high)
 
 
 def forecast(curve: Sequence[Point]) -> Forecast | None:

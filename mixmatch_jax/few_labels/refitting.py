@@ -17,6 +17,7 @@ from mixmatch_jax.task import scores_of
 from mixmatch_jax.weights.saved_model import FIT_RECORD
 
 _RANKED, _GUESSES, _DOUBTS = 24, 9, 100
+_SURE = 2 / 3  # the rows that are asked for are hard, and the model disagrees slightly with many
 # The fit's reach grows in these large steps, since each new size of table costs a compilation.
 _FIRST_REACH, _GROWTH = 32, 4
 _SECONDS_PER_CHUNK, _SECONDS_AT_END = 2.0, 10.0
@@ -163,9 +164,10 @@ class Refitting:
         curve = [*found.curve, *filter(None, [point_of(learned, labels, random)])]
         model.saved.records[FIT_RECORD]["curve"] = curve
         self._session.save(self._output)
-        task, (rows, probabilities), doubts = table.task, learned.held_out, []
+        task, (rows, probabilities, _), doubts = table.task, learned.held_out, []
         guesses, confidences = task.decide(probabilities), task.confidence(probabilities).tolist()
-        for place in doubted(learned, table)[:_DOUBTS]:
+        sure = [place for place in doubted(learned, table) if confidences[place] > _SURE]
+        for place in sure[:_DOUBTS]:
             names = [task.classes[index] for index in scores_of(guesses[place])]
             doubts.append((table.usable[rows[place]].id, names, confidences[place]))
         return found._replace(

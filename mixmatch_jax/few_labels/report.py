@@ -146,11 +146,13 @@ def _expectation(learned: Learned, task: Task) -> Iterator[str]:
 
 def _adjustments(basis: Basis) -> str:
     reasons = []
-    if abs(basis.shift) >= 0.005 or not basis.discounted:
+    if abs(basis.shift) >= 0.005 or not (basis.discounted or basis.unknown):
         side = "more" if basis.shift > 0 else "less"
         reasons.append(f"allows for its being {side} sure of the unlabelled rows than of those")
     if basis.discounted:
         reasons.append("counts a row for less if it holds its class's only label")
+    if basis.unknown:
+        reasons.append("allows for classes that have no label yet")
     return ", and ".join(reasons)
 
 
@@ -175,7 +177,7 @@ def fit_page(learned: Learned, table: Table, summary: str) -> str:
 
 
 def _held_out_answers(learned: Learned, table: Table) -> PredictedExamples:
-    task, (rows, probabilities) = table.task, learned.held_out
+    task, (rows, probabilities, _) = table.task, learned.held_out
     guesses = task.decide(probabilities), task.confidence(probabilities)
     return PredictedExamples(
         [table.examples[r] for r in rows], task.classes, *guesses, table.pictures

@@ -90,9 +90,8 @@ class Session:
         self._choice = extractor, text_towers
         if model and not isinstance(model, Classifier):
             moved = model_names(cross_modal, "cross_modal")
-            asks = moved and any(
-                each.question for each in load_config(model, ModelConfig)[0].sources
-            )
+            sources = load_config(folders.as_path(model), ModelConfig)[0].sources if moved else ()
+            asks = any(each.question for each in sources)
             model = load(
                 model,
                 extractor=extractor,
@@ -154,6 +153,7 @@ class Session:
             dev=dev,
             encoded=encoded,
             read=rows if specs or teachers else None,
+            listed=bool(self._listed),
             teacher=teaching,
             use_unlabeled=use_unlabeled,
             seed=seed,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from mixmatch_jax.heads.blending import Blend, blend
 from mixmatch_jax.heads.blocks import Indices, spread
@@ -48,6 +48,7 @@ class HeldOut(NamedTuple):
 
     rows: Int[np.ndarray, " held_out"]
     probabilities: Float[np.ndarray, "held_out classes"]
+    would_be_unknown: Bool[np.ndarray, " held_out"]
 
 
 class Evidence(NamedTuple):
@@ -77,12 +78,14 @@ class Basis(NamedTuple):
         measured: the plain accuracy on them.
         shift: what is added because the model is more, or less, sure of the rest of the table.
         discounted: whether some rows count for less, as `Folds.relevance` explains.
+        unknown: the fraction of them that stand for classes which have no label and are not listed.
         beats_chance: if not, the stated accuracy is at most that of guessing.
     """
 
     measured: float
     shift: float
     discounted: bool
+    unknown: float
     beats_chance: bool
 
 
@@ -149,7 +152,7 @@ def assess(
     learned = Learned(
         linear_weights(final.space.center, head.kernel[-1], head.bias[-1]),
         tuple(_candidates(final, folds, _enough(rows, folds), before)),
-        HeldOut(held_out, final.held_out(folds, held_out)),
+        HeldOut(held_out, final.held_out(folds, held_out), folds.would_be_unknown(held_out)),
         evidence,
         Review.of(final, folds, _enough(rows, folds) if folds.are_enough(rows) else rows[:0]),
     )
@@ -166,8 +169,14 @@ def assess(
     interval = sample.interval(credit, shift, cross_validated=not evidence.on_dev)
     # The weights follow chance patterns too, so an estimate that could be luck is too high.
     chance = _chance(final, folds, _enough(rows, folds))
-    basis = Basis(float(credit.mean()), shift, sample.size < len(rows), interval[0] > chance)
-    accuracy = float(np.clip(sample.mean(credit) + shift, 0, 1 if basis.beats_chance else chance))
+    unknown = float(folds.would_be_unknown(rows).mean())
+    basis = Basis(
+        float(credit.mean()), shift, sample.size < len(rows), unknown, interval[0] > chance
+    )
+    # That fraction is lost if the labels are random, and hardly any if they were chosen to differ.
+    expected = (sample.mean(credit) + shift) * (1 - unknown / 2)
+    accuracy = float(np.clip(expected, 0, 1 if basis.beats_chance else chance))
+    interval = interval[0] * (1 - unknown), interval[1]
     if teacher:
         of_teacher = sample.mean(folds.credit(rows, teacher.held_out(folds, rows)))
         learned = dataclasses.replace(learned, teacher_accuracy=of_teacher)

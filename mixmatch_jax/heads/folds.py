@@ -33,6 +33,7 @@ class Folds:
             may have learned their answers, so they score none.
         held_out: the rows whose labels score the fits, the dev rows first.
         rarest: each row's class, or the rarest of its classes. It is -1 for a row without any.
+        listed: False if the classes are known only from the labels, so that there may be more.
         keeps_groups: False if all the labels lie in one group, which then has to be split.
     """
 
@@ -44,8 +45,9 @@ class Folds:
         dev: Bool[np.ndarray, " rows"],
         task: Task,
         read: Indices | None = None,
+        listed: bool = True,
     ) -> None:
-        self.labels, self.groups, self.task = labels, groups, task
+        self.labels, self.groups, self.task, self.listed = labels, groups, task, listed
         self.num_classes, self.is_single = len(task.classes), task.kind == SINGLE
         self.known = np.array([label is not None for label in labels])
         known, train = self.known[order], ~dev[order]
@@ -115,6 +117,17 @@ class Folds:
         lone = (counts[self.of_row[rows], classes] == 0) & (counts[-1, classes] > 0)
         lone_classes = len(np.unique(classes[lone]))
         return np.where(lone, min(1, np.sum(counts[-1] == 0) / max(1, lone_classes)), 1.0)
+
+    def would_be_unknown(self, rows: Indices) -> Bool[np.ndarray, " rows"]:
+        """Whether nobody would know of each row's class without its own label.
+
+        Such rows stand for those of the classes that nobody knows of yet (Good and Turing).
+        """
+        if self.listed or not self.is_single:
+            return np.zeros(len(rows), bool)
+        known = np.flatnonzero(self.known)
+        pairs = np.unique([self.rarest[known], self.groups[known]], axis=1)
+        return np.bincount(pairs[0], minlength=self.num_classes)[self.rarest[rows]] == 1
 
 
 def _score_matrix(labels: Sequence[Label | None], num_classes: int) -> sparse.csr_array:

@@ -54,6 +54,7 @@ def learn(
     dev: Bool[np.ndarray, " rows"] | None = None,
     encoded: Indices | None = None,
     read: Indices | None = None,
+    listed: bool = True,
     teacher: Sequence[Block] = (),
     use_unlabeled: bool = True,
     seed: int = 0,
@@ -68,6 +69,7 @@ def learn(
             accuracy if there are enough of them and they stand for the table.
         encoded: the only rows that the blocks hold: the labelled ones, and a random sample.
         read: the same for the blocks of cross-modal models, which may hold fewer still.
+        listed: whether the task has all the classes, and not just those that have labels.
         teacher: the blocks of a classifier that is learned first, and guesses the missing labels.
         use_unlabeled: if False, the unlabelled rows only show whether the others stand for them.
         pools: those of earlier calls on the same vectors.
@@ -78,7 +80,7 @@ def learn(
         blocks if read is None else [each for each in blocks if each.kind not in (PAIR, ANSWERS)]
     )
     order = content_order(whole, seed, encoded)
-    folds = Folds(order, labels, group_numbers, dev, task, read)
+    folds = Folds(order, labels, group_numbers, dev, task, read, listed)
     require(
         len(folds.labeled) or any(block.names is not None for block in (*blocks, *teacher)),
         "No training row has a label, and these towers cannot compare the rows with the class "
@@ -89,7 +91,7 @@ def learn(
         evidence, ignored = _weigh_evidence(whole, teacher or blocks, table, folds)
         if ignored.any():
             labels = [None if out else label for label, out in zip(labels, ignored, strict=True)]
-            folds = Folds(order, labels, group_numbers, dev, task, read)
+            folds = Folds(order, labels, group_numbers, dev, task, read, listed)
         if evidence.on_dev and evidence.doubt:
             folds.held_out = folds.dev
         centre = folds.labeled

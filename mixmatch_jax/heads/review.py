@@ -3,10 +3,10 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.heads.blending import Blend
@@ -19,9 +19,8 @@ _KEPT_ROWS, _NEIGHBOURS, _THRESHOLDS = 1024, 3, 100
 # The fractions of the table's own rows that count as unfamiliar: by distance and logit together,
 # and by distance alone, since a strange row can have a high logit by accident.
 _UNUSUAL, _FAR = 0.12, 0.02
-# The model's own confidence counts as much as this many held-out labels. A threshold needs that
-# many above it, and the accuracy there is lowered by some standard errors, as it is the luckiest.
-_PRIOR_ROWS, _STANDARD_ERRORS = 10, 0.5
+# The model's own confidence counts as much as this many labels, and a threshold needs as many more.
+_PRIOR_ROWS = 10
 
 Probabilities = Float[np.ndarray, "rows classes"]
 Features = Float[np.ndarray, "rows width"]
@@ -61,20 +60,28 @@ class Review:
         if not len(scored):
             return review
         # A new row has no neighbours of its own group, such as other questions about its picture.
-        groups = folds.groups[kept] if folds.keeps_groups else kept
-        signs = review._signs(task, probabilities, features, groups)
+        groups = folds.groups if folds.keeps_groups else np.arange(len(folds.groups))
+        signs = review._signs(task, probabilities, features, groups[kept, None] == groups[kept])
         weights = np.array([1 / (signs.std(0) + 1e-3), [1, 0]])
-        sums = signs @ weights.T
-        bounds = np.quantile(sums, [1 - _UNUSUAL, 1 - _FAR], 0).diagonal()
+        bounds = np.quantile(signs @ weights.T, [1 - _UNUSUAL, 1 - _FAR], 0).diagonal()
         bounds = bounds + 1e-3 * weights.sum(1)  # rounding must not flag the copies of a row
+        review = dataclasses.replace(review, limits=np.column_stack([weights, bounds]))
+
+        def confidence(rows: Indices, probabilities: Probabilities) -> np.ndarray:
+            same_group = groups[rows, None] == groups[kept]
+            unfamiliar = review._are_unfamiliar(task, probabilities, space[rows], same_group)
+            return np.where(unfamiliar, -1, task.confidence(probabilities))
+
         of_scored = final.held_out(folds, scored)
         curve = acceptance_curve(
-            np.where((sums <= bounds).all(1), task.confidence(probabilities), -1),
-            task.confidence(of_scored),
+            confidence(kept, probabilities),
+            confidence(scored, of_scored),
             folds.credit(scored, of_scored),
             folds.relevance(scored),
         )
-        return dataclasses.replace(review, limits=np.column_stack([weights, bounds]), curve=curve)
+        # Rows of classes that have no label yet are in the table, and so do not look unfamiliar.
+        curve[:, 2] *= 1 - folds.would_be_unknown(scored).mean() / 2
+        return dataclasses.replace(review, curve=curve)
 
     def arrays(self) -> Mapping[str, np.ndarray]:
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
@@ -88,8 +95,11 @@ class Review:
     ) -> Bool[np.ndarray, " rows"]:
         if (point := self.point(target_accuracy)) is None:
             return np.ones(len(features), bool)
-        sums = self._signs(task, probabilities, features) @ self.limits[:, :2].T
-        return (task.confidence(probabilities) < point[0]) | (sums > self.limits[:, 2]).any(1)
+        unsure = task.confidence(probabilities) < point[0]
+        return unsure | self._are_unfamiliar(task, probabilities, features)
+
+    def _are_unfamiliar(self, *rows: Any) -> Bool[np.ndarray, " rows"]:
+        return (self._signs(*rows) @ self.limits[:, :2].T > self.limits[:, 2]).any(1)
 
     @functools.cached_property
     def _points(self) -> tuple[Features, Float[np.ndarray, " kept"]]:
@@ -101,7 +111,7 @@ class Review:
         task: Task,
         probabilities: Probabilities,
         features: Features,
-        groups: Int[np.ndarray, " kept"] | None = None,
+        ignored: Bool[np.ndarray, "rows kept"] | None = None,
     ) -> Float[np.ndarray, "rows 2"]:
         """Two signs of an unknown class: far from the nearest rows, and a low best logit.
 
@@ -109,8 +119,8 @@ class Review:
         """
         (points, squares), scaled = self._points, features * self.scale
         distances = np.square(scaled).sum(1)[:, None] + squares - 2 * scaled @ points.T
-        if groups is not None:
-            distances[groups[:, None] == groups] = distances.max()
+        if ignored is not None:
+            distances[ignored] = distances.max()
         count = min(_NEIGHBOURS, len(points))
         nearest = np.partition(distances, count - 1)[:, :count].mean(1)
         logits = task.logits(probabilities)
@@ -124,20 +134,21 @@ def acceptance_curve(
     credit: Float[np.ndarray, " labeled"],
     weights: Float[np.ndarray, " labeled"],
 ) -> Float[np.ndarray, "thresholds 3"]:
-    """`Review.curve`, from the confidence on the `table`, which is -1 for unfamiliar rows.
+    """`Review.curve`, from the confidences on the `table` and on labelled rows, -1 if unfamiliar.
 
     The accuracy above a threshold is the table's mean confidence there, less the amount by which
     the model overrates the labelled rows there. So those need not be a random sample.
     """
     points: list[tuple[float, float, float]] = []
-    familiar = table[table >= 0]
-    for threshold in np.unique(np.quantile(familiar, np.arange(_THRESHOLDS) / _THRESHOLDS)):
+    familiar = np.sort(table[table >= 0])
+    for threshold in np.unique(familiar[:: 1 + len(familiar) // _THRESHOLDS]):
         accepted, counted = familiar[familiar >= threshold], weights * (confidence >= threshold)
         if counted.sum() < _PRIOR_ROWS:
             break
         size = counted.sum() + _PRIOR_ROWS
         expected = np.clip(accepted.mean() + counted @ (credit - confidence) / size, 0, 1)
-        accuracy = expected - _STANDARD_ERRORS * np.sqrt(expected * (1 - expected) / size)
+        # Less one standard error, since the luckiest threshold is the one that gets chosen.
+        accuracy = expected - np.sqrt(expected * (1 - expected) / size)
         if not points or accuracy > points[-1][2]:  # else a lower threshold is as good
             points.append((threshold if points else 0, len(accepted) / len(table), accuracy))
     return np.reshape(points, (-1, 3))

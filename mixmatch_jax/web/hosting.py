@@ -124,7 +124,11 @@ def run(app: FastAPI, listener: socket.socket, failed: Callable[[], object] = bo
             return await super().on_tick(counter) or bool(failed())
 
     config = uvicorn.Config(
-        app, log_level="warning", lifespan="off", timeout_graceful_shutdown=_SECONDS_TO_STOP
+        app,
+        log_config=None,
+        log_level="warning",
+        lifespan="off",
+        timeout_graceful_shutdown=_SECONDS_TO_STOP,
     )
     with _ignoring(signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has stopped
         Server(config).run([listener])
