@@ -23,6 +23,7 @@ with _epy.lazy_api_imports(globals()):
     from mixmatch_jax.errors import UserError as UserError
     from mixmatch_jax.few_labels.commands import fit as fit
     from mixmatch_jax.few_labels.commands import suggest as suggest
+    from mixmatch_jax.few_labels.estimator import FewLabelClassifier as FewLabelClassifier
     from mixmatch_jax.few_labels.session import Session as Session
     from mixmatch_jax.inference.classifier import Answer as Answer
     from mixmatch_jax.inference.classifier import Classifier as Classifier

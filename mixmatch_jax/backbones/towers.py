@@ -134,7 +134,8 @@ class TowersBackbone(Backbone):
         return found
 
     def reads_text(self, config: ModelConfig) -> bool:
-        return any(not s.question or SENTENCE in s.question.prompt for s in config.sources)
+        specs = (spec for spec in config.sources if spec.column is None)
+        return any(not s.question or SENTENCE in s.question.prompt for s in specs)
 
 
 def named_blocks(
@@ -147,7 +148,7 @@ def named_blocks(
     blocks = []
     for source, rows in zip(sources, vectors, strict=True):
         spec, of_names = source.spec, source.class_vectors(classes, cache) if classes else None
-        blocks.append(Block(spec.kind, rows, of_names, spec.name, spec.normalized))
+        blocks.append(Block(spec.kind, rows, of_names, spec.name, spec.normalized, spec.column))
     return blocks
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from mixmatch_jax.cli.model_flags import AnsweringFlags, table_flags
+from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.data.tables.writing import as_csv, output_table, write_table
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.classifier import load
@@ -16,7 +17,7 @@ from mixmatch_jax.inference.prediction import (
     as_json,
     predict,
     prediction_rows,
-    stream_predictions,
+    predictions_of,
 )
 
 _USAGE = "Give --sentence and --images, or else --table."
@@ -47,8 +48,11 @@ class Command(AnsweringFlags):
         self.start()
         model = load(self.model, max_tokens=self.max_tokens, **self.towers)
         rows: Iterable[Prediction]
+        id_heading = "id"
         if self.table:
-            rows = stream_predictions(model, self.table, options, self.target_accuracy)
+            table = open_table(self.table, options, model, labels=False)
+            rows = predictions_of(model, table, options, self.target_accuracy)
+            id_heading = table.header.get(table.columns.id or "", id_heading)
         else:
             require(options.images or not model.task.num_images, _USAGE)
             files = _picture_files(str(options.images or ""))
@@ -57,7 +61,9 @@ class Command(AnsweringFlags):
             if not output:
                 return as_json(row, model.task)
             rows = [row]
-        cells = prediction_rows(rows, model.task, problems=options.drop_missing)
+        cells = prediction_rows(
+            rows, model.task, problems=options.drop_missing, id_heading=id_heading
+        )
         if output:
             write_table(output, PREDICTIONS, cells)
         else:

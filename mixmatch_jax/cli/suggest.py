@@ -49,9 +49,7 @@ class Command(ModelFlags, fit.SessionFlags):
         if self.model and session.model and is_fitted(self.model):
             config, output = session.model.config, self.model
             settings["extractor"] = config.extractor and config.extractor.name
-            settings["text_towers"] = [
-                each.record.name for each in config.sources if not each.question
-            ]
+            settings["text_towers"] = [each.name for each in config.text_towers]
             settings |= session.model.saved.records[FIT_RECORD].get("flags", {})
         shared = {flag.name for flag in fit.SessionFlags.declared() if not flag.required}
         settings |= {name: value for name, value in self.given.items() if name in shared}
@@ -66,8 +64,12 @@ def _as_read(table: Table) -> dict[str, Any]:
     for flag, field in COLUMNS.items():
         found, usual = getattr(table.columns, field), flag.removesuffix("_column")
         settings[flag] = None if found in (usual, (usual,)) else found
+    sentence = settings["sentence_column"] if table.columns.sentence else ""
+    if table.columns.texts:
+        sentence = [table.columns.sentence, *table.columns.texts]
     return settings | {
-        "sentence_column": settings["sentence_column"] if table.columns.sentence else "",
+        "sentence_column": sentence,
+        "feature_columns": table.columns.features or None,
         "frames": table.columns.frames,
         "label_separator": table.separator,
         "soft_labels": table.kind == SOFT or None,

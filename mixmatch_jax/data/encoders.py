@@ -5,6 +5,7 @@ A tower runs over its inputs in batches of a few fixed shapes.
 
 import abc
 import contextlib
+import copy
 import dataclasses
 import functools
 import itertools
@@ -16,9 +17,11 @@ import jax
 import numpy as np
 import PIL.Image
 from jaxtyping import Array, Float
+from tokenizers import Tokenizer
 
 from mixmatch_jax.data.dataset import MAX_REGIONS, ImageFeatures
 from mixmatch_jax.data.features.cache import Uncached, VectorCache, Vectors, cached, missing
+from mixmatch_jax.data.features.prose import pieces
 from mixmatch_jax.data.media.augmentation import Augmented, open_view
 from mixmatch_jax.data.media.pictures import Picture, content_digest
 from mixmatch_jax.errors import UserError, require
@@ -243,6 +246,24 @@ class TextEncoder(TowerRunner[str]):
     def token_ids(self, sentence: str) -> list[int]:
         """The sentence's token ids, truncated to the most that the tower reads."""
         return self.config.token_ids(self.tokenizer, sentence)
+
+    def pieces(self, text: str) -> list[str]:
+        """The text in as many pieces as the tower needs to read all of it."""
+        limit = self.config.max_tokens
+        if len(self.token_ids(text)) < limit:
+            return [text]
+        return pieces(text, self._uncut_tokenizer, limit - self._frame) or [text]
+
+    @functools.cached_property
+    def _frame(self) -> int:
+        """How many tokens every text gets, for a prompt and for its start and end."""
+        return len(self.token_ids(""))
+
+    @functools.cached_property
+    def _uncut_tokenizer(self) -> Tokenizer:
+        tokenizer = copy.copy(self.tokenizer)
+        tokenizer.no_truncation()
+        return tokenizer
 
     def vectors(
         self, sentences: Sequence[str], cache: VectorCache | None = None

@@ -87,7 +87,8 @@ class Encoding:
     def _hashes(self) -> tuple[np.ndarray, np.ndarray]:
         """Of each row's pictures, and of the row. Copies of a row are drawn independently."""
         copies, of_pictures, of_rows = collections.Counter[tuple](), [], []
-        for row in zip(self.rows.images, self.rows.sentences, strict=True):
+        fields = self.rows.fields or [()] * len(self.rows)
+        for row in zip(self.rows.images, self.rows.sentences, fields, strict=True):
             of_rows.append(digest([*row, copies[row]]))
             of_pictures.append(digest(row[0]) if any(row[0]) else of_rows[-1])
             copies[row] += 1

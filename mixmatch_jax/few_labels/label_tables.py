@@ -9,6 +9,7 @@ from etils import epath
 
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.tables import picture_cells
+from mixmatch_jax.data.tables.cells import column_name
 from mixmatch_jax.data.tables.formats import read_table
 from mixmatch_jax.data.tables.opening import joined
 from mixmatch_jax.data.tables.table import Entry, Table
@@ -23,8 +24,10 @@ _RANK = "suggestion"
 def _header(table: Table) -> list[str]:
     """The user's own column names: the id's, the inputs' and the label's."""
     columns = table.columns
-    names = [*filter(None, [columns.sentence]), *columns.images, columns.label or "label"]
-    return [columns.id if columns.id and columns.id not in names else "id", *names]
+    names = [*filter(None, [columns.sentence]), *columns.images, *columns.fields]
+    names.append(columns.label or "label")
+    id = columns.id if columns.id and columns.id not in names else "id"
+    return [table.header.get(name, name) for name in (id, *names)]
 
 
 def _inputs(entry: Entry, table: Table, path: epath.Path) -> list[str]:
@@ -40,12 +43,15 @@ def _inputs(entry: Entry, table: Table, path: epath.Path) -> list[str]:
 
     files = (map(moved, picture_cells.names_in(cell)) for cell in entry.images)
     text = [" ".join(entry.sentence.splitlines())] if table.columns.sentence else []
-    return [entry.id, *text, *map(picture_cells.cell_from_names, files)]
+    fields = (" ".join(cell.splitlines()) for cell in entry.fields)
+    return [entry.id, *text, *map(picture_cells.cell_from_names, files), *fields]
 
 
 def write_suggestions(path: epath.Path, chosen: Sequence[Entry], table: Table) -> None:
     names = _header(table)
-    rows: list[Sequence[Value]] = [[*names, f"{_RANK} rank" if _RANK in names else _RANK]]
+    rows: list[Sequence[Value]] = [
+        [*names, f"{_RANK} rank" if _RANK in map(column_name, names) else _RANK]
+    ]
     rows += [[*_inputs(entry, table, path), "", rank] for rank, entry in enumerate(chosen, 1)]
     write_table(path, SUGGESTIONS, rows)
 
@@ -122,7 +128,7 @@ class LabelFile:
         return as_csv([[*inputs, str(cell_of(label, self._table))]])
 
     def _read(self) -> dict[str, NamedLabel]:
-        table, header = self._table, _header(self._table)
+        table, header = self._table, list(map(column_name, _header(self._table)))
         cells = read_table(self.path, *header)
         require(
             set(cells.columns) <= set(header) and all(header[-1] in r.cells for r in cells.rows),

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mixmatch_jax import pages
+from mixmatch_jax.data.tables.labels import quoted
 from mixmatch_jax.data.tables.table import Table
+from mixmatch_jax.errors import some_of
 from mixmatch_jax.heads.assessment import Basis, Learned
 from mixmatch_jax.heads.review import TARGET_ACCURACY
 from mixmatch_jax.inference.mistakes import PredictedExamples
+from mixmatch_jax.models.config import CATEGORY, Coding
 from mixmatch_jax.runtime import throughput
 from mixmatch_jax.scores.metrics import class_scores
 from mixmatch_jax.scores.report import ACCURACY_MEANS
@@ -16,7 +19,7 @@ from mixmatch_jax.task import SINGLE, Task, scores_of
 
 _MAX_DOUBTED, _MAX_CLASSES = 24, 200
 _TARGETS = (0.99, 0.95, 0.9, 0.8, 0.7)
-_SINGLES_THAT_SUGGEST_MORE = 3
+_SINGLES_THAT_SUGGEST_MORE, _POINTS_THAT_MATTER = 3, 3
 _INPUTS = "sentences", "pictures"
 
 
@@ -71,6 +74,54 @@ def in_words(learned: Learned, counts: Counts, task: Task, notes: Sequence[str] 
         low, high = (100 * each for each in learned.gain_interval)
         verdict += f": {100 * learned.gain:+.1f} points (between {low:+.1f} and {high:+.1f})"
     return "\n".join([*lines, f"{verdict}."])
+
+
+class Input(NamedTuple):
+    """A column as the report shows it. `worth` is the accuracy that is lost without it."""
+
+    name: str
+    read_as: str
+    worth: float | None
+
+
+def inputs_of(learned: Learned, table: Table) -> list[Input]:
+    """The table's inputs, the most useful first, if it has further columns."""
+    columns, worth = table.columns, learned.worth.get
+    found = [
+        Input(table.header[name], _read_as(table.codings.get(place)), worth(place))
+        for place, name in enumerate(columns.fields)
+    ]
+    for names, kind in ((columns.images, "picture"), (filter(None, [columns.sentence]), "text")):
+        if found and (headings := ", ".join(table.header[name] for name in names)):
+            found.append(Input(headings, "pictures" if kind == "picture" else kind, worth(kind)))
+    return sorted(found, key=lambda each: -(each.worth or 0))
+
+
+def _read_as(coding: Coding | None) -> str:
+    if not coding:
+        return "text"
+    if coding.kind == CATEGORY:
+        return f"{len(coding.words):,} categories that occur twice or more"
+    words = f", and as categories {quoted(coding.words, 3)}" if coding.words else ""
+    return f"{coding.kind}s{words}"
+
+
+def of_columns(learned: Learned, table: Table) -> Iterator[str]:
+    """How the further columns were read, which of them mattered, and which were left out."""
+    inputs = inputs_of(learned, table)
+    features = {table.header[name] for name in table.columns.features}
+    if read := [f"{each.name} as {each.read_as}" for each in inputs if each.name in features]:
+        yield f"It read {'; '.join(read)}."
+    points = {each.name: round(100 * (each.worth or 0)) for each in inputs}
+    if useful := [
+        f"{name} ({lost})" for name, lost in points.items() if lost >= _POINTS_THAT_MATTER
+    ]:
+        yield f"These columns matter, with the points lost without each: {some_of(useful, 10)}."
+    if unused := table.unused_columns:
+        yield (
+            f"These columns were left out: {some_of(unused, 20)}. Name any with --feature_columns "
+            "or --sentence_column, unless it gives the answer away."
+        )
 
 
 def of_a_teacher(learned: Learned, name: str, its_seconds: float, own_seconds: float) -> str:
@@ -171,6 +222,7 @@ def fit_page(learned: Learned, table: Table, summary: str) -> str:
         classes=[(name, counts[index], scores[name]) for index, name in by_size],
         max_classes=_MAX_CLASSES,
         cards=list(map(answers.card, doubted(learned, table)[:_MAX_DOUBTED])),
+        inputs=inputs_of(learned, table),
         curve=learned.review.curve.tolist(),
         targets={each: learned.review.point(each) for each in _TARGETS},
     )

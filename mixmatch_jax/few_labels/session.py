@@ -32,7 +32,7 @@ from mixmatch_jax.data.tables.writing import output_table
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.few_labels.encoding import Encoding
 from mixmatch_jax.few_labels.label_tables import SUGGESTIONS, write_suggestions
-from mixmatch_jax.few_labels.report import Counts, fit_page, in_words, of_a_teacher
+from mixmatch_jax.few_labels.report import Counts, fit_page, in_words, of_a_teacher, of_columns
 from mixmatch_jax.few_labels.trial import AUTO, NONE, Models, Trial, model_names, names_of
 from mixmatch_jax.heads.assessment import Learned
 from mixmatch_jax.heads.blocks import Block, Indices, Pools
@@ -162,6 +162,7 @@ class Session:
         if teachers:
             costs = map(self.encoding.seconds_per_row, (of_teacher, specs))
             notes.append(of_a_teacher(learned, names_of(guessing), *costs))
+        notes += of_columns(learned, table)
         singles = int(sum(task.counts(labels) == 1))
         learns_unlabeled = use_unlabeled and (known.any() or teachers)
         counts = Counts(
@@ -270,7 +271,7 @@ class Session:
                 self.model.config, architecture=linear_architecture(), sources=towers
             )
         else:
-            config = self._towers.linear_model(self._rows, self.table.task, *self._choice)
+            config = self._towers.linear_model(self.table, *self._choice)
         return Encoding(self._rows, self._towers, config)
 
     def _labeled(self) -> np.ndarray:

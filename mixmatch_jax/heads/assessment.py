@@ -102,6 +102,8 @@ class Learned:
         teacher_accuracy: what to expect of the teacher, if there is one and `accuracy` is stated.
         enough_alone: the held-out accuracy from "text" or "picture" blocks alone, for each of the
             two kinds to which the other blocks add nothing.
+        worth: the held-out accuracy that is lost without each input, if there are further columns.
+            An input is a column's place among those, or else the `kind` of its blocks.
     """
 
     weights: dict[str, np.ndarray]
@@ -116,6 +118,7 @@ class Learned:
     gain_interval: Interval | None = None
     teacher_accuracy: float | None = None
     enough_alone: dict[str, float] = dataclasses.field(default_factory=dict)
+    worth: dict[int | str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def was_taught(self) -> bool:
@@ -186,7 +189,25 @@ def assess(
         interval=interval,
         basis=basis,
         enough_alone=dict(_enough_alone(teacher or final, folds, _enough(rows, folds))),
+        worth=dict(_worth_of_inputs(final, folds, _enough(rows, folds))),
     )
+
+
+def _worth_of_inputs(
+    final: Blend, folds: Folds, rows: Indices
+) -> Iterator[tuple[int | str, float]]:
+    """How far the held-out accuracy falls if an input's blocks are as on an average row."""
+    space, vectors = final.space, final.space[rows]
+    inputs = [block.kind if block.column is None else block.column for block in space.blocks]
+
+    def accuracy(vectors: np.ndarray) -> float:
+        logits = final.total.logits(vectors, folds.of_row[rows])
+        return folds.sample(rows).mean(folds.credit(rows, to_probabilities(folds.task, logits)))
+
+    if any(block.column is not None for block in space.blocks):
+        for blanked in dict.fromkeys(inputs):
+            kept = space.per_column([each != blanked for each in inputs])
+            yield blanked, accuracy(vectors) - accuracy(vectors * kept)
 
 
 def _enough_alone(final: Blend, folds: Folds, rows: Indices) -> Iterator[tuple[str, float]]:

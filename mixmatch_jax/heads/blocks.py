@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from mixmatch_jax.models.config import COLUMN
+
 Indices = Int[np.ndarray, " rows"]
 
 _CHUNK = 4096
@@ -31,6 +33,7 @@ class Block:
     names: Float[np.ndarray, "classes width"] | None = None
     name: str = ""
     normalized: bool = True
+    column: int | None = None
 
     def __getitem__(self, rows: Indices) -> Self:
         return dataclasses.replace(self, vectors=self.vectors[rows])
@@ -74,7 +77,8 @@ class FeatureSpace:
 
     Attributes:
         columns: each block's columns, under the name that reports show.
-        block_weights: how much each block counts. They add up to 1.
+        block_weights: how much each block counts. They add up to 1. Feature columns count only
+            where there is no other block, since any of them may be noise.
     """
 
     def __init__(self, blocks: Sequence[Block], center: Float[np.ndarray, " width"]) -> None:
@@ -87,7 +91,10 @@ class FeatureSpace:
             self.columns[name] = slice(start, start + block.vectors.shape[1])
             start += block.vectors.shape[1]
         # Pictures and text count the same, however many blocks each has.
-        self.block_weights = [1 / (kinds.count(kind) * len(set(kinds))) for kind in kinds]
+        learned = set(kinds) - {COLUMN} or {COLUMN}
+        self.block_weights = [
+            1 / (kinds.count(kind) * len(learned)) if kind in learned else 0 for kind in kinds
+        ]
 
     @classmethod
     def centred_on(cls, blocks: Sequence[Block], rows: Indices) -> Self:
@@ -135,19 +142,22 @@ def principal_components(vectors: Float[Array, "rows width"]) -> Components:
 
 
 class Pool:
-    """Some rows' features, centred on those rows, and each block's components."""
+    """Some rows' features, centred on them, and each weighted block's weight and components."""
 
     def __init__(self, blocks: Sequence[Block], rows: Indices) -> None:
         self.blocks, self.rows, self._space = blocks, rows, FeatureSpace.centred_on(blocks, rows)
         self.center, self.vectors = self._space.center, jnp.asarray(self._space[rows])
-        columns = self._space.columns.values()
-        self.components = [principal_components(self.vectors[:, each]) for each in columns]
+        weighted = zip(self._space.columns.items(), self._space.block_weights, strict=True)
+        self.components = {
+            name: (weight, principal_components(self.vectors[:, columns]))
+            for (name, columns), weight in weighted
+            if weight
+        }
 
     @functools.cached_property
     def points(self) -> Float[np.ndarray, "rows components"]:
         """The components of all blocks together, each counted by its weight."""
-        weighted = zip(self.components, self._space.block_weights, strict=True)
-        parts = [np.sqrt(weight) * np.asarray(each.points) for each, weight in weighted]
+        parts = [np.sqrt(weight) * np.asarray(c.points) for weight, c in self.components.values()]
         return np.asarray(principal_components(np.hstack(parts, dtype=np.float32)).points)
 
 

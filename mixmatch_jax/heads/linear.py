@@ -168,6 +168,8 @@ def to_probabilities(
 # For the head on all blocks, and for those on one each. Beside answers they have less left to do.
 RIDGE_PRIORS = Prior(3.0, 5.0), Prior(2.0, 3.0)
 RIDGE_PRIORS_BESIDE_ANSWERS = Prior(2.0, 1.0), Prior(2.0, 0.5)
+# A feature column's own head has to earn its weight. One more head reads them beside the others.
+COLUMN_PRIOR, WITH_COLUMNS_PRIOR, _COLUMN_VARIANCE = Prior(0.0, 1.0), Prior(1.0, 3.0), 0.1
 _MAX_ROWS_FOR_DUAL = 1024
 
 # Maps rows and their vectors to what each head should predict for them.
@@ -176,25 +178,30 @@ Targets = Callable[[Indices, np.ndarray], Float[np.ndarray, "heads rows classes"
 
 def ridge_heads(space: FeatureSpace, folds: Folds, start: Head) -> list[Head]:
     """One head on all blocks that fits the residuals of `start`, and one on each block alone."""
-    counts, blocks = folds.counts(), len(space.blocks)
+    counts, each_block = folds.counts(), np.eye(len(space.blocks))
+    of_all, of_one = RIDGE_PRIORS_BESIDE_ANSWERS if _are_answers(space) else RIDGE_PRIORS
+    weights = np.array(space.block_weights)
+    # Each head's variance for each block, its prior, and whether it fits the residuals.
+    plans = [(weights, of_all, True)]
+    for alone, weight in zip(each_block, weights, strict=True):
+        prior = of_one._replace(mean=weight * of_one.mean) if weight else COLUMN_PRIOR
+        plans.append((alone, prior, False))
+    if not weights.all():
+        plans.append((np.where(weights, weights, _COLUMN_VARIANCE), WITH_COLUMNS_PRIOR, True))
 
     def targets(rows: Indices, vectors: np.ndarray) -> np.ndarray:
         truth = folds.truth(rows)
         guess = to_probabilities(folds.task, vectors @ start.kernel[-1] + start.bias[-1])
-        return np.stack([truth - guess] + [truth] * blocks, dtype=np.float32)
+        return np.stack([truth - guess * residual for *_, residual in plans], dtype=np.float32)
 
-    variances = np.stack(
-        [space.per_column(each) for each in [space.block_weights, *np.eye(blocks)]]
-    )
+    variances = np.stack([space.per_column(each) for each, *_ in plans])
     # A regression's output grows with its class's number of labels, which drowns rare classes.
     typical = counts[-1][counts[-1] > 0].mean() if counts[-1].any() else np.float32(1)
     scale = np.sqrt(typical / np.maximum(1, counts))
-    of_all, of_one = RIDGE_PRIORS_BESIDE_ANSWERS if _are_answers(space) else RIDGE_PRIORS
-    priors = [of_one._replace(mean=weight * of_one.mean) for weight in space.block_weights]
     kernels = regress(space, folds, targets, variances)
     return [
         Head(LABELS, kernel * scale[:, None], np.zeros_like(counts), prior)
-        for kernel, prior in zip(kernels, [of_all, *priors], strict=True)
+        for kernel, (_, prior, _) in zip(kernels, plans, strict=True)
     ]
 
 

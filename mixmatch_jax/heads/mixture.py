@@ -43,11 +43,10 @@ def mixture_heads(space: FeatureSpace, folds: Folds, pool: Pool, anchor: Head) -
     """One mixture for each block, fitted to the rows of `pool`."""
     labels, seen = Labels(folds.truth(pool.rows), folds.known[pool.rows]), folds.seen(pool.rows)
     fit = anchored_mixture if folds.is_single else anchored_pairs
-    points = [each.points for each in pool.components]
+    points = [each.points for _, each in pool.components.values()]
     fitted = _each_fit(fit, points, pool.vectors, labels, seen, anchor.kernel, anchor.bias)
-    for (name, columns), block_weight, (_, axes, mean), (slopes, bias) in zip(
-        space.columns.items(), space.block_weights, pool.components, fitted, strict=True
-    ):
+    for name, (slopes, bias) in zip(pool.components, fitted, strict=True):
+        columns, (block_weight, (_, axes, mean)) = space.columns[name], pool.components[name]
         kernel = np.zeros(anchor.kernel.shape, np.float32)
         kernel[:, columns] = np.asarray(axes) @ np.asarray(slopes)
         yield Head(

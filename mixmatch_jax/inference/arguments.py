@@ -1,6 +1,7 @@
 """The `Rows` in the arguments of `Classifier.predict`: lists, single values or a DataFrame."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -11,12 +12,15 @@ import PIL.Image
 
 from mixmatch_jax.data.dataset import NO_IMAGE, ImageFeatures
 from mixmatch_jax.data.features.rows import Rows
+from mixmatch_jax.data.media.copies import Copies, is_url
 from mixmatch_jax.data.media.pictures import Decoding, open_picture, pictures_of
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.regions import read_npz
 from mixmatch_jax.data.tables.cells import Record, as_cell, column_name, normalized_text
+from mixmatch_jax.data.tables.parsing import field_cell
 from mixmatch_jax.data.tables.picture_cells import names_in, picture_cell, resolve_path
-from mixmatch_jax.errors import BadRows, Problems, UserError, require
+from mixmatch_jax.data.tables.values import problems_in
+from mixmatch_jax.errors import BadRows, Problems, UserError, require, some_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import folders
 
@@ -32,9 +36,11 @@ def columns_of(frame: Any, images: Any, model: ModelConfig, reads_text: bool) ->
     returned as it is.
     """
     known = model.columns or {"sentence": "sentence" * reads_text, "images": ()}
-    if _is_pandas(frame, "Series") and {known["sentence"], *known["images"]}.intersection(
-        map(column_name, frame.index[:_MAX_COLUMNS])
-    ):
+    if _is_pandas(frame, "Series") and {
+        known["sentence"],
+        *known["images"],
+        *model.fields,
+    }.intersection(map(column_name, frame.index[:_MAX_COLUMNS])):
         frame = frame.to_frame().T
     if not _is_pandas(frame, "DataFrame"):
         return frame, images
@@ -56,7 +62,8 @@ def columns_of(frame: Any, images: Any, model: ModelConfig, reads_text: bool) ->
             names = names_in(picture_cell(Record("", {"image": cell.strip()}), "image"))
         except ValueError as error:
             raise UserError(f"The DataFrame cannot be read, as {error}.") from None
-        return [name and resolve_path(folders.as_path("."), name) for name in names]
+        here = folders.as_path(".")
+        return [name if is_url(name) else name and resolve_path(here, name) for name in names]
 
     sentences = None
     if known["sentence"]:
@@ -69,13 +76,43 @@ def columns_of(frame: Any, images: Any, model: ModelConfig, reads_text: bool) ->
     return sentences, images
 
 
+def fields_of(frame: Any, model: ModelConfig) -> list[tuple[str, ...]]:
+    """The checked cells of the model's further columns, for which it needs a DataFrame."""
+    if not (names := model.fields):
+        return []
+    frame = frame.to_frame().T if _is_pandas(frame, "Series") else frame
+    columns = (
+        {column_name(n): c for n, c in frame.items()} if _is_pandas(frame, "DataFrame") else {}
+    )
+    absent = [name for name in names if name not in columns]
+    require(not absent, f"The model also reads {some_of(absent)}; give a DataFrame with them all.")
+    problems, cells = Problems(), [[""] * len(frame) for _ in names]
+    for place, name in enumerate(names):
+        for row, (value, gap) in enumerate(
+            zip(columns[name].array, columns[name].isna(), strict=True)
+        ):
+            with problems.noting(f"row {row}", row):
+                cells[place][row] = field_cell(
+                    Record("", {name: as_cell(None if gap else value)}), name
+                )
+    for place, coding in model.codings.items():
+        for row, cause in problems_in(cells[place], coding):
+            problems.add(f"row {row}", f"the column {names[place]!r} {cause}", row)
+    problems.require_none(INPUT)
+    return list(zip(*cells, strict=True))
+
+
 def _is_pandas(value: Any, kind: str) -> bool:
     """`isinstance`, without the time that importing pandas takes."""
     return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
 
 
-def rows_from_arguments(sentences: Any, images: Any) -> Rows:
+def rows_from_arguments(
+    sentences: Any, images: Any, fields: Sequence[tuple[str, ...]] = ()
+) -> Rows:
     """Checks the arguments of `Classifier.predict`. A single sentence or picture is one row."""
+    if fields and sentences is None:
+        sentences = [None] * len(fields)
     require(sentences is not None or images is not None, "Give sentences, images or both.")
     if _is_pandas(images, "DataFrame"):
         images = images.to_numpy(object).tolist()
@@ -104,14 +141,14 @@ def rows_from_arguments(sentences: Any, images: Any) -> Rows:
     checked, keys, pictures, problems = [], [], dict[str, Any](), Problems()
     for row, (text, cell) in enumerate(zip(texts, cells, strict=True)):
         with problems.noting(f"row {row}", row):
-            listed = [read_npz("", e) if _is_archive(e) else e for e in _pictures_in(cell)]
+            listed = list(map(_unpacked, _pictures_in(cell)))
             keys.append(tuple(map(_picture_key, listed)))
             pictures.update(zip(keys[-1], listed, strict=True))
             checked.append("" if _is_missing(text) else _sentence(text))
-            if not (checked[-1] or any(keys[-1])):
+            if not (checked[-1] or any(keys[-1]) or (fields and any(fields[row]))):
                 raise ValueError("it has no sentence and no picture")
     problems.require_none(INPUT)
-    return Rows(list(map(str, range(len(keys)))), checked, keys, pictures)
+    return Rows(list(map(str, range(len(keys)))), checked, keys, pictures, fields=fields)
 
 
 def expand_videos(rows: Rows, columns: Mapping[str, Any] | None) -> Rows:
@@ -119,8 +156,12 @@ def expand_videos(rows: Rows, columns: Mapping[str, Any] | None) -> Rows:
 
     `columns` is the model's record of its training table, which holds its `Decoding`.
     """
-    pictures, keys, causes = dict(rows.pictures), dict[str, list[str]](), {}
-    for key, item in rows.used_pictures().items():
+    pictures, keys, used = dict(rows.pictures), dict[str, list[str]](), rows.used_pictures()
+    fetched, dead = Copies().of_urls(list(filter(is_url, used)))
+    causes: dict[str, object] = dict(dead)
+    for key, item in (used | fetched).items():
+        if key in causes:
+            continue
         try:
             frames = pictures_of(item, Decoding.recorded_in(columns))
         except ValueError as error:
@@ -137,7 +178,7 @@ def expand_videos(rows: Rows, columns: Mapping[str, Any] | None) -> Rows:
     images = [
         tuple(new for key in row_keys for new in keys.get(key) or [key]) for row_keys in rows.images
     ]
-    return Rows(rows.ids, rows.sentences, images, pictures)
+    return dataclasses.replace(rows, images=images, pictures=pictures)
 
 
 @contextlib.contextmanager
@@ -166,9 +207,12 @@ def _read(picture: Any) -> None:
         open_picture(picture)
 
 
-def _is_archive(picture: Any) -> bool:
-    """Whether it is the content of an .npz file, which holds precomputed features."""
-    return isinstance(picture, bytes) and picture.startswith(b"PK\3\4")
+def _unpacked(picture: Any) -> Any:
+    """Takes a picture as Hugging Face's datasets holds one, and the content of an .npz file."""
+    if isinstance(picture, dict) and "bytes" in picture:
+        return picture["bytes"] or picture.get("path")
+    is_archive = isinstance(picture, bytes) and picture.startswith(b"PK\3\4")
+    return read_npz("", picture) if is_archive else picture
 
 
 def _pictures_in(cell: Any) -> list[Any]:

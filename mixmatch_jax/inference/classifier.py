@@ -27,6 +27,7 @@ from mixmatch_jax.inference.arguments import (
     INPUT,
     columns_of,
     expand_videos,
+    fields_of,
     naming_unreadable,
     rows_from_arguments,
 )
@@ -116,11 +117,14 @@ class Classifier:
         asks = any(spec.question for spec in config.sources)
         lengths = (1,) if config.architecture.reads_only_vectors and not asks else (4, 20, 36, 52)
         for words, count in itertools.product(lengths, (1, 3)):
-            images = [("blank",) * self.task.num_images] * count
-            list(
-                self.outputs(Rows([""] * count, ["a " * words] * count, images, {"blank": picture}))
-            )
+            images, fields = ("blank",) * self.task.num_images, ("",) * len(config.fields)
+            inputs = [""] * count, ["a " * words] * count, [images] * count, {"blank": picture}
+            list(self.outputs(Rows(*inputs, fields=[fields] * count)))
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds the weights, and only names the towers, which are loaded again."""
+        return Classifier, (self.saved, Towers(self.towers.precision, cache=None))
 
     def __repr__(self) -> str:
         return f"<Classifier: {self.task}>"
@@ -175,14 +179,16 @@ class Classifier:
         parts = [each.features for each in self._checked_outputs(sentences, images)]
         return np.concatenate(parts or [np.empty((0, 0), np.float32)])
 
-    def problem(self, sentence: str, images: Sequence[str]) -> str | None:
+    def problem(
+        self, sentence: str, images: Sequence[str], fields: Sequence[str] = ()
+    ) -> str | None:
         """Why the model cannot read a row, if it cannot."""
         count = self.task.num_images
         if count and any(images) and self.task.ordered and len(images) != count:
             return f"the model takes {count} image(s) with a sentence, and got {len(images)}"
         if self.config.architecture.across_images and len(images) > count:
             return f"the model takes at most {count} pictures or frames, and got {len(images)}"
-        if not ((sentence and self.reads_text) or (count and any(images))):
+        if not ((sentence and self.reads_text) or (count and any(images)) or any(fields)):
             return f"it has no {'sentence' if self.reads_text else 'picture'} for the model to read"
         return self._backbone.sentence_problem(self.saved, sentence)
 
@@ -222,11 +228,12 @@ class Classifier:
         return self.outputs(Rows.of_table(table), options.prediction_cache(), progress=True)
 
     def _checked_outputs(self, sentences: Any, images: Any) -> Iterator[Outputs]:
+        fields = fields_of(sentences, self.config)
         arguments = columns_of(sentences, images, self.config, self.reads_text)
-        rows = expand_videos(rows_from_arguments(*arguments), self.config.columns)
+        rows = expand_videos(rows_from_arguments(*arguments, fields), self.config.columns)
         problems = Problems()
         for index, row in enumerate(zip(rows.sentences, rows.images, strict=True)):
-            if problem := self.problem(*row):
+            if problem := self.problem(*row, fields[index] if fields else ()):
                 problems.add(f"row {index}", problem, index)
         problems.require_none(INPUT)
         with naming_unreadable(rows):
@@ -295,7 +302,7 @@ def _with_moved_towers(
     if pictures and pictures in config.towers:
         moved[pictures] = _located(pictures, extractor, "extractor")
     for flag, kind, given, records in (
-        ("text_towers", "text tower", text_towers, [s.record for s in frozen if not s.question]),
+        ("text_towers", "text tower", text_towers, config.text_towers),
         (
             "cross_modal",
             "cross-modal model",

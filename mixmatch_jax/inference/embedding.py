@@ -64,7 +64,7 @@ def embed(
     else:
         towers = Towers("float32" if precision == "auto" else precision, options.prediction_cache())
         rows = Rows.of_table(opened)
-        chunks = _tower_vectors(rows, towers.linear_model(rows, opened.task, **choice), towers)
+        chunks = _tower_vectors(rows, towers.linear_model(opened, **choice), towers)
     _write_vectors(path, [entry.id for entry in opened.usable], chunks)
     logger.info(f"Wrote the vectors of {len(opened.usable):,} rows to {path}.")
 

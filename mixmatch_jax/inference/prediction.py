@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 from etils import epath
 
 from mixmatch_jax.data.readers.corpus import Columns, Options
+from mixmatch_jax.data.tables.cells import column_name
 from mixmatch_jax.data.tables.formats import Source
 from mixmatch_jax.data.tables.opening import open_table, with_inputs
 from mixmatch_jax.data.tables.table import Entry, Table
 from mixmatch_jax.data.tables.writing import Value, table_kind
+from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.heads.review import TARGET_ACCURACY, require_target
 from mixmatch_jax.inference.arguments import rows_from_arguments
 from mixmatch_jax.inference.classifier import Answer, Classifier, load
@@ -59,7 +61,11 @@ def predict(
     folder = folders.as_path(options.images or ".")
     table = Table("predict", folder, Columns(), [Entry("--images", "1", sentence, names)])
     model = _loaded(model, options, precision)
-    return next(_predictions(model, with_inputs(table, options, model), options, target_accuracy))
+    require(
+        not model.config.fields,
+        f"The model also reads {some_of(model.config.fields)}; give it a table.",
+    )
+    return next(predictions_of(model, with_inputs(table, options, model), options, target_accuracy))
 
 
 def predict_table(
@@ -80,7 +86,7 @@ def stream_predictions(
 ) -> Iterator[Prediction]:
     """Like `predict_table`, but yields the rows as they are computed, to bound the memory."""
     table = open_table(source, options, model, labels=False)
-    return _predictions(model, table, options, target_accuracy)
+    return predictions_of(model, table, options, target_accuracy)
 
 
 def _loaded(model: epath.PathLike | Classifier, options: Options, precision: str) -> Classifier:
@@ -89,7 +95,7 @@ def _loaded(model: epath.PathLike | Classifier, options: Options, precision: str
     return load(model, extractor=options.extractor, precision=precision)
 
 
-def _predictions(
+def predictions_of(
     model: Classifier, table: Table, options: Options, target_accuracy: float
 ) -> Iterator[Prediction]:
     require_target(target_accuracy)
@@ -117,29 +123,35 @@ def has_many_answers(task: Task) -> bool:
 
 
 def prediction_rows(
-    predictions: Iterable[Prediction], task: Task, *, problems: bool = False
+    predictions: Iterable[Prediction], task: Task, *, problems: bool = False, id_heading: str = "id"
 ) -> Iterator[list[Value]]:
-    """The header and the cells of each row. With `problems`, a column says why one was skipped."""
+    """The header and the cells of each row. With `problems`, a column says why one was skipped.
+
+    The id comes once more under the table's own heading, by which the two can be joined.
+    """
     only_best = has_many_answers(task)
     classes = ["prediction"] if only_best else task.classes
     for index, row in enumerate(predictions):
         if index == 0:
             images = [f"image{slot}" for slot in range(len(row.images))]
             scores = [f"p({name})" for name in classes]
-            yield [
-                "id",
-                "sentence",
-                *images,
-                "prediction",
-                *scores,
-                *["problem"] * problems,
-                *_REVIEW,
-            ]
+            header = ["id", "sentence", *images, "prediction", *scores, *["problem"] * problems]
+            header += _REVIEW
+            own_id = [id_heading] * (column_name(id_heading) not in header)
+            yield [*header, *own_id]
         names = [row.prediction] if only_best else classes
         numbers = [row.probabilities.get(name, math.nan) for name in names]
         problem = [row.problem or ""] * problems
         inputs = [row.id, row.sentence, *row.images]
-        yield [*inputs, row.prediction, *numbers, *problem, row.confidence, row.review]
+        yield [
+            *inputs,
+            row.prediction,
+            *numbers,
+            *problem,
+            row.confidence,
+            row.review,
+            *[row.id] * len(own_id),
+        ]
 
 
 def _is_uncorrected(rows: Iterator[list[str]]) -> bool:
@@ -149,7 +161,9 @@ def _is_uncorrected(rows: Iterator[list[str]]) -> bool:
     """
     header = next(rows)
     start = header.index("prediction")
-    scores = [name for name in header[start + 1 :] if name not in ("problem", *_REVIEW)]
+    has_own_id = header[-2:-1] == [_REVIEW[-1]]
+    after = header[start + 1 : len(header) - has_own_id]
+    scores = [name for name in after if name not in ("problem", *_REVIEW)]
     inputs = ["id", "sentence", *(f"image{slot}" for slot in range(start - 2))]
     if header[:start] != inputs or not scores or not all(name.startswith("p(") for name in scores):
         return False
@@ -157,6 +171,8 @@ def _is_uncorrected(rows: Iterator[list[str]]) -> bool:
     for row in rows:
         prediction, *cells = row[start : start + 1 + len(classes)]
         if len(row) != len(header) or bool(prediction) != any(cells):
+            return False
+        if has_own_id and row[-1] != row[0]:
             return False
         if prediction and classes != ["prediction"]:
             chances = dict(zip(classes, map(float, cells), strict=True))

@@ -15,6 +15,9 @@ ENCODERS = (LXMERT, SINGLE_STREAM)
 BUILT_IN_BACKBONES = (*ENCODERS, TWO_TOWERS)
 PAIR, ANSWERS = "pair", "answers"
 """The kinds of the two blocks that a cross-modal model gives."""
+COLUMN = "column"
+"""The kind of a feature column's block."""
+NUMBER, DATE, CATEGORY = "number", "date", "category"
 WHOLE_TOWER = -1
 """The value of `tuned_picture_layers` or `tuned_text_layers` that fine-tunes every weight."""
 REGION_ENCODERS = ("transformer", "mean", "gcn", "gat", "local")
@@ -181,17 +184,39 @@ class Question:
 
 
 @dataclasses.dataclass(frozen=True)
+class Coding:
+    """How a feature column's cells become a vector.
+
+    Attributes:
+        kind: `NUMBER`, `DATE` or `CATEGORY`.
+        words: the categories, which among numbers or dates are the cells that hold other text.
+        knots: some quantiles of the numbers or dates, or all of them if they are few.
+        style: how to read a cell that makes sense in two ways, if the column's other cells told.
+        unit: the one that may follow a number.
+    """
+
+    kind: str
+    words: tuple[str, ...] = ()
+    knots: tuple[float, ...] = ()
+    style: str | None = None
+    unit: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
 class BlockSpec:
     """Describes one block of the vector that a two-tower model reads.
 
     Attributes:
         name: what reports call it.
         kind: "picture", "text" or, if it reads both, "pair". A cross-modal model also has a block
-            of "answers", which holds their scores.
+            of "answers", which holds their scores, and a feature column has a "column".
         record: identifies what computes the block, so that it can be loaded again.
         normalized: whether a vector's length means nothing, so that it is scaled to 1. Otherwise
             the block is only centred, and its vectors should have lengths of about 1.
         question: what is asked, if the block is a cross-modal model's.
+        column: which of the `Rows.fields` it reads, if any.
+        coding: how a feature column is read.
+        whole: whether a text tower reads HTML as its text and long text in pieces, or just cuts it.
     """
 
     name: str
@@ -200,6 +225,9 @@ class BlockSpec:
     record: Extractor
     normalized: bool = True
     question: Question | None = None
+    column: int | None = None
+    coding: Coding | None = None
+    whole: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -234,6 +262,24 @@ class ModelConfig(FamilyConfig):
     @property
     def frozen_sources(self) -> tuple[BlockSpec, ...]:
         return self.sources[:-1] if self.tuned_text else self.sources
+
+    @property
+    def text_towers(self) -> list[Extractor]:
+        """What --text_towers names: the frozen sources that need no question and no coding."""
+        specs = (spec for spec in self.frozen_sources if not (spec.question or spec.coding))
+        return list(dict.fromkeys(spec.record for spec in specs))
+
+    @property
+    def fields(self) -> list[str]:
+        """The names of the columns that it reads besides the sentence and the pictures."""
+        return [
+            name for kind in ("texts", "features") for name in (self.columns or {}).get(kind, ())
+        ]
+
+    @property
+    def codings(self) -> dict[int, Coding]:
+        """Those of the feature columns, by their places among the `fields`."""
+        return {s.column: s.coding for s in self.sources if s.coding and s.column is not None}
 
     @property
     def towers(self) -> list[Extractor]:

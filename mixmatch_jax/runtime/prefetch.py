@@ -14,18 +14,22 @@ _THREADS = min(16, max(2, os.cpu_count() or 2))
 
 
 def prefetch(
-    make: Callable[[Index], Item], indices: Iterable[Index], *, threads: int = _THREADS
+    make: Callable[[Index], Item],
+    indices: Iterable[Index],
+    *,
+    threads: int = _THREADS,
+    ahead: int = 2,
 ) -> Generator[Item, None, None]:
-    """Yields `make(index)` in order, holding a few more items ahead than there are threads."""
-    ahead: collections.deque[Future[Item]] = collections.deque()
+    """Yields `make(index)` in order, holding `ahead` more items than there are threads."""
+    futures: collections.deque[Future[Item]] = collections.deque()
     executor = ThreadPoolExecutor(threads, thread_name_prefix="prefetch")
     try:
         for index in indices:
-            ahead.append(executor.submit(make, index))
-            if len(ahead) > threads + 2:
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+            futures.append(executor.submit(make, index))
+            if len(futures) > threads + ahead:
+                yield futures.popleft().result()
+        while futures:
+            yield futures.popleft().result()
     finally:
         executor.shutdown(cancel_futures=True)
 

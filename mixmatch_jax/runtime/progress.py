@@ -11,4 +11,6 @@ def progress_bar(
     items: Iterable[Any] | None, title: str, total: int | None, **settings: Any
 ) -> Any:
     quiet = not logging.getLogger("mixmatch_jax").isEnabledFor(logging.INFO)
-    return tqdm(items, title, total, **settings | {"disable": quiet or settings.get("disable")})
+    return tqdm(
+        items, title, total, **settings | {"disable": quiet or settings.get("disable", False)}
+    )

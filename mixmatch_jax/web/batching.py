@@ -4,12 +4,16 @@ import collections
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+import pandas
 from etils import epath
 
+from mixmatch_jax.data.tables.cells import column_name
+from mixmatch_jax.errors import Problems, some_of
+from mixmatch_jax.inference.arguments import INPUT
 from mixmatch_jax.inference.classifier import Classifier
 from mixmatch_jax.inference.prediction import as_json
 from mixmatch_jax.web.hosting import busy
@@ -25,8 +29,11 @@ logger = logging.getLogger(__name__)
 
 
 class Row(NamedTuple):
+    """`cells` are those of the model's further columns, by their names."""
+
     sentence: str | None
     images: Sequence[bytes | None]
+    cells: Mapping[str, Any] = {}
 
 
 class _Job(NamedTuple):
@@ -111,8 +118,8 @@ class Batcher:
         model, rows = self.model, [row for job in jobs for row in job.rows]
         assert model
         try:
-            inputs = [row.sentence for row in rows], [row.images for row in rows]
-            answers = iter(model.answers(*inputs, target_accuracy=self._target))
+            images = [row.images for row in rows]
+            answers = iter(model.answers(_texts(rows, model), images, self._target))
         except Exception as error:
             if len(jobs) == 1:
                 jobs[0].answers.set_exception(error)
@@ -140,3 +147,21 @@ class Batcher:
                 logger.info(f"Now serving the new model in {self._folder}.")
             except Exception as error:
                 logger.warning(f"The earlier model stays in use: {error}")
+
+
+def _texts(rows: Sequence[Row], model: Classifier) -> Any:
+    """The sentences or, for a model with further columns, a DataFrame. An absent cell is empty."""
+    first, fields = (model.config.columns or {}).get("sentence"), model.config.fields
+    named, problems = [*filter(None, [first]), *fields], Problems()
+    cells = [{column_name(name): value for name, value in row.cells.items()} for row in rows]
+    for index, row in enumerate(cells):
+        if unknown := [name[:80] for name in row if name not in named]:
+            known = some_of(list(dict.fromkeys(["sentence", "images", *named])), 30)
+            problem = f"the model reads no {some_of(unknown)}; it reads {known}"
+            problems.add(f"row {index}", problem, index)
+    problems.require_none(INPUT)
+    sentences = [row.sentence or own.get(first or "") for row, own in zip(rows, cells, strict=True)]
+    if not fields:
+        return sentences
+    columns = {first or "": sentences} | {name: [row.get(name) for row in cells] for name in fields}
+    return pandas.DataFrame(columns, dtype=object)

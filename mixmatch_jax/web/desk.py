@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from etils import epath
 from starlette.exceptions import HTTPException
 
+from mixmatch_jax.data.features.prose import without_markup
 from mixmatch_jax.data.tables.labels import class_name
 from mixmatch_jax.digests import digest
 from mixmatch_jax.errors import BadRows, UserError, require
@@ -135,6 +136,11 @@ class Desk:
         return {
             "id": id,
             "sentence": entry.sentence,
+            "fields": [
+                (self.table.header[name], without_markup(cell))
+                for name, cell in zip(self.table.columns.fields, entry.fields, strict=True)
+                if cell
+            ],
             "pictures": [each and f"/pictures/{each}" for each in entry.image_ids],
             "label": cell_of(label, self.table),
             "classes": list(scores_of(label)),

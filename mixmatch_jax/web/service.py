@@ -6,7 +6,7 @@ import importlib.metadata
 import re
 from typing import Annotated, Any
 
-from fastapi import FastAPI, File, Form, UploadFile
+from fastapi import FastAPI, File, Form, Request, UploadFile
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,7 +22,9 @@ MAX_ROWS = 256
 
 
 class Row(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # a misspelt field would else be ignored in silence
+    """The cells of a model's further columns stand beside these, under the columns' names."""
+
+    model_config = ConfigDict(extra="allow")
 
     sentence: str | None = Field(None, max_length=MAX_ROW_CHARACTERS, description="The text.")
     images: list[str | None] | None = Field(
@@ -82,18 +84,25 @@ def service(batcher: batching.Batcher, address: Address) -> FastAPI:
         rows, problems = [], Problems()
         for index, row in enumerate(request.rows):
             with problems.noting(f"row {index}", index):
-                rows.append(batching.Row(row.sentence, list(map(_content, row.images or ()))))
+                images = list(map(_content, row.images or ()))
+                rows.append(batching.Row(row.sentence, images, _checked(row.model_extra or {})))
         problems.require_none(INPUT)
         return await answered(rows)
 
     @app.post("/predict/upload", response_model=Predictions, responses=_REFUSALS)
     async def upload(
+        request: Request,
         sentence: Annotated[str | None, Form(max_length=MAX_ROW_CHARACTERS)] = None,
         images: Annotated[list[UploadFile] | None, File(max_length=MAX_FILES_PER_ROW)] = None,
     ) -> Response:
-        """Classifies one row that is given as a form, with the fields sentence and images."""
+        """Classifies one row that is given as a form, with files as its images."""
         contents = [await each.read() for each in images or () if each.filename or each.size]
-        return await answered([batching.Row(sentence, contents)])
+        cells = {n: v for n, v in (await request.form()).items() if n not in ("sentence", "images")}
+        problems = Problems()
+        with problems.noting("row 0", 0):
+            _checked(cells)
+        problems.require_none(INPUT)
+        return await answered([batching.Row(sentence, contents, cells)])
 
     @app.get("/health", responses={503: {"description": "The model is not compiled yet."}})
     async def health() -> Response:
@@ -111,6 +120,15 @@ def service(batcher: batching.Batcher, address: Address) -> FastAPI:
         return RedirectResponse("/docs")
 
     return app
+
+
+def _checked(cells: dict[str, Any]) -> dict[str, Any]:
+    for name, cell in cells.items():
+        if not isinstance(cell, str | int | float | None):
+            raise ValueError(f"{name[:80]!r} is no text or number; pictures go under 'images'")
+    if sum(len(str(cell)) for cell in cells.values()) > MAX_ROW_CHARACTERS:
+        raise ValueError(f"it is longer than {MAX_ROW_CHARACTERS:,} characters")
+    return cells
 
 
 def _content(encoded: str | None) -> bytes | None:

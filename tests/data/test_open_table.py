@@ -106,7 +106,7 @@ def test_copies_that_differ_in_case_and_spacing_are_one_group(towers, tmp_path):
         ({"label": ["a", "b", "None", "None"]}, "'None' may mean no label"),
         ({"id": [1, 2, 3, 3]}, "the id '3' is repeated"),
         ({"split": ["train", "train", "train", "trian"]}, "the split 'trian'"),
-        ({"sentence": [*WORDS[:3], "a" * 10_001]}, "longer than 10,000"),
+        ({"sentence": [*WORDS[:3], "a" * 100_001]}, "longer than 100,000"),
     ],
 )
 def test_drop_missing_excuses_no_mistake(towers, columns, message):

@@ -80,7 +80,7 @@ def test_any_sentence_survives(tmp_path_factory, sentence):
         (f"{LINE}\n{LINE}", "repeats the identifiers dev-85-2-1"),
         (LINE.replace("True", "maybe"), "line 1: the label 'maybe'"),
         (LINE.replace("Un café.", " "), "sentence is empty"),
-        (LINE.replace("Un café.", "a" * 10_001), "longer than 10,000"),
+        (LINE.replace("Un café.", "a" * 100_001), "longer than 100,000"),
         (LINE.replace("dev-85-2-1", "=1+1"), "is not split-set-pair-sentence"),
         (LINE.replace('"sentence"', '"text"'), "'sentence' is missing"),
         (LINE.encode("cp1252"), "not UTF-8"),

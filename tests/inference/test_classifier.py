@@ -68,7 +68,7 @@ def test_a_row_may_lack_its_sentence_or_its_picture(model, fitted):
         ([3], ["0.png"], "not text"),
         (["a"], [b"junk"], "damaged"),
         (["a"], ["absent.png"], "no such file"),
-        (["a" * 10_001], ["0.png"], "longer than 10,000"),
+        (["a" * 100_001], ["0.png"], "longer than 100,000"),
     ],
 )
 def test_bad_input_is_named(model, fitted, monkeypatch, sentences, images, message):

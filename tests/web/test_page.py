@@ -14,7 +14,7 @@ from tests.web import servers
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-MARKUP = "<img/src/onerror=a> a red dog and a blue cat on a green box"
+MARKUP = "<a>which colour is it</a> red green blue <img/onerror=a>"
 
 
 @pytest.fixture

@@ -39,7 +39,9 @@ def client(fitted):
 def test_concurrent_callers_get_the_answers_of_predict_beside_bad_rows(client, fitted):
     table = pd.read_csv(fitted / "table.csv")
     table.loc[::2, "Title"] = "a dog sits on the left"
-    expected = mixmatch_jax.predict_table(fitted / "model", table, mixmatch_jax.Options(images=fitted))
+    expected = mixmatch_jax.predict_table(
+        fitted / "model", table, mixmatch_jax.Options(images=fitted)
+    )
     cut = base64.b64encode((fitted / "0.png").read_bytes()[:-600]).decode()  # fails only late
 
     def ask(index):

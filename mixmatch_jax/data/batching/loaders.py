@@ -138,7 +138,7 @@ class TowerLoader(Loader):
         self._sentences = _Sentences(rows, augmentation.word_dropout)
         texts = self._sentences.texts
         views = dataclasses.replace(rows[np.arange(len(texts)) % len(rows)], sentences=texts)
-        reads_more = any(spec.kind != "text" for spec in config.sources)
+        reads_more = any(s.kind != "text" or s.column is not None for s in config.sources)
         keys = list(zip(texts, views.ids, strict=True) if reads_more else texts)
         last_of = {key: index for index, key in enumerate(keys)}
         kept, self._places = np.unique([last_of[key] for key in keys], return_inverse=True)

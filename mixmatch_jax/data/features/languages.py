@@ -7,10 +7,9 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-import numpy as np
 from tokenizers import Tokenizer
 
-from mixmatch_jax.data.encoders import DEFAULT_TEXT_TOWERS, TextEncoder
+from mixmatch_jax.data.encoders import DEFAULT_TEXT_TOWERS
 from mixmatch_jax.errors import require
 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -78,13 +77,6 @@ def require_known_language(
     for name, fraction in fractions.items():
         if fraction >= 0.01:
             logger.warning(f"{reports[name]}.")
-
-
-def warn_of_truncation(sentences: Sequence[str], encoder: TextEncoder) -> None:
-    name, limit = encoder.extractor.name, encoder.config.max_tokens
-    cut = np.mean([len(encoder.token_ids(each)) == limit for each in sample_of(sentences)])
-    if cut >= 0.01:
-        logger.warning(f"{name} reads {limit} tokens, which cuts {cut:.0%} of the sentences.")
 
 
 def sample_of(sentences: Sequence[str]) -> Sequence[str]:

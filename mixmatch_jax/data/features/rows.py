@@ -81,6 +81,7 @@ class Rows:
             or a store is a hash of the picture, so that a cache can hold what is made of it.
         pictures: each picture that has a file or is in memory, or its precomputed features.
         features: the pictures' regions. A store has them, and `Towers.encoded` adds them.
+        fields: each row's further cells, as in `Columns.fields`, if there are any.
     """
 
     ids: Sequence[str]
@@ -88,6 +89,7 @@ class Rows:
     images: Sequence[tuple[str, ...]]
     pictures: Mapping[str, Picture | ImageFeatures]
     features: Features | None = None
+    fields: Sequence[tuple[str, ...]] = ()
 
     @classmethod
     def of_store(cls, examples: Sequence[Example], data: Dataset) -> Self:
@@ -98,16 +100,28 @@ class Rows:
 
     @classmethod
     def of_table(cls, table: Table) -> Self:
-        return cls(*_inputs(table.examples), table.pictures)
+        fields = [entry.fields for entry in table.usable] if table.columns.fields else ()
+        return cls(*_inputs(table.examples), table.pictures, fields=fields)
 
     def __len__(self) -> int:
         return len(self.sentences)
 
     def __getitem__(self, rows: Iterable[int]) -> Self:
         chosen = list(rows)
-        columns = ("ids", "sentences", "images")
+        columns = ("ids", "sentences", "images", *["fields"] * bool(self.fields))
         subset: dict[str, Any] = {n: [getattr(self, n)[row] for row in chosen] for n in columns}
         return dataclasses.replace(self, **subset)
+
+    def column(self, field: int | None) -> Sequence[str]:
+        """The cells of one of the `fields`, or else the sentences."""
+        if field is None:
+            return self.sentences
+        require(
+            len(self.fields) == len(self),
+            "The model reads further columns than a sentence and pictures; give it a table or a "
+            "DataFrame that has them.",
+        )
+        return [cells[field] for cells in self.fields]
 
     def chunks(self, size: int) -> Iterable[Self]:
         everything = range(len(self))

@@ -1,7 +1,9 @@
 """Sources, each of which gives one block of a row's vector, and `Towers`, which loads them."""
 
+import copy
 import dataclasses
 import functools
+import itertools
 import logging
 import os
 from collections.abc import Callable, Sequence
@@ -22,15 +24,17 @@ from mixmatch_jax.data.encoders import (
 )
 from mixmatch_jax.data.features import languages
 from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.columns import ColumnSource, column_spec
 from mixmatch_jax.data.features.cross_modal import CrossModalEncoder, CrossModalSource
+from mixmatch_jax.data.features.prose import without_markup
 from mixmatch_jax.data.features.questions import in_words
 from mixmatch_jax.data.features.rows import Features, Rows
+from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.config import BlockSpec, ModelConfig
 from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture
 from mixmatch_jax.models.two_towers import linear_architecture, picture_blocks, picture_specs
 from mixmatch_jax.runtime.throughput import seconds_for
-from mixmatch_jax.task import Task
 from mixmatch_jax.weights.towers import is_cross_modal, picture_family
 
 _IMAGES_PER_READ = 64
@@ -78,11 +82,31 @@ class TextSource:
         name = f"text ({encoder.extractor.short_name})"
         self.spec = BlockSpec(name, "text", encoder.width, encoder.extractor)
 
+    def reading(self, spec: BlockSpec) -> "TextSource":
+        """The same tower, for the column that a model's block reads."""
+        other = copy.copy(self)
+        other.spec = dataclasses.replace(spec, record=self.spec.record)
+        return other
+
     def vectors(self, rows: Rows, cache: VectorCache | None) -> Float[np.ndarray, "rows width"]:
-        return self.encoder.vectors(rows.sentences, cache)
+        """The mean over each text's pieces."""
+        pieces = self._pieces(rows)
+        vectors = self.encoder.vectors(list(itertools.chain(*pieces)), cache)
+        if len(vectors) == len(pieces):
+            return vectors
+        counts = np.array(list(map(len, pieces)))
+        return np.add.reduceat(vectors, counts.cumsum() - counts) / counts[:, None].astype("f")
 
     def operations(self, rows: Rows, cache: VectorCache | None) -> float:
-        return self.encoder.operations(keyed_by_hash(rows.sentences)[1], cache)
+        pieces = list(itertools.chain(*self._pieces(rows)))
+        return self.encoder.operations(keyed_by_hash(pieces)[1], cache)
+
+    def _pieces(self, rows: Rows) -> list[list[str]]:
+        texts = rows.column(self.spec.column)
+        if not self.spec.whole:
+            return [[text] for text in texts]
+        of_text = {text: self.encoder.pieces(without_markup(text)) for text in set(texts)}
+        return [of_text[text] for text in texts]
 
     def class_vectors(
         self, classes: Sequence[str], cache: VectorCache | None
@@ -209,12 +233,15 @@ class Towers:
         return self._encoders[tower]
 
     def named(self, specs: Sequence[BlockSpec]) -> list[Source]:
-        return [
-            CrossModalSource(spec, self.cross_modal(spec.record))
-            if spec.question
-            else self.source(spec.record)
-            for spec in specs
-        ]
+        def source_of(spec: BlockSpec) -> Source:
+            if spec.question:
+                return CrossModalSource(spec, self.cross_modal(spec.record))
+            if spec.coding:
+                return ColumnSource(spec)
+            source = self.source(spec.record)
+            return source.reading(spec) if isinstance(source, TextSource) else source
+
+        return list(map(source_of, specs))
 
     def seconds(self, rows: Rows, model: ModelConfig) -> float:
         """About how long `vectors` would take. A registered source's time is not known."""
@@ -267,30 +294,37 @@ class Towers:
 
     def linear_model(
         self,
-        rows: Rows,
-        task: Task,
+        table: Table,
         extractor: epath.PathLike | None = None,
         text_towers: Sequence[epath.PathLike] | None = None,
     ) -> ModelConfig:
-        """A linear head on the towers that these rows need, which are checked against the rows.
+        """A linear head on the towers that a table needs, which are checked against its rows.
 
         `extractor` names the picture tower. Where it or `text_towers` is unset, the defaults apply.
         """
         if isinstance(text_towers, str | os.PathLike):
             text_towers = [text_towers]
-        sentences = list(filter(None, rows.sentences))
+        task, columns, rows = table.task, table.columns, Rows.of_table(table)
+        texts = (rows.column(each) for each in (None, *range(len(columns.texts))))
+        sentences = [without_markup(text) for cells in texts for text in cells if text]
         if text_towers is None:
             text_towers = languages.default_text_towers(sentences)
         sources = [self.source(os.fspath(name)) for name in text_towers if sentences]
-        specs = tuple(source.spec for source in sources)
+        towers = [each.spec for each in sources if isinstance(each, TextSource)]
         remedy = f"--text_towers={languages.MULTILINGUAL}"
-        languages.require_known_language(sentences, self.tokenizers(specs), remedy)
-        for source in sources:
-            if isinstance(source, TextSource):
-                languages.warn_of_truncation(sentences, source.encoder)
-        model = ModelConfig(linear_architecture(), 0, 0, task, sources=specs)
+        languages.require_known_language(sentences, self.tokenizers(towers), remedy)
+        specs = [dataclasses.replace(each.spec, whole=each.spec in towers) for each in sources]
+        for place, name in enumerate(columns.texts):
+            specs += [
+                dataclasses.replace(
+                    each, name=f"{name} ({each.record.short_name})", column=place, whole=True
+                )
+                for each in towers
+            ]
+        specs += [column_spec(columns.fields[at], at, each) for at, each in table.codings.items()]
+        model = ModelConfig(linear_architecture(), 0, 0, task, sources=tuple(specs))
         if not task.num_images:
-            require(sources, "The table has no pictures, so --text_towers must name a tower.")
+            require(specs, "The table has no pictures, so --text_towers must name a tower.")
             return model
         picture_tower = os.fspath(extractor or DEFAULT_PICTURE_TOWER)
         encoder = PictureEncoder(picture_tower, POOLED, self.precision)

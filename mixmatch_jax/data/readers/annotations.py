@@ -11,7 +11,7 @@ from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.data.readers.text_files import json_rows
 from mixmatch_jax.errors import UserError, require, some_of
 
-MAX_SENTENCE_CHARACTERS = 10_000
+MAX_SENTENCE_CHARACTERS = 100_000
 
 JsonRow = dict[str, Any]
 PlacedRows = Iterator[tuple[str, JsonRow]]

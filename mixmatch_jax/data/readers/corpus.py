@@ -36,8 +36,8 @@ class Columns:
     record what was found.
 
     Attributes:
-        sentence: the column that holds the text. Unset, the one named sentence. An empty value
-            means none.
+        sentence: the column that holds the text, or several between commas. Unset, the one named
+            sentence. An empty value means none.
         images: the columns that hold the paths of pictures or videos. Unset, they are image, video,
             or image0, image1 and so on. An empty value means no pictures.
         label: the column that holds the labels. Unset, the one named label. An empty value means
@@ -48,6 +48,9 @@ class Columns:
             validation. Unset, the one named group. An empty value means none.
         split: the column that holds each row's split (train, dev or test). Unset, the one named
             split. An empty value means none.
+        texts: the further columns of text, after the `sentence`.
+        features: the columns of numbers, categories or dates to learn from. Unset, there are none
+            but those that a given model reads.
         frames: set only once a table with videos has been read, to the frames taken from each.
         bits: set only once a table with 16-bit pictures has been read, to their shared scale.
         plain: as in `Decoding`. It is set only where a model that has it has read the table.
@@ -62,6 +65,13 @@ class Columns:
     frames: int | None = None
     bits: int | None = None
     plain: bool = False
+    texts: tuple[str, ...] = ()
+    features: Annotated[tuple[str, ...], _INPUTS] = ()
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The inputs besides the sentence and the pictures."""
+        return *self.texts, *self.features
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,6 +152,12 @@ class Options:
         columns = {field: settings.pop(flag, None) for flag, field in COLUMNS.items()}
         images = columns.pop("images")
         images = [images] if isinstance(images, str) else images
+        features = columns.pop("features")
+        features = [features] if isinstance(features, str) else () if features is None else features
+        if not isinstance(columns["sentence"], str | None):
+            first, *others = list(columns["sentence"]) or [""]
+            columns |= {"sentence": first, "texts": tuple(others)}
+        columns["features"] = tuple(filter(str, features))
         marks = settings.pop("missing_labels", ())
         marks = [marks] if isinstance(marks, str | int) else marks
         return cls(
@@ -165,8 +181,13 @@ class Options:
 
 def _marked(owner: type, *marks: str) -> dict[str, str]:
     """The fields with any of these marks, by the names of their flags."""
+
+    def flag(name: str) -> str:
+        of_column = "feature_columns" if name == "features" else f"{name.removesuffix('s')}_column"
+        return of_column if owner is Columns else name
+
     return {
-        f"{each.name.removesuffix('s')}_column" if owner is Columns else each.name: each.name
+        flag(each.name): each.name
         for each in dataclasses.fields(owner)
         if any(mark in marks for mark in getattr(each.type, "__metadata__", ()))
     }

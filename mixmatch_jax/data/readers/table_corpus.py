@@ -21,6 +21,10 @@ logger = logging.getLogger(__name__)
 def read_table_corpus(source: Source, options: Options, cache: epath.Path) -> Corpus:
     """Checks the table and its pictures, and holds out a dev split if the table marks none."""
     table = open_table(source, options)
+    require(
+        not table.columns.fields,
+        "A store holds one column of text and no feature columns; `fit` takes those.",
+    )
     table.log_summary()
     splits = _given_splits(table)
     if "train" in splits and "dev" not in splits:

@@ -37,6 +37,10 @@ class NotText(NamedTuple):
     collection: Any = None
 
 
+class Decimals(str):
+    """The text of a number that its file stored as one, so that its point is a decimal point."""
+
+
 Cell = str | NotText
 
 
@@ -95,7 +99,9 @@ def _parsed_collection(text: str) -> Any:
 
 
 class Cells(NamedTuple):
-    columns: list[str]
+    """`columns` has each column's heading as it is spelled, by its `column_name`."""
+
+    columns: dict[str, str]
     rows: list[Record]
 
 
@@ -116,7 +122,7 @@ def unescaped(text: str) -> str:
 
 def as_cell(value: Any) -> Cell:
     """Converts a typed value to the text that a CSV file of the same table would hold."""
-    if isinstance(value, NotText):
+    if isinstance(value, NotText | Decimals):
         return value
     if value is None:
         return ""
@@ -128,7 +134,9 @@ def as_cell(value: Any) -> Cell:
         return str(value).removesuffix(" 00:00:00")
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    spelled_by_str = numbers.Integral | np.bool_ | decimal.Decimal | uuid.UUID
+    if isinstance(value, decimal.Decimal):
+        return Decimals(value)
+    spelled_by_str = numbers.Integral | np.bool_ | uuid.UUID
     if isinstance(value, spelled_by_str | datetime.date | datetime.time | datetime.timedelta):
         return str(value)
     return NotText(
@@ -142,7 +150,7 @@ def _float_cell(value: Any) -> Cell:
     if math.isnan(value):
         return ""
     if not float(value).is_integer():
-        return str(value)
+        return Decimals(value)
     if np.spacing(abs(value)) > 1:
         return NotText(f"{value}, whose last digits are lost; keep that column as text")
     return str(int(value))
@@ -158,7 +166,8 @@ def build_table(
     names = list(map(column_name, header))
     repeated = [name for name, count in collections.Counter(names).items() if name and count > 1]
     require(not repeated, f"{source} has the column {some_of(repeated)} twice; rename one.")
-    columns, rows = [name for name in names if name], []
+    columns = {n: str(as_cell(h)).strip("\ufeff ") for n, h in zip(names, header, strict=True) if n}
+    rows = []
     for position, (place, values) in enumerate(records):
         named = zip(names, map(as_cell, values), strict=False)
         cells = {name: cell for name, cell in named if name and cell}

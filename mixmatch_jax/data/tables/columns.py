@@ -22,6 +22,7 @@ _TEXT_HEADING = re.compile(r"sent|text|title|caption|question|description|commen
 _PICTURE_HEADING = re.compile(r"image|img|photo|picture|thumbnail|file_?name|(?<![a-z])(file|path)")
 _PICTURE_FILE = re.compile(rf"(?i).*{SUFFIX}(\?.*|['\"]\])?")
 _SAMPLED_ROWS = 1000
+_LISTS = ("images", "texts", "features")
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +31,17 @@ def likely_names(given: Columns, remembered: Mapping[str, Any] | None) -> list[s
     """The column names that the header probably holds, by which its row is recognised."""
     values = [*dataclasses.asdict(given).values(), *(remembered or {}).values()]
     names = [each for each in values if isinstance(each, str)]
-    names += [*given.images, *(remembered or {}).get("images", ())]
+    names += [*(given.sentence or "").split(","), *given.images, *given.fields]
+    names += [name for kind in _LISTS for name in (remembered or {}).get(kind, ())]
     return [*filter(None, names), *_USUAL_NAMES]
+
+
+def picture_names(given: Columns, remembered: Mapping[str, Any] | None) -> Callable[[str], bool]:
+    """Tells whether a column may be read as pictures."""
+    named = set(map(column_name, given.images or (remembered or {}).get("images", ())))
+    return lambda name: (
+        name in named or name in ("image", "video") or bool(_NUMBERED_IMAGE.fullmatch(name))
+    )
 
 
 def with_remembered_names(given: Columns, remembered: Mapping[str, Any], table: Cells) -> Columns:
@@ -43,12 +53,15 @@ def with_remembered_names(given: Columns, remembered: Mapping[str, Any], table: 
     names: dict[str, Any] = {
         kind: name
         for kind, name in remembered.items()
-        if kind != "images" and name in table.columns and getattr(given, kind) is None
+        if kind not in _LISTS and name in table.columns and getattr(given, kind) is None
     }
     if given.sentence is None and not remembered["sentence"]:
         names["sentence"] = ""
     if not given.images and set(remembered["images"]) <= set(table.columns):
         names["images"] = tuple(remembered["images"]) or ("",)
+    if not given.texts and "," not in (given.sentence or ""):
+        names["texts"] = tuple(remembered.get("texts", ()))
+    names["features"] = given.features or tuple(remembered.get("features", ()))
     return dataclasses.replace(given, **names)
 
 
@@ -70,7 +83,12 @@ def with_shared_inputs(given: Columns, first: Table, table: Cells) -> Columns:
     # Where an input is also the id, `suggest` writes the id apart, as a path may have to change.
     has_own_id = "id" in table.columns and given.id in (given.sentence, *given.images)
     return dataclasses.replace(
-        given, id="id" if has_own_id else given.id, sentence=sentence, images=images
+        given,
+        id="id" if has_own_id else given.id,
+        sentence=sentence,
+        images=images,
+        texts=(),
+        features=(),
     )
 
 
@@ -81,8 +99,13 @@ def find_columns(table: Cells, options: Options, source: str) -> Columns:
     that input would otherwise be ignored in silence. `source` names the table in messages.
     """
     given, its_columns = options.columns, f"it has {some_of(table.columns, 30)}"
-    taken = {column_name(given.sentence), column_name(given.label)}
+    if given.sentence and column_name(given.sentence) not in table.columns:
+        first, *texts = given.sentence.split(",")
+        given = dataclasses.replace(given, sentence=first, texts=(*texts, *given.texts))
+    taken = set(map(column_name, (given.sentence, given.label, *given.fields)))
     repurposed = taken & {"label", "group", "split"}
+    if given.label is None:  # an input that is named label is more likely the answer, given away
+        repurposed -= {"label"}.intersection(map(column_name, given.features))
 
     def resolve(kind: str, name: str | None) -> str | None:
         if name is None:  # with --label_column=group, that column is not also the group
@@ -90,7 +113,7 @@ def find_columns(table: Cells, options: Options, source: str) -> Columns:
         require(
             not name or column_name(name) in table.columns,
             f"{source} has no column {column_name(name)!r}, {its_columns}; "
-            f"choose one with --{kind}_column.",
+            f"choose one with --{kind}_column{'s' * (kind == 'feature')}.",
         )
         return column_name(name) or None
 
@@ -109,12 +132,21 @@ def find_columns(table: Cells, options: Options, source: str) -> Columns:
         id=resolve("id", given.id),
         group=resolve("group", given.group),
         split=resolve("split", given.split),
+        texts=tuple(filter(None, (resolve("sentence", name) for name in given.texts))),
+        features=tuple(filter(None, (resolve("feature", name) for name in given.features))),
+    )
+    inputs = [*filter(None, [columns.sentence]), *columns.fields]
+    require(
+        len(set(inputs)) == len(inputs), "A column is named twice as an input; check the flags."
     )
     require(
-        not columns.label or columns.label not in (columns.sentence, *columns.images),
+        "id" not in columns.fields, "The column 'id' names the rows, and cannot be an input too."
+    )
+    require(
+        not columns.label or columns.label not in (*inputs, *columns.images),
         f"The column {columns.label!r} cannot be both an input and the label; check the flags.",
     )
-    used = {columns.sentence, *columns.images, columns.label, *_USUAL_NAMES}
+    used = {*inputs, *columns.images, columns.label, *_USUAL_NAMES}
     others = {name: _sample(table, name) for name in table.columns if name not in used}
 
     def require_no_lookalike(kind: str, looks: Callable[[str, list[str]], bool]) -> None:
@@ -134,7 +166,7 @@ def find_columns(table: Cells, options: Options, source: str) -> Columns:
             f"{source} has no column 'image', {its_columns}; choose one with --image_column.",
         )
     require(
-        columns.sentence or columns.images or (given.sentence == "" and given.images),
+        inputs or columns.images or (given.sentence == "" and given.images),
         f"{source} has no column 'sentence' or 'image', {its_columns}; "
         "choose with --sentence_column or --image_column.",
     )

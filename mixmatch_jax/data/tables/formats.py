@@ -1,4 +1,4 @@
-"""Reading a table's cells from CSV, TSV, JSON Lines, Parquet, .xlsx or a pandas DataFrame."""
+"""Reading a table's cells from CSV, TSV, JSON Lines, Parquet, .xlsx, a folder or a DataFrame."""
 
 import csv
 import io
@@ -19,15 +19,20 @@ from mixmatch_jax.data.tables.cells import (
     header_score,
     no_header_error,
 )
+from mixmatch_jax.data.tables.datasets import PARQUET_SUFFIXES, Convert, folder_table, parquet_table
 from mixmatch_jax.errors import Problems, UserError, require
 from mixmatch_jax.runtime import folders
 
 if TYPE_CHECKING:
     import pandas
 
-Source: TypeAlias = "epath.PathLike | pandas.DataFrame"
 
-PARQUET_SUFFIXES = (".parquet", ".pq")
+class Shards(tuple[epath.Path, ...]):
+    """The Parquet files of one table."""
+
+
+Source: TypeAlias = "epath.PathLike | Shards | pandas.DataFrame"
+
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 UNSUPPORTED_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES, *PARQUET_SUFFIXES, *_WORKBOOK_SUFFIXES)
@@ -36,6 +41,8 @@ _DELIMITERS = ",\t;|"
 
 def path_of(source: Source) -> epath.Path | None:
     """The source's path, or None if it is a DataFrame."""
+    if isinstance(source, Shards):
+        return source[0]
     return folders.as_path(source) if isinstance(source, str | os.PathLike) else None
 
 
@@ -44,20 +51,30 @@ def name_of(source: Source) -> str:
     return str(path_of(source) or "The DataFrame")
 
 
-def read_table(source: Source, *known_columns: str) -> Cells:
+def read_table(
+    source: Source, *known_columns: str, convert: Convert = lambda _, value: value
+) -> Cells:
     """Reads a table in the format that its suffix names. Any other suffix is read as CSV.
 
     A CSV file or a workbook may have a title above its header, so the header is recognised as the
-    row that holds the most `known_columns`.
+    row that holds the most `known_columns`. The cells of Parquet and of a DataFrame are converted.
     """
     path = path_of(source)
     known = dict.fromkeys(map(column_name, known_columns))
-    table = _file_table(path, known) if path else _frame_table(source, name_of(source))
+    if not path:
+        table = _frame_table(source, convert)
+    elif isinstance(source, Shards):
+        table = parquet_table(source, convert)
+    else:
+        table = folder_table(path, convert) if path.is_dir() else _file_table(path, known, convert)
     require(table.rows, f"{name_of(source)} has no rows; add some.")
     return table
 
 
-def _file_table(path: epath.Path, known_columns: Collection[str]) -> Cells:
+def _file_table(path: epath.Path, known_columns: Collection[str], convert: Convert) -> Cells:
+    if not path.exists() and "*" in path.name and path.suffix.lower() in PARQUET_SUFFIXES:
+        require(shards := sorted(path.parent.glob(path.name)), f"No file matches {path}.")
+        return parquet_table(shards, convert)
     require_file(path)
     suffix = path.suffix.lower()
     require(
@@ -67,7 +84,7 @@ def _file_table(path: epath.Path, known_columns: Collection[str]) -> Cells:
     if suffix in JSON_SUFFIXES:
         return _json_table(path)
     if suffix in PARQUET_SUFFIXES:
-        return _parquet_table(path)
+        return parquet_table([path], convert)
     if suffix in _WORKBOOK_SUFFIXES:
         from mixmatch_jax.data.tables.workbook import workbook_table  # openpyxl is slow to import
 
@@ -76,7 +93,7 @@ def _file_table(path: epath.Path, known_columns: Collection[str]) -> Cells:
 
 
 def _json_table(path: epath.Path) -> Cells:
-    columns: dict[str, None] = {}
+    columns: dict[str, str] = {}
     rows = []
     for position, (place, row) in enumerate(json_rows(path)):
         names = dict.fromkeys(map(column_name, row))
@@ -84,36 +101,29 @@ def _json_table(path: epath.Path) -> Cells:
             len(names) == len(row),
             f"{path}, {place}: two keys differ only in letter case; rename one.",
         )
-        columns |= names
-        table = build_table(path, list(names), [(place, list(row.values()))])
+        table = build_table(path, list(row), [(place, list(row.values()))])
+        columns |= table.columns
         rows += [each._replace(position=position) for each in table.rows]
-    return Cells([name for name in columns if name], rows)
+    return Cells(columns, rows)
 
 
-def _parquet_table(path: epath.Path) -> Cells:
-    import pandas
-    import pyarrow
-
-    try:  # with NumPy's types, a gap would turn a column of integers into floats
-        frame = pandas.read_parquet(io.BytesIO(path.read_bytes()), dtype_backend="numpy_nullable")
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
-        raise UserError(f"{path} is damaged, or not a Parquet file; save it again.") from error
-    return _frame_table(frame, path)
-
-
-def _frame_table(frame: Any, name: object) -> Cells:
+def _frame_table(frame: Any, convert: Convert) -> Cells:
     import pandas
 
     if not isinstance(frame, pandas.DataFrame):
         raise UserError(f"A table is a path or a pandas DataFrame, not {type(frame).__name__}.")
+    name = name_of(frame)
     require(frame.columns.nlevels == 1, f"{name} has several rows of column names; keep one.")
     # An index with a name, as `set_index("id")` makes, is a column too.
     taken = {"", *map(column_name, frame.columns)}
     levels = [level for level in frame.index.names if column_name(level) not in taken]
     frame = frame.reset_index(levels) if levels else frame
     columns = [
-        [None if gap else value for value, gap in zip(column.array, column.isna(), strict=True)]
-        for _, column in frame.items()
+        [
+            None if gap else convert(key, value)
+            for value, gap in zip(cells.array, cells.isna(), strict=True)
+        ]
+        for key, cells in zip(map(column_name, frame), (c for _, c in frame.items()), strict=True)
     ]
     rows = enumerate(zip(*columns, strict=True), 1)
     return build_table(name, list(frame.columns), ((f"row {number}", row) for number, row in rows))

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import logging
 import os
 import re
@@ -11,6 +12,7 @@ from typing import Any, Protocol, TypeAlias
 from etils import epath
 
 from mixmatch_jax.data.dataset import NO_IMAGE
+from mixmatch_jax.data.media.copies import Copies, is_url
 from mixmatch_jax.data.media.pictures import Decoding, checked_files
 from mixmatch_jax.data.media.videos import DEFAULT_FRAMES
 from mixmatch_jax.data.readers.corpus import Columns, Options
@@ -18,7 +20,8 @@ from mixmatch_jax.data.readers.image_lookup import precomputed_features
 from mixmatch_jax.data.readers.text_files import read_text
 from mixmatch_jax.data.tables import joining
 from mixmatch_jax.data.tables.cells import Record, as_cell
-from mixmatch_jax.data.tables.formats import Source
+from mixmatch_jax.data.tables.datasets import SHARD
+from mixmatch_jax.data.tables.formats import Shards, Source, path_of
 from mixmatch_jax.data.tables.label_cells import LabelCellReader
 from mixmatch_jax.data.tables.labels import (
     ambiguous_labels,
@@ -29,6 +32,7 @@ from mixmatch_jax.data.tables.labels import (
 from mixmatch_jax.data.tables.parsing import read_entries
 from mixmatch_jax.data.tables.picture_cells import has_video_suffix, located
 from mixmatch_jax.data.tables.table import Entry, Table, labels_in
+from mixmatch_jax.data.tables.values import coding_of, problems_in
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import folders
@@ -49,7 +53,7 @@ class Reader(Protocol):
     task: Task
     reads_text: bool
 
-    def problem(self, sentence: str, images: Sequence[str]) -> str | None:
+    def problem(self, sentence: str, images: Sequence[str], fields: Sequence[str]) -> str | None:
         """Why the model cannot read a row, if it cannot."""
 
 
@@ -89,7 +93,7 @@ def open_table(
     if classes and table.kind == SOFT:
         table = _with_listed_answers(table, set(classes))
     _require_clear_labels(table, options, known, model)  # first, as opening pictures takes minutes
-    table = with_inputs(table, options, model)
+    table = with_inputs(_with_codings(table, model), options, model)
     return dataclasses.replace(table, classes=tuple(sorted({*labels_in(table.usable), *classes})))
 
 
@@ -98,7 +102,9 @@ def with_inputs(table: Table, options: Options, model: Reader | None) -> Table:
     table = _with_images(table, options, model)
     if model:
         table = table.with_entries(
-            e if e.gap or e.problem else e._replace(gap=model.problem(e.sentence, e.image_ids))
+            e
+            if e.gap or e.problem
+            else e._replace(gap=model.problem(e.sentence, e.image_ids, e.fields))
             for e in table.entries
         )
     problems, may_drop = Problems(), options.drop_missing and not all(e.gap for e in table.entries)
@@ -136,9 +142,12 @@ def relabeled(
 
 
 def as_sources(tables: Tables) -> list[Source]:
-    sources = list(tables) if isinstance(tables, list | tuple) else [tables]
+    """The first table, which may be given as several shards, and then those that add labels."""
+    sources = list(tables) if type(tables) in (list, tuple) else [tables]  # type: ignore[arg-type]
     require(sources, "There is no table; give a file's path or a DataFrame.")
-    return sources
+    paths = map(path_of, sources)
+    shards = list(itertools.takewhile(lambda path: path and SHARD.fullmatch(path.name), paths))
+    return [Shards(shards), *sources[len(shards) :]] if len(shards) > 1 else sources  # type: ignore[arg-type]
 
 
 def listed_classes(classes: Classes) -> dict[str, str]:
@@ -186,6 +195,13 @@ def _read_for(
         source, options, labels=labels, kind_is_settled=True, remembered=remembered, classes=classes
     )
     given, found = options.columns, table.columns
+    for kind, flag in (("texts", "--sentence_column"), ("features", "--feature_columns")):
+        wanted = (remembered or {}).get(kind, ())
+        require(
+            len(getattr(found, kind)) == len(wanted),
+            f"The model reads {some_of(wanted, 30) or 'no column'} where {flag} names "
+            f"{some_of(getattr(found, kind), 30) or 'none'}; name one for each, or leave it out.",
+        )
     wants_text = model.reads_text and (not remembered or remembered["sentence"])
     for kind, absent in (
         ("sentence", wants_text and not found.sentence and given.sentence is None),
@@ -248,11 +264,26 @@ def _lacks(entry: Entry, columns: Columns) -> str | None:
 def _with_gap(entry: Entry, columns: Columns, options: Options, model: Reader | None) -> Entry:
     if entry.gap:  # a cell that cannot be parsed is a mistake to mend, before anything is learned
         return entry if model else entry._replace(gap=None, problem=entry.gap)
-    if not (entry.sentence or any(entry.images)):
+    if not (entry.sentence or any(entry.images) or any(entry.fields)):
         return entry._replace(gap=_EMPTY_ROW)
     if options.drop_missing and (lacking := _lacks(entry, columns)):
         return entry._replace(gap=f"it lacks {lacking}")
     return entry
+
+
+def _with_codings(table: Table, model: Reader | None) -> Table:
+    """Decides how the feature columns are read, unless a model has, and checks their cells."""
+    columns, entries, codings = table.columns, list(table.entries), {}
+    rows = [row for row, entry in enumerate(entries) if not (entry.gap or entry.problem)]
+    for place, name in enumerate(columns.features, len(columns.texts)):
+        cells = [entries[row].fields[place] for row in rows]
+        codings[place] = model.config.codings[place] if model else coding_of(cells)
+        for at, cause in problems_in(cells, codings[place]):
+            entry, cause = entries[rows[at]], f"the column {name!r} {cause}"
+            entries[rows[at]] = (
+                entry._replace(gap=cause) if model else entry._replace(problem=cause)
+            )
+    return table.with_entries(entries, codings=codings)
 
 
 def _with_checked_ids(table: Table) -> Table:
@@ -312,7 +343,10 @@ def _with_images(table: Table, options: Options, model: Reader | None) -> Table:
         usual = DEFAULT_FRAMES if has_clips else None
         decoding = Decoding.recorded_in(model.config.columns) if model else Decoding(usual)
         decoding = dataclasses.replace(decoding, frames=options.frames or decoding.frames)
-        paths, causes = located(places, table.folder, search=bool(options.images))
+        local = [name for name in places if not is_url(name)]
+        paths, causes = located(local, table.folder, search=bool(options.images))
+        fetched, dead = Copies(options.cache).of_urls(list(filter(is_url, places)))
+        paths, causes = paths | fetched, causes | dead
         files, decoded = list(dict.fromkeys(paths.values())), options.prediction_cache().knows
         found, bad, decoding = checked_files(files, decoding, decoded, choose_bits=not model)
         causes |= {name: bad[path] for name, path in paths.items() if path in bad}
@@ -324,7 +358,7 @@ def _with_images(table: Table, options: Options, model: Reader | None) -> Table:
         if entry.gap or entry.problem:
             return entry
         if name := next(filter(causes.__contains__, entry.files), None):
-            file = re.split(r"[/\\]", name)[-1]
+            file = re.split(r"[/\\]", name.partition("?")[0] if is_url(name) else name)[-1]
             return entry._replace(place=f"{entry.place}: {file}", gap=causes[name])
         image_ids = (id for name in entry.files for id in ids.get(name, [NO_IMAGE]))
         return entry._replace(image_ids=tuple(image_ids))

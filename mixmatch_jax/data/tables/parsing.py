@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
+from mixmatch_jax.data.media.copies import Copies
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.data.readers.corpus import Columns, Options
 from mixmatch_jax.data.tables.cells import Record, normalized_text, unescaped
 from mixmatch_jax.data.tables.columns import (
     find_columns,
     likely_names,
+    picture_names,
     with_remembered_names,
     with_shared_inputs,
 )
@@ -19,6 +21,7 @@ from mixmatch_jax.data.tables.label_cells import LabelCellReader
 from mixmatch_jax.data.tables.labels import ambiguous_labels
 from mixmatch_jax.data.tables.picture_cells import picture_cell
 from mixmatch_jax.data.tables.table import Entry, Table, labels_in
+from mixmatch_jax.data.tables.values import as_typed
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.task import scores_of
@@ -52,7 +55,12 @@ def read_entries(
         classes: labels that are known to be classes, and so are never refused as ambiguous.
     """
     name, path, given, classes = name_of(source), path_of(source), options.columns, set(classes)
-    cells = read_table(source, *likely_names(given, remembered))
+    copies, holds_pictures = Copies(options.cache), picture_names(given, remembered)
+    cells = read_table(
+        source,
+        *likely_names(given, remembered),
+        convert=lambda column, value: copies.of_cell(value) if holds_pictures(column) else value,
+    )
     if remembered:
         given = with_remembered_names(given, remembered, cells)
     if not labels:
@@ -62,7 +70,7 @@ def read_entries(
         given = dataclasses.replace(given, group="", split="")
     columns = find_columns(cells, dataclasses.replace(options, columns=given), name)
     require(
-        adds_labels_to or columns.sentence or columns.images,
+        adds_labels_to or columns.sentence or columns.images or columns.fields,
         f"{name} needs a column of sentences or of pictures; name one of them.",
     )
     reader = LabelCellReader(options, classes)
@@ -79,7 +87,8 @@ def read_entries(
         problem = entry.problem or next(filter(None, unclear), None)
         return entry._replace(problem=problem, row=(columns.id and entry.id) or entry.row)
 
-    folder = folders.as_path(options.images or (path.parent if path else "."))
+    beside = "." if not path else path if path.is_dir() else path.parent
+    folder = folders.as_path(options.images or beside)
     entries = list(map(checked, entries))
     return Table(
         name, folder, columns, entries, reader.kind, reader.separator, header=cells.columns
@@ -114,10 +123,17 @@ def _entry(row: Record, columns: Columns, number: str, labels: LabelCellReader) 
         group=cell(columns.group, lambda text: _INTEGER_AS_FLOAT.sub(r"\1", text)) or None,
         split=attempt(_split_name, columns.split) or "",
         row=row.position,
+        fields=tuple(attempt(field_cell, name, "gap") or "" for name in columns.fields),
     )
     if len(entry.files) > MAX_FILES_PER_ROW:
         errors.setdefault("gap", f"the row names more than {MAX_FILES_PER_ROW} files; keep fewer")
     return entry._replace(**errors)
+
+
+def field_cell(row: Record, column: str | None) -> str:
+    """The text of a further text column, or of a feature column."""
+    typed = as_typed(row.cells.get(column or "", ""))
+    return normalized_text(Record("", {column or "": typed}).text(column))
 
 
 def _split_name(row: Record, column: str | None) -> str:

@@ -15,8 +15,8 @@ _VIDEO_SUFFIXES = "mp4|m4v|mov|mkv|webm|avi"
 SUFFIX = rf"\.(?:{_PICTURE_SUFFIXES}|npz|{_VIDEO_SUFFIXES})"
 """A pattern for the suffix of any file that a cell may name: a picture, features or a video."""
 # A file's name may itself hold these separators, so they count only straight after a suffix.
-_BETWEEN_NAMES = re.compile(rf"(?i)({SUFFIX}) *[;|,][;|, ]*")
-_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|file://")
+_BETWEEN_NAMES = re.compile(rf"(?i)({SUFFIX}|[^;|, ](?= *[;|,] *https?://)) *[;|,][;|, ]*")
+_ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|(?i:file|https?|gs)://")
 
 
 def has_picture_suffix(name: str) -> bool:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 from etils import epath
@@ -15,6 +15,7 @@ from mixmatch_jax.data.tables.holdout import regrouped
 from mixmatch_jax.data.tables.labels import quoted
 from mixmatch_jax.data.tables.picture_cells import names_in
 from mixmatch_jax.errors import some_of
+from mixmatch_jax.models.config import Coding
 from mixmatch_jax.task import SINGLE, NamedLabel, Task, map_classes, scores_of
 
 _CLASSES_SHOWN = 40
@@ -36,6 +37,7 @@ class Entry(NamedTuple):
         gap: why the row lacks usable inputs, for which `drop_missing` leaves it out.
         image_ids: once the files are opened, the id of each picture or frame, in order.
         row: what an error's data calls the row, as in `Problem.row`.
+        fields: the cells of `Columns.fields`.
     """
 
     place: str
@@ -49,6 +51,7 @@ class Entry(NamedTuple):
     gap: str | None = None
     image_ids: tuple[str, ...] = ()
     row: int | str | None = None
+    fields: tuple[str, ...] = ()
 
     @property
     def files(self) -> list[str]:
@@ -69,7 +72,9 @@ class Entry(NamedTuple):
         if self.group:
             return f"group {self.group}"
         first = next(filter(None, self.image_ids), None)
-        return f"image {first}" if first else f"sentence {words_of(self.sentence)}"
+        if first:
+            return f"image {first}"
+        return f"sentence {words_of(self.sentence or ' '.join(self.fields))}"
 
 
 def words_of(sentence: str) -> str:
@@ -94,7 +99,8 @@ class Table:
         kind: the kind of label that was read, as in `Task.kind`.
         separator: the text between several labels in a cell, as in `Task.separator`.
         classes: the labels' names and any that were listed, sorted.
-        header: the names of all its columns.
+        header: the headings of all its columns, as in `Cells.columns`.
+        codings: how each feature column is read, by its place among the `Columns.fields`.
         pictures: the picture file, video frame or precomputed features of each image id.
     """
 
@@ -105,7 +111,8 @@ class Table:
     kind: str = SINGLE
     separator: str | None = None
     classes: tuple[str, ...] = ()
-    header: Sequence[str] = ()
+    header: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    codings: Mapping[int, Coding] = dataclasses.field(default_factory=dict)
     pictures: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def with_entries(self, entries: Iterable[Entry], **changes: Any) -> Self:
@@ -144,6 +151,14 @@ class Table:
         }
         return [next(by_side[entry.is_test]) for entry in self.usable]
 
+    @property
+    def unused_columns(self) -> list[str]:
+        columns = self.columns
+        used = {columns.sentence, columns.label, columns.id, columns.group, columns.split}
+        used |= {*columns.images, *columns.fields}
+        used.add("unnamed: 0")  # the index, as pandas reads it back
+        return [heading for name, heading in self.header.items() if name not in used]
+
     def places_by_file(self) -> dict[str, list[str]]:
         """For each file that the usable rows name, the `place` of each row that names it."""
         places: dict[str, list[str]] = {}
@@ -159,7 +174,7 @@ class Table:
             logger.warning(
                 f"{self.name} has no label column, so no row has a label; see --label_column."
             )
-        if not (self.columns.sentence and self.columns.images):
+        if not (self.columns.sentence and self.columns.images) and not self.columns.fields:
             logger.info(f"{self.name} has only {'text' if self.columns.sentence else 'pictures'}.")
         listed = [f"{name[:80]!r} {count:,}" for name, count in counts.most_common()]
         labeled = sum(entry.label is not None for entry in self.usable)

@@ -39,7 +39,7 @@ def table_kind(
     def rows_of(path: epath.Path) -> Iterator[list[str]]:
         if is_typed(path):
             cells = formats.read_table(path, "id", "prediction", "suggestion")
-            yield cells.columns
+            yield list(cells.columns)
             yield from ([row.text(column) for column in cells.columns] for row in cells.rows)
             return
         with path.open("rb") as file:

@@ -81,6 +81,10 @@ function showPictures(frame, sources, loading = "eager") {
   }));
 }
 
+function showFields(list, fields) {
+  list.replaceChildren(...fields.flatMap(([name, cell]) => [element("dt", name), element("dd", cell)]));
+}
+
 function showTurn(turn, last = "") {
   row = turn.row;
   $("row").hidden = !row;
@@ -88,6 +92,7 @@ function showTurn(turn, last = "") {
   if (row) {
     showPictures($("pictures"), row.pictures);
     $("sentence").textContent = row.sentence;
+    showFields($("fields"), row.fields);
     $("row-id").textContent = `Row ${row.id}${row.label === null ? "" : `, now ${named(row.classes)}`}`;
     $("row").dataset.id = row.id;
   }
@@ -111,6 +116,7 @@ function doubtCard(doubt) {
   const part = (selector) => card.querySelector(selector);
   showPictures(part(".pictures"), doubt.pictures, "lazy");
   part(".text").textContent = doubt.sentence;
+  showFields(part(".fields"), doubt.fields);
   const verdict = [named(doubt.classes), named(doubt.better), percent(doubt.confidence)];
   verdict.forEach((text, place) => (part(".verdict").children[place].textContent = text));
   part(".change").textContent = `Change to ${named(doubt.better)}`;
