@@ -1,7 +1,10 @@
 """This project's side of the benchmarks of encoding and of single predictions."""
 
+import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import mixmatch_jax
 from benchmarks.turns import timed
@@ -35,3 +38,15 @@ class SingleRows:
     def resident_megabytes(self) -> float:
         """The process's resident memory. This works only on Linux."""
         return int(Path("/proc/self/status").read_text().split("VmRSS:")[1].split()[0]) * 1024 / 1e6
+
+
+class WholeTable:
+    """What `predict` does once its model is loaded, with no vector in the cache."""
+
+    def __init__(self, folder: str, table: str) -> None:
+        self._model, self._table = mixmatch_jax.load(folder), table
+
+    def answers(self) -> list[dict[str, Any]]:
+        with tempfile.TemporaryDirectory() as empty:
+            os.environ["XDG_CACHE_HOME"] = empty
+            return [row._asdict() for row in mixmatch_jax.predict_table(self._model, self._table)]

@@ -30,6 +30,7 @@ from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
 from mixmatch_jax.models.towers.base import Encoded, Tower
 from mixmatch_jax.models.towers.picture import Pixels, grid_boxes, regions_of
+from mixmatch_jax.ops import next_power_of_two
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.runtime.prefetch import one_ahead, prefetch
 from mixmatch_jax.runtime.sharding import Sharding
@@ -80,7 +81,7 @@ class TowerRunner(abc.ABC, Generic[Item]):
         # A CPU is fastest on batches that stay in its caches.
         self._tokens_per_device = 1024 if self._sharding.on_cpu else 16_384
         # Reading the weights and starting a batch take as long as computing so many tokens.
-        self._overhead = 100 if self._sharding.on_cpu else 8192
+        self._overhead = 64 if self._sharding.on_cpu else 8192
         self._config, dtype = config, self.extractor.precision
         weights = self._sharding.move(for_inference(saved.model.weights, dtype))
         self._tower: Any = family.blueprint(config, dtype).bind(weights)
@@ -127,21 +128,21 @@ class TowerRunner(abc.ABC, Generic[Item]):
     def _batches(self, items: Uncached[Item]) -> Iterator[tuple[list[str], int]]:
         """Yields the keys of items of one length, with the batch size to pad them to.
 
-        Each shape is compiled anew, so a length has only two sizes: a full batch and, for a small
-        remainder, one item per device.
+        Each shape is compiled anew, so a length has only a few sizes.
         """
-        lengths = self._lengths(items)
+        lengths, devices = self._lengths(items), self._sharding.mesh.size
         for length, group in itertools.groupby(sorted(items, key=lengths.__getitem__), lengths.get):
-            smallest, full = self._sizes(length := length or 1)
-            for keys in items.batches(group, full):
-                apart = math.ceil(len(keys) / smallest) * (length + self._overhead)
-                size = smallest if apart < full // smallest * length + self._overhead else full
+            sizes = self._sizes(length := length or 1)
+            for keys in items.batches(group, sizes[-1]):
+                tokens = [size // devices * length + self._overhead for size in sizes]
+                size = sizes[np.argmin(np.ceil(len(keys) / np.array(sizes)) * tokens)]
                 for start in range(0, len(keys), size):
                     yield keys[start : start + size], size
 
-    def _sizes(self, length: int) -> tuple[int, int]:
-        devices = self._sharding.mesh.size
-        return devices, devices * max(1, self._tokens_per_device // length)
+    def _sizes(self, length: int) -> list[int]:
+        """One item on each device, a quarter of a full batch, and a full one."""
+        full = next_power_of_two(max(1, self._tokens_per_device // length))
+        return [self._sharding.mesh.size * size for size in sorted({1, max(1, full // 4), full})]
 
     def warm_up(self) -> None:
         """Compiles every shape of batch."""

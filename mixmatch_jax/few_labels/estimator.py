@@ -24,7 +24,7 @@ from mixmatch_jax.data.tables.cells import Record, as_cell
 from mixmatch_jax.data.tables.label_cells import LabelCellReader
 from mixmatch_jax.data.tables.labels import class_name
 from mixmatch_jax.data.tables.opening import open_table
-from mixmatch_jax.errors import require
+from mixmatch_jax.errors import BadRows, UserError, require
 from mixmatch_jax.few_labels.commands import fit
 from mixmatch_jax.few_labels.trial import AUTO, Models
 from mixmatch_jax.task import MULTIPLE, SEPARATOR, map_classes, scores_of
@@ -34,6 +34,10 @@ _ID, _LABEL, _GROUP = "mixmatch_jax row", "mixmatch_jax label", "mixmatch_jax gr
 _OF_LABELS = ("missing_labels", "literal_labels", "soft_labels")
 
 Names = str | Sequence[str] | None
+
+
+class _BadArgument(UserError, ValueError):
+    """scikit-learn's users expect the second."""
 
 
 class FewLabelClassifier(ClassifierMixin, BaseEstimator):
@@ -90,7 +94,14 @@ class FewLabelClassifier(ClassifierMixin, BaseEstimator):
         ):
             settings |= {"feature_columns": list(inputs), "sentence_column": "", "image_column": ""}
         table = frame.assign(**{_LABEL: pd.Series(cells, frame.index, object)})
-        self.model_ = fit(table, id_column=_ID, label_column=_LABEL, split_column="", **settings)
+        try:
+            self.model_ = fit(
+                table, id_column=_ID, label_column=_LABEL, split_column="", **settings
+            )
+        except BadRows:
+            raise
+        except UserError as error:
+            raise _BadArgument(str(error)) from error
         listed = settings["classes"]
         given = [
             *(() if listed is None or isinstance(listed, str | os.PathLike) else listed),

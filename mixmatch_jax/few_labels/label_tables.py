@@ -27,7 +27,7 @@ def _header(table: Table) -> list[str]:
     names = [*filter(None, [columns.sentence]), *columns.images, *columns.fields]
     names.append(columns.label or "label")
     id = columns.id if columns.id and columns.id not in names else "id"
-    return [table.header.get(name, name) for name in (id, *names)]
+    return [table.header.get(id, id), *names]
 
 
 def _inputs(entry: Entry, table: Table, path: epath.Path) -> list[str]:

@@ -313,7 +313,7 @@ class Session:
     def _require_classes(self) -> None:
         """Refuses a table that cannot be learned, and warns of classes that may be mistakes."""
         table, task, dev = self.table, self.table.task, self._dev
-        few = f"only the class {task.classes[0]!r}" if task.classes else "no labels"
+        few = f"only one class, {task.classes[0]!r}" if task.classes else "no labels"
         require(
             len(task.classes) > 1,
             f"{table.name} has {few}; label rows of two classes or more, list the classes with "

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -154,8 +155,13 @@ def small_solves() -> Iterator[None]:
     BLAS threads spin while they wait for each other, which on a busy machine costs far more than
     these small matrices do.
     """
-    with jax.default_matmul_precision("highest"), threadpoolctl.threadpool_limits(1, "blas"):
+    with jax.default_matmul_precision("highest"), _blas().limit(limits=1):
         yield
+
+
+@functools.cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def to_probabilities(

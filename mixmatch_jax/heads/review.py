@@ -12,6 +12,7 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.heads.blending import Blend
 from mixmatch_jax.heads.blocks import Indices, spread
 from mixmatch_jax.heads.folds import Folds
+from mixmatch_jax.heads.linear import small_solves
 from mixmatch_jax.task import SINGLE, Task
 
 TARGET_ACCURACY = 0.95
@@ -118,7 +119,8 @@ class Review:
         A softmax can be sure of a row merely because the other classes fit it even less.
         """
         (points, squares), scaled = self._points, features * self.scale
-        distances = np.square(scaled).sum(1)[:, None] + squares - 2 * scaled @ points.T
+        with small_solves():
+            distances = np.square(scaled).sum(1)[:, None] + squares - 2 * scaled @ points.T
         if ignored is not None:
             distances[ignored] = distances.max()
         count = min(_NEIGHBOURS, len(points))

@@ -90,7 +90,7 @@ def test_sets_are_pooled_by_their_mean(folder, siglip):
         frame, options = pd.DataFrame({"sentence": "A", "image": cells}), Options(images=folder)
         table, towers = open_table(frame, options), Towers(cache=None)
         rows = Rows.of_table(table)
-        [block] = towers.vectors(rows, towers.linear_model(rows, table.task, siglip, []))
+        [block] = towers.vectors(rows, towers.linear_model(table, siglip, []))
         return block
 
     alone = vectors(["50.png", "150.png", "200.png"])

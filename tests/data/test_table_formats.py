@@ -87,8 +87,8 @@ def test_a_frames_named_index_paths_and_unused_columns():
 @pytest.mark.parametrize(
     ("column", "value", "problem"),
     [
-        ("image", b"\x89PNG", "'image' holds a value of type bytes"),
-        ("image", {"bytes": b"\x89PNG", "path": "a.png"}, "'image' holds a value of type bytes"),
+        ("label", b"cat", "'label' holds a value of type bytes"),
+        ("image", {"url": "a.png"}, "'image' holds a value of type dict"),
         ("label", ["cat", "dog"], "'label' holds a list"),
         ("id", 2.0**60, "last digits are lost"),
     ],

@@ -115,7 +115,7 @@ def test_predictions_join_back_and_suggest_repeats_the_columns(shop, folder, mon
     assert (
         run(["suggest", "--model=model", "--table=table.csv", "--count=3", "--output=s.csv"]) == 0
     )
-    assert list(pd.read_csv("s.csv"))[:6] == ["SKU", "Title", "Body", "Price", "Brand", "Day"]
+    assert list(pd.read_csv("s.csv"))[:6] == ["SKU", "title", "body", "price", "brand", "day"]
     command = shlex.split(capsys.readouterr().out.splitlines()[-1])[1:]
     assert run([*command[:-1], "--output=again"]) == 0
     manifests = [

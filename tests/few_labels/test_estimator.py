@@ -77,7 +77,7 @@ def test_several_labels(frame, estimator):
     assert estimator.fit(frame, tags).predict(frame) == tags and estimator.score(frame, tags) == 1
 
 
-NOT_APPLICABLE = {}
+NOT_APPLICABLE = {"check_supervised_y_no_nan": "NaN marks an unlabelled row"}
 
 
 @pytest.mark.slow

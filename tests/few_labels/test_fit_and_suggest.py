@@ -129,7 +129,7 @@ def test_rows_may_differ_in_their_number_of_pictures(frame, towers, tmp_path):
     ("changes", "settings", "message"),
     [
         ({"label": None}, {}, "has no labels.*--classes"),
-        ({"label": "red"}, {}, "only the class 'red'"),
+        ({"label": "red"}, {}, "only one class, 'red'"),
         ({"label": [0, 1, -1] * 20}, {}, "'-1' may mean no label"),
         ({"label": ["a, b", "b, a", "a"] * 20}, {}, "several labels"),
         ({}, {"classes": ["Red"]}, "differ only in letter case"),

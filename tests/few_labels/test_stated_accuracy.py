@@ -3,10 +3,12 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import linalg, stats
 
-from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.few_labels.report import Counts, fit_page, in_words
 from mixmatch_jax.heads import choosing, folds
 from mixmatch_jax.heads.learning import learn
@@ -142,8 +144,8 @@ def test_the_report_shows_the_errors_beside_the_headline_and_says_why_they_diffe
     hardest = train.probabilities(test.learn(120)).max(-1).argsort()[:100]
     learned = learned_from(train, np.isin(ROW, hardest))
     errors = np.sum(learned.held_out.probabilities.argmax(-1) != train.truth[np.sort(hardest)])
-    examples = [Example(str(row), "", (), row % CLASSES, "", "") for row in range(ROWS)]
-    page = fit_page(learned, summary(learned), examples, task_of(), {})
+    rows = pd.DataFrame({"sentence": map(str, ROW), "label": ROW % CLASSES})
+    page = fit_page(learned, open_table(rows, Options()), summary(learned))
     assert f"Expect about {learned.accuracy:.0%}" in page
     assert f"scored {100 - errors}% on the 100 held-out rows" in page
     assert f"of which {errors} are wrong" in page and "more sure of the unlabelled rows" in page

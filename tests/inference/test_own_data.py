@@ -51,9 +51,10 @@ def test_predict_on_raw_files_agrees_with_evaluate_on_the_store(trained, capsys,
     assert run([*command, f"--table={trained}/table.csv", f"--output={trained}/out.csv"]) == 0
     with open(trained / "out.csv", encoding="utf-8-sig") as file:
         header, *rows = csv.reader(file)
-    assert header == ["id", "sentence", "image0", "prediction", "p(=blue)", "p(green)", "p(red)"]
+    assert header[:4] == ["id", "sentence", "image0", "prediction"]
+    assert header[4:] == ["p(=blue)", "p(green)", "p(red)", "confidence", "review"]
     assert [row[3] for row in rows] == ["red", "green", "'=blue"] * 20
-    found = [rows[int(example.id) - 1][4:] for example in dev]
+    found = [rows[int(example.id) - 1][4:7] for example in dev]
     np.testing.assert_allclose(np.array(found, float), wanted, atol=1e-5)
 
     monkeypatch.chdir(trained)

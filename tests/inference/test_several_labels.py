@@ -70,9 +70,9 @@ def test_average_precision_with_ties_is_scikit_learns():
 def test_thousands_of_answers_get_one_column():
     task = dataclasses.replace(SOFT, classes=tuple(map(str, range(3129))))
     row = Prediction("1", "How many?", (), "7", dict.fromkeys(task.classes, 0.0) | {"7": 0.5})
-    assert list(prediction_rows([row], task)) == [
-        ["id", "sentence", "prediction", "p(prediction)"],
-        ["1", "How many?", "7", 0.5],
+    assert list(prediction_rows([row._replace(confidence=0.5)], task)) == [
+        ["id", "sentence", "prediction", "p(prediction)", "confidence", "review"],
+        ["1", "How many?", "7", 0.5, 0.5, True],
     ]
 
 

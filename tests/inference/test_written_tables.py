@@ -105,8 +105,8 @@ def test_the_command_that_suggest_prints_runs(
         assert run(["suggest", *tables, *shared, *flags, f"--output={path}"]) == 0
         program, *arguments = shlex.split(capsys.readouterr().out.splitlines()[-1])
         rows = read(path)
-        assert list(rows) == ["sku", "title", "photo", "colour", "suggestion"]
-        labels = [TRUTH[int(id)].lstrip("=") for id in rows.sku]
+        assert list(rows) == ["SKU", "title", "photo", "colour", "suggestion"]
+        labels = [TRUTH[int(id)].lstrip("=") for id in rows.SKU]
         write(
             rows.assign(
                 title=rows.title.str.replace("=", "'=") if suffix == "xlsx" else rows.title,

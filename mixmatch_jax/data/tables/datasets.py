@@ -75,8 +75,15 @@ def _shard(path: epath.Path, convert: Convert, several: bool) -> Cells:
     def records(file: pyarrow.parquet.ParquetFile) -> Iterator[Sequence[Any]]:
         names = _class_names(file.schema_arrow.metadata or {})
         for batch in file.iter_batches(_ROWS_AT_ONCE, columns=stored):  # pictures are large
-            for row in batch.to_pylist():
-                cells = (_named(row[each], names.get(each)) for each in stored)
+            # As Python's float, a float32 of 0.1 would be 0.10000000149.
+            columns = (
+                column.to_numpy(False)
+                if pyarrow.types.is_floating(column.type)
+                else column.to_pylist()
+                for column in batch.select(stored).columns
+            )
+            for row in zip(*columns, strict=True):
+                cells = map(_named, row, map(names.get, stored))
                 yield [*map(convert, map(column_name, stored), cells), split]
 
     try:
