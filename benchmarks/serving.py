@@ -142,7 +142,8 @@ def main(_: list[str]) -> None:
             times = take_turns(turns, _ROUNDS.value)
         for name, seconds in times.items():
             results[f"{name}, rows a second"] = str(Spread.of([len(rows) / s for s in seconds]))
-            results[f"serve over {name}"] = str(speedup(times["serve"], seconds))
+        for name in ("predict", "PyTorch"):
+            results[f"serve over {name}"] = str(speedup(times["serve"], times[name]))
         pairs = list(zip(found, wanted, strict=True))
         results["rows that differ"] = sum(
             (a["prediction"], a["review"]) != (b["prediction"], b["review"]) for a, b in pairs

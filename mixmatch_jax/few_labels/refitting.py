@@ -112,11 +112,13 @@ class Refitting:
         return self._findings._replace(finished=finished)
 
     def _is_stale(self, work: Work) -> bool:
-        return self._fitted_on != (work.labels, self._usable_reach())
+        return self._fitted_on != (work.labels, self._usable_reach(work))
 
-    def _usable_reach(self) -> int:
+    def _usable_reach(self, work: Work) -> int:
         if self._findings.encoded == 1:
             return self._most
+        if work.last:
+            return self._reach
         reach = _FIRST_REACH
         while _GROWTH * reach <= self._reach:
             reach *= _GROWTH
@@ -135,7 +137,7 @@ class Refitting:
 
     def _refit(self, work: Work) -> None:
         session, table = self._session, self._session.table
-        session.reach = self._usable_reach()
+        session.reach = self._usable_reach(work)
         found = Findings(self._findings.encoded, saved=self._findings.saved)
         labels = sum(entry.label is not None for entry in table.usable)
         found = found._replace(curve=[p for p in self._findings.curve if p.labels < labels])
