@@ -82,6 +82,11 @@ class TowersBackbone(Backbone):
             start.precision != "bfloat16" or not sizes.reads_only_vectors,
             "A head on frozen vectors trains in float32; leave precision unset.",
         )
+        require(
+            not (start.saved and start.saved.config.fields),
+            f"{start.name} reads further columns, which a store does not hold; start from a model "
+            "with one column of text and no feature columns.",
+        )
         specs = _specs(start, data, towers)
         config = ModelConfig(sizes, 0, data.feature_size, data.task, data.extractor, specs)
         require(block_specs(config), f"{data.name} has no pictures, so name some text_towers.")

@@ -63,7 +63,7 @@ class Command(LearningFlags):
             not found.error, f"{found.error} The labels are safe, and `fit {tables}` reads them."
         )
         if found.saved is None:
-            print("There is no model yet, as it needs two classes.")
+            print("No model was fitted, as that needs labels of two classes.")
         else:
             print(
                 f"{found.summary}\nThe model is in {self.output}, and the labels in {self.labels}."

@@ -66,15 +66,18 @@ class SeenLabels:
 def row_digester(data: Dataset | Table) -> Callable[[Example], str]:
     """Gives a hash of a row's content. A store's precomputed features count by value."""
     identities = data.image_identities() if isinstance(data, Dataset) else {}
+    fields = {} if isinstance(data, Dataset) else {each.id: each.fields for each in data.usable}
 
     def digest(example: Example) -> str:
         images = example.images if data.task.ordered else filter(None, example.images)
-        return migrations.row_digest(example.sentence, [identities.get(i, i) for i in images])
+        text = "\0".join([example.sentence, *fields.get(example.id, ())])
+        return migrations.row_digest(text, [identities.get(i, i) for i in images])
 
     return digest
 
 
 def _links(example: Example) -> list[str]:
     images = [f"image {image}" for image in example.images if image]
-    names = [example.group, *(images or [f"sentence {words_of(example.sentence)}"])]
+    sentence = [f"sentence {words_of(example.sentence)}"] if example.sentence else []
+    names = [example.group, *(images or sentence)]
     return [migrations.row_digest(name, ()) for name in names]

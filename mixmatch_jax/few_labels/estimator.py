@@ -89,9 +89,11 @@ class FewLabelClassifier(ClassifierMixin, BaseEstimator):
         if groups is not None:
             frame, settings["group_column"] = frame.assign(**{_GROUP: list(groups)}), _GROUP
         named = (settings[each] for each in ("sentence_column", "image_column", "feature_columns"))
-        if _are_numbers(inputs := frame.drop(columns=[_ID, _GROUP], errors="ignore")) and not any(
-            named
-        ):
+        if _are_numbers(
+            inputs := frame.drop(
+                columns=[_ID, "id", "group", settings["group_column"]], errors="ignore"
+            )
+        ) and not any(named):
             settings |= {"feature_columns": list(inputs), "sentence_column": "", "image_column": ""}
         table = frame.assign(**{_LABEL: pd.Series(cells, frame.index, object)})
         try:

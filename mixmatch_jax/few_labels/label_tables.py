@@ -9,14 +9,14 @@ from etils import epath
 
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.tables import picture_cells
-from mixmatch_jax.data.tables.cells import column_name
+from mixmatch_jax.data.tables.cells import column_name, unescaped
 from mixmatch_jax.data.tables.formats import read_table
 from mixmatch_jax.data.tables.opening import joined
 from mixmatch_jax.data.tables.table import Entry, Table
 from mixmatch_jax.data.tables.writing import Value, as_csv, table_kind, write_table
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.task import MULTIPLE, NONE_OF_THE_CLASSES, SEPARATOR, NamedLabel, scores_of
+from mixmatch_jax.task import MULTIPLE, SEPARATOR, NamedLabel, scores_of
 
 _RANK = "suggestion"
 
@@ -42,7 +42,7 @@ def _inputs(entry: Entry, table: Table, path: epath.Path) -> list[str]:
         return os.path.relpath(folders.resolved(file), folders.resolved(path.parent))
 
     files = (map(moved, picture_cells.names_in(cell)) for cell in entry.images)
-    text = [" ".join(entry.sentence.splitlines())] if table.columns.sentence else []
+    text = [" ".join(unescaped(entry.sentence).splitlines())] if table.columns.sentence else []
     fields = (" ".join(cell.splitlines()) for cell in entry.fields)
     return [entry.id, *text, *map(picture_cells.cell_from_names, files), *fields]
 
@@ -71,10 +71,8 @@ def cell_of(label: NamedLabel | None, table: Table) -> str | None:
     scores = scores_of(label)
     if table.kind != MULTIPLE:
         return next(iter(scores)) if list(scores.values()) == [1] else json.dumps(scores)
-    nothing = (
-        "[]" if NONE_OF_THE_CLASSES in map(str.casefold, table.classes) else NONE_OF_THE_CLASSES
-    )
-    return (table.separator or SEPARATOR).join(scores) or nothing
+    # "none" would be a class under --literal_labels, or where one is named so.
+    return (table.separator or SEPARATOR).join(scores) or "[]"
 
 
 class LabelFile:

@@ -14,7 +14,7 @@ from mixmatch_jax.few_labels.report import doubted
 from mixmatch_jax.few_labels.session import Session
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.task import scores_of
-from mixmatch_jax.weights.saved_model import FIT_RECORD
+from mixmatch_jax.weights.saved_model import FIT_RECORD, is_standalone
 
 _RANKED, _GUESSES, _DOUBTS = 24, 9, 100
 _SURE = 2 / 3  # the rows that are asked for are hard, and the model disagrees slightly with many
@@ -50,7 +50,7 @@ class Findings(NamedTuple):
     Attributes:
         encoded: the fraction of the rows that has been encoded.
         finished: whether there is nothing to do until the labels change.
-        saved: how many labels the saved model has learned from, if there is one.
+        saved: how many train labels the model has learned from, if one could be fitted.
         ranking: the rows to label next.
         doubts: the rows whose labels are probably wrong, each with the classes that would be right.
         random: the accuracy on the random rows alone.
@@ -138,8 +138,8 @@ class Refitting:
     def _refit(self, work: Work) -> None:
         session, table = self._session, self._session.table
         session.reach = self._usable_reach(work)
-        found = Findings(self._findings.encoded, saved=self._findings.saved)
-        labels = sum(entry.label is not None for entry in table.usable)
+        found = Findings(self._findings.encoded)
+        labels = sum(entry.label is not None and entry.split == "train" for entry in table.usable)
         found = found._replace(curve=[p for p in self._findings.curve if p.labels < labels])
         session.model = session.model if len(table.classes) > 1 else None
         if len(table.classes) > 1 and (labels or self._has_names()):
@@ -165,7 +165,7 @@ class Refitting:
         random = on_random_rows(learned, table, np.array([self._rows[id] for id in work.random]))
         curve = [*found.curve, *filter(None, [point_of(learned, labels, random)])]
         model.saved.records[FIT_RECORD]["curve"] = curve
-        self._session.save(self._output)
+        self._session.save(self._output, is_standalone(self._output))
         task, (rows, probabilities, _), doubts = table.task, learned.held_out, []
         guesses, confidences = task.decide(probabilities), task.confidence(probabilities).tolist()
         sure = [place for place in doubted(learned, table) if confidences[place] > _SURE]

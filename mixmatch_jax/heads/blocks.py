@@ -56,12 +56,16 @@ def content_order(blocks: Sequence[Block], seed: int, rows: Indices | None = Non
     """The rows sorted along a random direction, so that the table's own order does not matter."""
     random = np.random.default_rng(seed)
     rows = np.arange(len(blocks[0].vectors)) if rows is None else rows
-    keys = np.zeros(len(rows), np.float32)
+    # Feature columns only break ties, so that adding one does not change the folds.
+    keys = np.zeros((2, len(rows)), np.float32)
     for block in blocks:
-        direction = random.standard_normal(block.vectors.shape[1], "f")
+        direction, key = (
+            random.standard_normal(block.vectors.shape[1], "f"),
+            int(block.kind != COLUMN),
+        )
         for places in chunks(np.arange(len(rows))):
-            keys[places] += np.einsum("rw,w->r", block.vectors[rows[places]], direction)
-    return rows[np.argsort(keys, kind="stable")]
+            keys[key, places] += np.einsum("rw,w->r", block.vectors[rows[places]], direction)
+    return rows[np.lexsort(keys)]
 
 
 def spread(rows: Indices, most: int) -> Indices:
@@ -109,7 +113,9 @@ class FeatureSpace:
                 result[places, columns] = block.scaled(centred) * vectors.any(-1, keepdims=True)
         return result
 
-    def per_column(self, values: Sequence[float]) -> Float[np.ndarray, " width"]:
+    def per_column(
+        self, values: Sequence[float] | Float[np.ndarray, " blocks"]
+    ) -> Float[np.ndarray, " width"]:
         """Repeats each block's value for all of its columns."""
         widths = [block.vectors.shape[1] for block in self.blocks]
         return np.repeat(np.array(values, np.float32), widths)

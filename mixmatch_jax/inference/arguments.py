@@ -145,7 +145,7 @@ def rows_from_arguments(
             keys.append(tuple(map(_picture_key, listed)))
             pictures.update(zip(keys[-1], listed, strict=True))
             checked.append("" if _is_missing(text) else _sentence(text))
-            if not (checked[-1] or any(keys[-1]) or (fields and any(fields[row]))):
+            if not (checked[-1] or any(keys[-1]) or fields):
                 raise ValueError("it has no sentence and no picture")
     problems.require_none(INPUT)
     return Rows(list(map(str, range(len(keys)))), checked, keys, pictures, fields=fields)

@@ -19,6 +19,7 @@ from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.data.features.languages import warn_of_unreadable
 from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.features.sources import Towers
+from mixmatch_jax.data.media.pictures import InMemory
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.tables.table import Table
 from mixmatch_jax.errors import Diverged, Problems, require
@@ -188,7 +189,8 @@ class Classifier:
             return f"the model takes {count} image(s) with a sentence, and got {len(images)}"
         if self.config.architecture.across_images and len(images) > count:
             return f"the model takes at most {count} pictures or frames, and got {len(images)}"
-        if not ((sentence and self.reads_text) or (count and any(images)) or any(fields)):
+        has_input = (sentence and self.reads_text) or (count and any(images)) or any(fields)
+        if not has_input and (self.reads_text or count):
             return f"it has no {'sentence' if self.reads_text else 'picture'} for the model to read"
         return self._backbone.sentence_problem(self.saved, sentence)
 
@@ -227,6 +229,20 @@ class Classifier:
         """The `outputs` for a table's usable rows."""
         return self.outputs(Rows.of_table(table), options.prediction_cache(), progress=True)
 
+    def _check_kind(self, picture: object) -> None:
+        """Raises ValueError if it is no picture for a tower, or no features for a model without."""
+        has_tower, width = (
+            self.picture_encoder or self.config.tuned_picture,
+            self.config.feature_size,
+        )
+        if has_tower and isinstance(picture, ImageFeatures):
+            raise ValueError("the model reads pictures, and this is a file of features")
+        if isinstance(picture, ImageFeatures) and (found := picture.features.shape[1]) != width:
+            raise ValueError(f"the model reads {width} features per region, and this has {found}")
+        if self.task.num_images and not has_tower and isinstance(picture, InMemory):
+            origin = self.config.extractor or "a detector"
+            raise ValueError(f"the model reads precomputed features from {origin}; give .npz files")
+
     def _checked_outputs(self, sentences: Any, images: Any) -> Iterator[Outputs]:
         fields = fields_of(sentences, self.config)
         arguments = columns_of(sentences, images, self.config, self.reads_text)
@@ -235,6 +251,9 @@ class Classifier:
         for index, row in enumerate(zip(rows.sentences, rows.images, strict=True)):
             if problem := self.problem(*row, fields[index] if fields else ()):
                 problems.add(f"row {index}", problem, index)
+            with problems.noting(f"row {index}", index):
+                for key in filter(None, rows.images[index]):
+                    self._check_kind(rows.pictures[key])
         problems.require_none(INPUT)
         with naming_unreadable(rows):
             yield from self.outputs(rows)

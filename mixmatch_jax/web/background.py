@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 
 from mixmatch_jax.few_labels.refitting import Findings, Refitting, Work
 from mixmatch_jax.training.compilation import cache_compilations
+from mixmatch_jax.web.hosting import ignoring
 
 logger = logging.getLogger(__name__)
 
@@ -24,15 +25,19 @@ class Background:
     """
 
     def __init__(self, refitting: Refitting, work: Callable[[], Work]) -> None:
-        self.findings, self._work = Findings(), work
+        self.findings, self._refitting, self._work = Findings(), refitting, work
         self._changed, self._is_last = threading.Event(), False
         context = multiprocessing.get_context("spawn")  # a fork would copy JAX's threads' locks
         self._pipe, self._other_end = context.Pipe()
-        self._process = context.Process(target=_steps, args=(refitting, self._other_end))
+        self._process = context.Process(target=_steps, args=[self._other_end])
         self._process.daemon = True
         self._thread = threading.Thread(target=self._converse, daemon=True)
 
     def start(self) -> None:
+        # The process inherits this, so that Ctrl-C leaves it to do the last fit.
+        with ignoring(signal.SIGINT):
+            self._process.start()
+        self._other_end.close()
         self._thread.start()
 
     def notify(self) -> None:
@@ -48,8 +53,7 @@ class Background:
 
     def _converse(self) -> None:
         try:
-            self._process.start()
-            self._other_end.close()
+            self._pipe.send(self._refitting)
             while True:
                 self._changed.clear()
                 is_last = self._is_last
@@ -66,14 +70,15 @@ class Background:
             self.findings = self.findings._replace(finished=True, error=error)
 
 
-def _steps(refitting: Refitting, pipe: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C still leaves the last fit to do
+def _steps(pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Windows it is not inherited
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # unwinds any unfinished save
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(5)
     cache_compilations()
     with contextlib.suppress(EOFError, ConnectionError):
+        refitting = pipe.recv()
         while True:
             pipe.send(refitting.step(pipe.recv()))
             # Any doubts about the towers have been logged, and each fit's would only repeat.

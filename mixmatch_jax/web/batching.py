@@ -20,7 +20,7 @@ from mixmatch_jax.web.hosting import busy
 from mixmatch_jax.weights.saved_model import SavedModel, version_of
 
 MAX_ROWS_WAITING, _ROWS_PER_BATCH = 1024, 64
-_SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_BETWEEN_LOOKS, _SECONDS_TO_STOP = 0.5, 10
 # Clients that were just answered get this share of a batch's time to ask again. Else they would
 # stay split into small batches that take turns.
 _LINGER, _MOST_SECONDS_TO_LINGER = 0.03, 0.05
@@ -81,7 +81,7 @@ class Batcher:
         with self._changed:
             self._changed.notify()
         for thread in self._threads:
-            thread.join()
+            thread.join(_SECONDS_TO_STOP)  # the requests are answered, but a download may take long
 
     def submit(self, rows: Sequence[Row]) -> Future[list[dict[str, Any]]]:
         if not self.model:
@@ -141,7 +141,8 @@ class Batcher:
             try:
                 if (version := version_of(self._folder)) == self._version:
                     continue
-                self._version, later = version, model.replaced_by(self._read())
+                self._version = version  # one that fails is not tried again
+                later = model.replaced_by(self._read())
                 compiled = later.predictor is model.predictor
                 self.model = model = later if compiled else later.warmed_up()
                 logger.info(f"Now serving the new model in {self._folder}.")

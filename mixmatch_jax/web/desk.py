@@ -85,7 +85,9 @@ class Desk:
             if (kept := self._entries[id].label if new is None else new) is not None:
                 self._labels[id] = kept
             self.background.notify()
-        if old is not None:
+        if old is not None and (
+            new == old or not isinstance(label, str)
+        ):  # an undo confirms nothing
             self._confirmed.add((id, new))
         self._skipped.discard(id)
         return cell_of(new, self.table)
@@ -114,16 +116,17 @@ class Desk:
         counts = collections.Counter(dict.fromkeys(self.table.classes, 0))
         counts.update(name for label in self._labels.values() for name in scores_of(label))
         gain = forecast(found.curve)
+        labeled = sum(self._entries[id].split == "train" for id in self._labels)
         return {
-            "labeled": len(self._labels),
-            "rows": len(self._entries),
+            "labeled": labeled,
+            "rows": len(self._order),
             "skipped": len(self._skipped),
             "classes": [name for name, _ in counts.most_common()],
             "several": self.table.kind == MULTIPLE,
             "doubts": len(self._doubts()),
             "encoded": found.encoded,
             "saved": found.saved,
-            "settled": found.finished and found.saved in (None, len(self._labels)),
+            "settled": found.finished and found.saved in (None, labeled),
             "error": found.error,
             "summary": found.summary,
             "curve": [point._asdict() for point in found.curve],

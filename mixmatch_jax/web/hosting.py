@@ -130,12 +130,12 @@ def run(app: FastAPI, listener: socket.socket, failed: Callable[[], object] = bo
         lifespan="off",
         timeout_graceful_shutdown=_SECONDS_TO_STOP,
     )
-    with _ignoring(signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has stopped
+    with ignoring(signal.SIGINT, signal.SIGTERM):  # uvicorn raises them again once it has stopped
         Server(config).run([listener])
 
 
 @contextlib.contextmanager
-def _ignoring(*signals: signal.Signals) -> Iterator[None]:
+def ignoring(*signals: signal.Signals) -> Iterator[None]:
     before = {each: signal.signal(each, signal.SIG_IGN) for each in signals}
     try:
         yield
@@ -212,7 +212,9 @@ class Guard:
 
         cookie = f"mixmatch_jax_{request.scope['server'][1]}"  # browsers share cookies among ports
         page = request.scope["path"]
-        if page in ("/", "/docs") and is_token(request.query_params.get("token", "")):
+        if page in ("/", "/docs") and is_token(
+            request.query_params.get("token", "").replace(" ", "+")
+        ):
             redirect = RedirectResponse(page, 303)
             redirect.set_cookie(cookie, token, httponly=True, samesite="lax")
             return redirect

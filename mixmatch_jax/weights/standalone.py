@@ -46,6 +46,9 @@ def save_classifier(
     earlier, towers = _earlier_fit(folder), model.config.towers
     if TOWERS in earlier and any(folders.is_inside(each.name, folder / TOWERS) for each in towers):
         standalone = True  # as they are about to be deleted with the earlier model
+    if REPORT in earlier and not texts and (folder / REPORT).exists():
+        is_own = folders.read_json(folder / FIT_RECORD) == model.records.get(FIT_RECORD)
+        texts = {REPORT: (folder / REPORT).read_text("utf-8")} if is_own else None
     with staging.new_folder(folder, earlier) as draft:
         if standalone:
             model = dataclasses.replace(model, config=_with_copied_towers(model.config, draft))

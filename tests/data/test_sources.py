@@ -173,3 +173,46 @@ def test_two_dask_workers_give_what_one_process_does(fitted, tmp_path, monkeypat
     )
     assert list(found.prediction) == [each.prediction for each in wanted]
     assert_allclose(found.confidence, [each.confidence for each in wanted], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"shop_train.parquet": "train", "shop_test.parquet": "test", "unsupervised.pq": "train"},
+        {"split=train/0.parquet": "train", "split=eval/0.parquet": "test"},
+        {"dev/part-0.parquet": "train", "dev/part-1.parquet": "train"},
+    ],
+)
+def test_the_splits_that_shards_names_say(tmp_path, names):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        pd.DataFrame({"sentence": [name]}).to_parquet(tmp_path / name)
+    assert {e.sentence: e.split for e in open_table(tmp_path, Options()).entries} == names
+    if "test" in names.values():
+        pd.DataFrame({"sentence": ["a"]}).to_parquet(tmp_path / "held.parquet")
+        with pytest.raises(UserError, match=r"but not those of held\.parquet"):
+            open_table(tmp_path, Options())
+
+
+def test_an_index_that_pandas_stored_as_a_range_is_a_column(tmp_path):
+    pd.DataFrame({"sentence": list("abc")}, pd.RangeIndex(7, 10, name="id")).to_parquet(
+        tmp_path / "t.pq"
+    )
+    assert [each.id for each in open_table(tmp_path / "t.pq", Options()).entries] == list("789")
+
+
+def test_splits_beside_another_folder_are_not_taken_for_classes(tmp_path):
+    for name in ("training_set/cat", "test_set/cat", "new"):
+        (tmp_path / name).mkdir(parents=True)
+        photos.picture().save(tmp_path / name / "a.png")
+    with pytest.raises(UserError, match=r"splits beside other folders \(new\)"):
+        open_table(tmp_path, Options())
+    shutil.rmtree(tmp_path / "new")
+    found = {(each.label, each.split) for each in open_table(tmp_path, Options()).entries}
+    assert found == {("cat", "train"), ("cat", "test")}
+
+
+def test_a_signed_url_is_sent_as_it_stands(site, tmp_path):
+    photos.picture().save(tmp_path / "a é.jpg,w_1", "PNG")
+    open_table(pd.DataFrame({"image": [f"{site[0]}/a é.jpg,w_1?key=K%2F10%3A00"]}), Options())
+    assert list(site[1]) == ["/a%20%C3%A9.jpg,w_1?key=K%2F10%3A00"]

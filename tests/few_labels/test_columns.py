@@ -188,3 +188,29 @@ def test_the_end_of_a_long_text_is_read(tower, request):
 )
 def test_html_is_read_as_its_text(cell, text):
     assert without_markup(cell) == text
+
+
+def test_columns_in_another_order_are_refused(shop, folder):
+    options = mixmatch_jax.Options.named(feature_columns=["brand", "price", "day"])
+    with pytest.raises(UserError, match="in that order"):
+        mixmatch_jax.predict_table(folder / "model", shop, options)
+
+
+def test_a_table_of_feature_columns_alone(shop, tmp_path):
+    table = shop[["Brand"]].assign(
+        label=shop.by_brand, noise=np.float32(2e7) + np.arange(ROWS, dtype="f") * 2
+    )
+    settings = {"feature_columns": ["brand", "noise"], "sentence_column": ""}
+    unlabeled = table[:120].assign(label=None)
+    mixmatch_jax.suggest(unlabeled, 40, tmp_path / "s.csv", **settings)
+    asked = pd.read_csv(tmp_path / "s.csv")
+    asked["label"] = table.label[asked.id - 1].to_numpy()
+    model = mixmatch_jax.fit([unlabeled, asked], **settings)
+    assert model.predict(table) == list(table.label) and model.accuracy > 0.9
+    with pytest.raises(UserError, match="other content"):
+        mixmatch_jax.fit([unlabeled[::-1], asked], **settings)
+    assert mixmatch_jax.fit(table[:60], feature_columns="brand", sentence_column="").accuracy > 0.9
+    model.save(tmp_path / "model")
+    for rows, seen in ((table[120:], 0), (table[:120], 40)):
+        scores = mixmatch_jax.evaluate_table(tmp_path / "model", rows)
+        assert (scores["trained_on"], scores["related_to_training"]) == (seen, seen)

@@ -17,7 +17,7 @@ import mixmatch_jax
 from tests import photos, processes
 
 PAGE = (processes.ROOT / "docs/python.md").read_text()
-FIT_AND_LOAD, SUGGEST, SESSION, OWN_LOOP = re.findall(
+FIT_AND_LOAD, SUGGEST, ESTIMATOR, SESSION, OWN_LOOP = re.findall(
     r"(?s)```python\n(?!# \w+\.py\n)(.*?)```", PAGE
 )
 
@@ -25,7 +25,7 @@ FIT_AND_LOAD, SUGGEST, SESSION, OWN_LOOP = re.findall(
 @pytest.fixture
 def table(siglip, text_tower, tmp_path, monkeypatch):
     """Red, green and blue pictures in turn. Tiny towers stand in for the default ones."""
-    for name in ("fit", "suggest", "Session"):
+    for name in ("fit", "suggest", "Session", "FewLabelClassifier"):
         function = getattr(mixmatch_jax, name)
         tiny = functools.partial(function, extractor=siglip, text_towers=[text_tower])
         monkeypatch.setitem(vars(mixmatch_jax), name, tiny)
@@ -48,6 +48,12 @@ def test_suggest_and_fit(table, example):
     scope = {"input": lambda prompt: list(photos.COLORS)[int(re.search(r"\d+", prompt)[0]) % 3]}
     exec(example, scope)
     assert scope["model"].predict(rows.sentence, rows.image) == list(photos.COLORS) * 20
+
+
+def test_the_estimator(table):
+    exec(ESTIMATOR, scope := {})
+    assert list(scope["scores"]) == [1] * 3
+    assert list(scope["predictions"]) == list(photos.COLORS) * 20
 
 
 def test_a_method_in_ones_own_loop():

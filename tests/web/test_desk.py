@@ -78,9 +78,9 @@ def test_a_label_that_would_not_read_back_is_refused(open_desk, tmp_path, label,
 
 
 def test_several_labels_and_none_read_back(open_desk):
-    desk = open_desk(label_separator="|")
-    assert [desk.label("001", ["b", "a"], None), desk.label("002", [], None)] == ["a|b", "none"]
-    found = labels_on_disk(label_separator="|")
+    desk = open_desk(label_separator="|", literal_labels=True)
+    assert [desk.label("001", ["b", "a"], None), desk.label("002", [], None)] == ["a|b", "[]"]
+    found = labels_on_disk(label_separator="|", literal_labels=True)
     assert (found["001"], found["002"]) == ((("a", 1), ("b", 1)), ())
 
 
@@ -168,3 +168,12 @@ def test_a_power_law_is_continued():
     assert found.gain == pytest.approx(2 * 50**-0.5 - 0.2, abs=1e-4)
     flat = curve.forecast([point(50)._replace(labels=labels) for labels in (12, 25, 50)])
     assert flat.high < 1e-3
+
+
+def test_dev_rows_are_neither_counted_nor_asked_for(open_desk):
+    table = pd.DataFrame({"sentence": ["a\n'-b", *"cde"], "split": ["train"] + ["dev"] * 3})
+    table["label"] = [None, "x", "y", None]
+    desk = open_desk(table, id_column=None)
+    desk.label(desk.turn("tab")["row"]["id"], ["x"], None)
+    turn = open_desk(table, id_column=None).turn("tab")
+    assert (turn["row"], turn["status"]["labeled"], turn["status"]["rows"]) == (None, 1, 1)

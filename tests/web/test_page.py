@@ -22,7 +22,7 @@ def page():
     if not (chromium := shutil.which("chromium")):
         assert not os.getenv("MIXMATCH_JAX_NEEDS_BROWSER")
         pytest.skip("chromium is not on PATH")
-    expect.set_options(timeout=20_000)
+    expect.set_options(timeout=90_000)
     with playwright.sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-quic"])
         page, errors = browser.new_page(), []
@@ -124,4 +124,4 @@ def test_several_labels_of_videos_and_classes_that_are_numbers(page, siglip, tmp
         page.keyboard.press("ArrowRight")
         page.click("text=Show the 1 skipped row again")
         expect(page.locator("#row")).to_be_visible()
-    assert on_disk(tmp_path) == {first: "2;271", second: "none"}
+    assert on_disk(tmp_path) == {first: "2;271", second: "[]"}

@@ -2,11 +2,13 @@
 
 import base64
 import concurrent.futures
+import io
 import shutil
 import socket
 import threading
 import types
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -19,7 +21,7 @@ from mixmatch_jax.web import batching, hosting
 from tests import processes
 from tests.web import servers
 
-TOKEN = "s3cret"
+TOKEN = "s3+cret"
 
 
 def row_of(folder, index, sentence="which colour is it"):
@@ -86,6 +88,13 @@ def test_a_bad_row_is_named(client, fitted, row, cause):
     [problem] = response.json()["problems"]
     assert (response.status_code, problem["row"]) == (422, 1) and cause in problem["problem"]
     assert len(response.content) < 1000
+
+
+def test_features_are_no_picture(client):
+    np.savez(file := io.BytesIO(), features=np.ones((2, 3)), boxes=np.zeros((2, 4)))
+    rows = [{"sentence": "a"}, {"images": [base64.b64encode(file.getvalue()).decode()]}]
+    [problem] = client.post("/predict", json={"rows": rows}).json()["problems"]
+    assert problem["row"] == 1 and "file of features" in problem["problem"]
 
 
 def test_a_path_is_not_opened(client, fitted):
@@ -176,7 +185,7 @@ def test_waiting_requests_share_a_batch_until_the_queue_is_full(fitted):
         go_on.wait(60)
         return model.answers(sentences, *arguments, **settings)
 
-    held = types.SimpleNamespace(task=model.task, answers=answers)
+    held = types.SimpleNamespace(task=model.task, config=model.config, answers=answers)
     held.warmed_up = lambda: compiled.wait(60) and held
     with batching.Batcher(fitted / "model", lambda: None, lambda _: held, 0.95) as batcher:
         with pytest.raises(HTTPException, match=r"503.*loaded"):

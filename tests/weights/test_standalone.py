@@ -50,3 +50,11 @@ def test_a_users_own_folder_of_that_name_is_left_alone(fitted, tmp_path):
     with pytest.raises(UserError, match="Something else has put towers"):
         model.save(tmp_path / "model", standalone=True)
     assert (tmp_path / "model/towers/notes.txt").read_text() == "mine"
+
+
+def test_making_a_folder_standalone_keeps_its_report(fitted, tmp_path):
+    shutil.copytree(fitted / "model", tmp_path / "model")
+    mixmatch_jax.load(tmp_path / "model").save(tmp_path / "model", standalone=True)
+    assert (tmp_path / "model/report.html").read_bytes() == (
+        fitted / "model/report.html"
+    ).read_bytes()

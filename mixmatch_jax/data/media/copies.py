@@ -5,7 +5,9 @@ import functools
 import io
 import os
 import re
+import string
 import time
+import urllib.parse
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -77,6 +79,8 @@ class Copies:
         if path.exists() and time.time() - path.stat().st_mtime < _FETCH_AGAIN_AFTER:
             return path
         protocol, _, rest = url.partition(":")
+        if protocol.lower() != "gs":  # what is escaped stays so, as a signature may cover it
+            rest = urllib.parse.quote(rest, safe=string.punctuation.replace('"', ""))
         try:
             store = fsspec.filesystem(protocol.lower(), **_settings(protocol.lower()))
         except ImportError as error:
@@ -114,7 +118,7 @@ class _SizeLimit(fsspec.callbacks.Callback):
 
 def _settings(protocol: str) -> dict[str, Any]:
     """As other programs do, it goes through the proxy that the environment names."""
-    return {} if protocol == "gs" else {"client_kwargs": {"trust_env": True}}
+    return {} if protocol == "gs" else {"client_kwargs": {"trust_env": True}, "encoded": True}
 
 
 def _cause(error: Exception) -> str:

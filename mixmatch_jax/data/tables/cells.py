@@ -31,10 +31,12 @@ class NotText(NamedTuple):
     Attributes:
         description: what the cell holds and what to do about it, for the error message.
         collection: the value itself if it is a list or a mapping, which some columns accept.
+        amount: a float that is too large to be an exact id, and is fine as a feature.
     """
 
     description: str
     collection: Any = None
+    amount: str | None = None
 
 
 class Decimals(str):
@@ -152,7 +154,9 @@ def _float_cell(value: Any) -> Cell:
     if not float(value).is_integer():
         return Decimals(value)
     if np.spacing(abs(value)) > 1:
-        return NotText(f"{value}, whose last digits are lost; keep that column as text")
+        return NotText(
+            f"{value}, whose last digits are lost; keep that column as text", amount=str(value)
+        )
     return str(int(value))
 
 

@@ -80,6 +80,8 @@ def with_shared_inputs(given: Columns, first: Table, table: Cells) -> Columns:
     if not (images or {"image", "video", "image0"}.intersection(table.columns)):
         images = tuple(name for name, cells in others.items() if _are_files(cells))
         images = images if images and len(images) == len(first.columns.images) else ("",)
+    has_others = first.columns.id or first.columns.sentence or first.columns.images
+    is_only_content = not has_others and set(first.columns.fields) <= set(table.columns)
     # Where an input is also the id, `suggest` writes the id apart, as a path may have to change.
     has_own_id = "id" in table.columns and given.id in (given.sentence, *given.images)
     return dataclasses.replace(
@@ -88,7 +90,7 @@ def with_shared_inputs(given: Columns, first: Table, table: Cells) -> Columns:
         sentence=sentence,
         images=images,
         texts=(),
-        features=(),
+        features=first.columns.fields if is_only_content else (),
     )
 
 

@@ -72,19 +72,19 @@ def read_table(
 
 
 def _file_table(path: epath.Path, known_columns: Collection[str], convert: Convert) -> Cells:
-    if not path.exists() and "*" in path.name and path.suffix.lower() in PARQUET_SUFFIXES:
-        require(shards := sorted(path.parent.glob(path.name)), f"No file matches {path}.")
+    suffix = path.suffix.lower()
+    if suffix in PARQUET_SUFFIXES:  # it is read in parts, and so has no limit on its size
+        is_pattern = "*" in path.name and not path.exists()
+        shards = sorted(path.parent.glob(path.name)) if is_pattern else [path] * path.exists()
+        require(shards, f"{path} does not exist; check the path.")
         return parquet_table(shards, convert)
     require_file(path)
-    suffix = path.suffix.lower()
     require(
         suffix not in UNSUPPORTED_SUFFIXES,
         f"{path} cannot be read; save it as .xlsx or CSV UTF-8.",
     )
     if suffix in JSON_SUFFIXES:
         return _json_table(path)
-    if suffix in PARQUET_SUFFIXES:
-        return parquet_table([path], convert)
     if suffix in _WORKBOOK_SUFFIXES:
         from mixmatch_jax.data.tables.workbook import workbook_table  # openpyxl is slow to import
 

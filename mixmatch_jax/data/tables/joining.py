@@ -19,6 +19,7 @@ from etils import epath
 from mixmatch_jax.data.tables.cells import unescaped
 from mixmatch_jax.data.tables.picture_cells import path_parts, resolve_path
 from mixmatch_jax.data.tables.table import Entry, Table, words_of
+from mixmatch_jax.data.tables.values import are_alike
 from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.task import scores_of
 
@@ -49,7 +50,7 @@ def with_labels(table: Table, later: Table) -> Table:
         f"{table.columns.label or 'label'!r} to add labels to {table.name}.",
     )
     require(
-        table.columns.id or later.columns.sentence or later.columns.images,
+        table.columns.id or later.columns.sentence or later.columns.images or later.columns.fields,
         f"{table.name} has no id column, so {later.name} needs its sentences or pictures too, to "
         "show that the rows have not moved; add them.",
     )
@@ -157,6 +158,8 @@ class _RowFinder:
         """An empty cell contradicts nothing, unless rows are known only by their position."""
         strict, columns = not self._table.columns.id, self._later.columns
         if (new.sentence or (strict and columns.sentence)) and _words(new) != _words(old):
+            return False
+        if not all(map(are_alike, new.fields, old.fields)):
             return False
         if not (any(new.files) or (strict and columns.images)):
             return True

@@ -195,12 +195,15 @@ def _read_for(
         source, options, labels=labels, kind_is_settled=True, remembered=remembered, classes=classes
     )
     given, found = options.columns, table.columns
+    known_inputs = {(remembered or {}).get("sentence"), *model.config.fields}
     for kind, flag in (("texts", "--sentence_column"), ("features", "--feature_columns")):
         wanted = (remembered or {}).get(kind, ())
+        named = getattr(found, kind)
+        is_moved = any(a != b and a in known_inputs for a, b in zip(named, wanted, strict=False))
         require(
-            len(getattr(found, kind)) == len(wanted),
+            len(named) == len(wanted) and not is_moved,
             f"The model reads {some_of(wanted, 30) or 'no column'} where {flag} names "
-            f"{some_of(getattr(found, kind), 30) or 'none'}; name one for each, or leave it out.",
+            f"{some_of(named, 30) or 'none'}; name them in that order, or leave it out.",
         )
     wants_text = model.reads_text and (not remembered or remembered["sentence"])
     for kind, absent in (
@@ -264,7 +267,8 @@ def _lacks(entry: Entry, columns: Columns) -> str | None:
 def _with_gap(entry: Entry, columns: Columns, options: Options, model: Reader | None) -> Entry:
     if entry.gap:  # a cell that cannot be parsed is a mistake to mend, before anything is learned
         return entry if model else entry._replace(gap=None, problem=entry.gap)
-    if not (entry.sentence or any(entry.images) or any(entry.fields)):
+    needs_content = columns.sentence or columns.images  # an empty feature is a value of its own
+    if needs_content and not (entry.sentence or any(entry.images) or any(entry.fields)):
         return entry._replace(gap=_EMPTY_ROW)
     if options.drop_missing and (lacking := _lacks(entry, columns)):
         return entry._replace(gap=f"it lacks {lacking}")

@@ -8,14 +8,16 @@ from collections.abc import Collection, Iterable
 
 from etils import epath
 
+from mixmatch_jax.data.media.copies import is_url
 from mixmatch_jax.data.tables.cells import Record
 
-_PICTURE_SUFFIXES = "jpe?g|png|webp|gif|bmp|tiff?|avif|p[pg]m|heic"
+_PICTURE_SUFFIXES = "jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|p[pg]m|hei[cf]"
 _VIDEO_SUFFIXES = "mp4|m4v|mov|mkv|webm|avi"
 SUFFIX = rf"\.(?:{_PICTURE_SUFFIXES}|npz|{_VIDEO_SUFFIXES})"
 """A pattern for the suffix of any file that a cell may name: a picture, features or a video."""
 # A file's name may itself hold these separators, so they count only straight after a suffix.
-_BETWEEN_NAMES = re.compile(rf"(?i)({SUFFIX}|[^;|, ](?= *[;|,] *https?://)) *[;|,][;|, ]*")
+_BETWEEN_NAMES = re.compile(rf"(?i)({SUFFIX}) *[;|,][;|, ]*")
+_BETWEEN_URLS = re.compile(r"(?i)(?<=[^;|, ]) *[;|,][;|, ]*(?=(?:https?|gs)://)|(?<=\S); +")
 _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:[/\\]|(?i:file|https?|gs)://")
 
 
@@ -29,7 +31,8 @@ def has_video_suffix(name: str) -> bool:
 
 def names_in(cell: str) -> list[str]:
     """The file names in a cell, in order. An empty cell gives [""], which is a missing picture."""
-    lines = _BETWEEN_NAMES.sub("\\1\n", cell).split("\n")
+    parted = _BETWEEN_URLS.sub("\n", cell) if is_url(cell) else _BETWEEN_NAMES.sub("\\1\n", cell)
+    lines = parted.split("\n")
     return list(filter(None, map(str.strip, lines))) or [""]
 
 

@@ -74,7 +74,9 @@ class Entry(NamedTuple):
         first = next(filter(None, self.image_ids), None)
         if first:
             return f"image {first}"
-        return f"sentence {words_of(self.sentence or ' '.join(self.fields))}"
+        if self.fields and not self.sentence:  # rows that share a brand are not one thing
+            return f"row {self.id} {self.fields}"
+        return f"sentence {words_of(self.sentence)}"
 
 
 def words_of(sentence: str) -> str:

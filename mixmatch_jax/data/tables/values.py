@@ -7,27 +7,29 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from mixmatch_jax.data.tables.cells import Cell, Decimals, normalized_text, unescaped
+from mixmatch_jax.data.tables.cells import Cell, Decimals, NotText, unescaped
 from mixmatch_jax.models.config import CATEGORY, DATE, NUMBER, Coding
 
 MAX_CATEGORIES = 256
 _KNOTS, _FEW_VALUES = 5, 12
+_ORDERS, _SCALES = ("day", "month", "year"), ("k", "m", "mn", "mio", "b", "bn")
 _MISSING = re.compile(r"|n/?a|n\.a\.|<na>|na[nt]|null|\\n|[-–—?.]+|#n/a|#[a-z/0]+[!?]")
-_CURRENCY = re.compile(r"(?:us|a|c|r)?[$¢£¥\u20a0-\u20c0]|\b(?:usd|eur|gbp|chf|inr|jpy|rs\b\.?)")
+_CURRENCY = re.compile(r"(?:us|a|c|r)?[$£¥\u20a0-\u20c0]|\b(?:usd|eur|gbp|chf|inr|jpy|rs\b\.?)")
 _AMOUNT = re.compile(r"([-+]?) ?([0-9.,' ]*[0-9])\.?(e[-+]?[0-9]{1,3})? ?(%|[^\W\d_]{0,8}|°[cf]?)")
 _NUMERIC_DATE = re.compile(r"([0-9]{1,4})([-/.]) ?([0-9]{1,2})\2 ?([0-9]{1,4})")
 _TIME = re.compile(r"[t, ]+[0-9]{1,2}:[0-9]{2}[0-9:.]* ?([ap]m)? ?(z|utc|[-+][0-9:]+)?$")
+_WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()  # noqa: SIM905
 _MONTH = rf"({'|'.join(_MONTHS)})[a-z]*\.?"
 _DAY = r"([0-9]{1,2})(?:st|nd|rd|th|\.)?"
 _NAMED_DATE = re.compile(rf"(?:{_DAY}[- ]{_MONTH}|{_MONTH}[- ]{_DAY}),?[- ]([0-9]{{4}}|[0-9]{{2}})")
 _REMEDIES = {
-    NUMBER: "write the column's numbers as 1299.50, without a mark between thousands",
+    NUMBER: "write 1299 without a mark between thousands, or 1.299 as 1.2990",
     DATE: "write the column's dates as 2026-12-31",
 }
 
@@ -37,7 +39,7 @@ class Reading(NamedTuple):
 
     Attributes:
         values: by each style in which it makes sense. A number's style is its decimal mark, and a
-            date's is "day" or "month" for whichever comes first. A date is a count of days.
+            date's is whichever of `_ORDERS` comes first. A date is a count of days.
     """
 
     kind: str
@@ -51,19 +53,21 @@ class Reading(NamedTuple):
 
 def as_typed(cell: Cell) -> Cell:
     """A file's own number is never ambiguous, so 1.299 gets a zero that shows it."""
+    if isinstance(cell, NotText):
+        return cell.amount or cell
     is_unclear = isinstance(cell, Decimals) and re.fullmatch(r"-?[1-9][0-9]{0,2}\.[0-9]{3}", cell)
     return f"{cell}0" if is_unclear else cell
 
 
 def word_of(cell: str) -> str:
     """The cell without differences that nobody means, or "" if it stands for no value."""
-    word = " ".join(unescaped(normalized_text(cell)).casefold().split())
-    return "" if _MISSING.fullmatch(word) else word
+    word = " ".join(unicodedata.normalize("NFKC", unescaped(cell)).casefold().split())
+    return "" if _MISSING.fullmatch(word) else word.removesuffix(".")
 
 
 @functools.lru_cache(2**16)
 def reading_of(word: str) -> Reading:
-    plain = unicodedata.normalize("NFKC", word).replace("−", "-").replace("’", "'")
+    plain = word.replace("−", "-").replace("’", "'")
     return (len(word) < 64 and (_date(plain) or _number(plain))) or Reading(CATEGORY, {})
 
 
@@ -79,9 +83,11 @@ def coding_of(cells: Sequence[str]) -> Coding:
         return Coding(CATEGORY, tuple(word for _, word in common[:MAX_CATEGORIES]))
     others = sorted((-counts[word], word) for word in counts if word not in readings)
     words = tuple(word for _, word in others[:MAX_CATEGORIES])
-    style = _style(list(readings.values()))
-    if not style and kind == NUMBER and all("." in word for word in readings):
-        style = "."  # the order of such numbers is the same either way
+    styles = _styles(readings.values())
+    unclear = [word for word, each in readings.items() if each.is_ambiguous]
+    if "day" in styles and unclear and all(re.match(r"[0-9]+\.", word) for word in unclear):
+        styles = {"day"}  # nearly all who write dots put the day first
+    style = styles.pop() if len(styles) == 1 else None
     known = (readings[word] for word in counts.elements() if word in readings)
     values = [value for each in known if (value := _value(each, style)) is not None]
     knots = np.unique(values)
@@ -102,26 +108,39 @@ def problems_in(cells: Sequence[str], coding: Coding) -> Iterator[tuple[int, str
         return
     words, kind = list(map(word_of, cells)), coding.kind
     readings = list(map(reading_of, words))
-    styles = {
-        s for each in readings if each.kind == kind and len(each.values) == 1 for s in each.values
-    }
-    is_settled = coding.style and styles <= {coding.style}
+    is_settled = coding.style in _styles(each for each in readings if each.kind == kind)
     for place, (word, reading) in enumerate(zip(words, readings, strict=True)):
         if not word or word in coding.words:
             continue
         if reading.kind != kind:
             yield place, f"holds {kind}s, and this cell is none; correct or empty it"
-        elif reading.unit not in ("", coding.unit):
+        elif not _has_its_unit(reading, coding):
             unit = f"in {coding.unit}" if coding.unit else "without a unit"
             yield place, f"holds numbers {unit}, and this cell has another unit; convert it"
         elif reading.is_ambiguous and not is_settled:
             yield place, f"has a cell that can be read in two ways; {_REMEDIES[kind]}"
 
 
-def _style(readings: Sequence[Reading]) -> str | None:
-    """The style of all the cells that make sense in only one, if they agree."""
-    styles = {style for each in readings if len(each.values) == 1 for style in each.values}
-    return styles.pop() if len(styles) == 1 else None
+def are_alike(first: str, second: str) -> bool:
+    """Whether two cells can mean the same, as after a spreadsheet has rewritten one."""
+    words = word_of(first), word_of(second)
+    ones, others = (reading_of(word).values.values() for word in words)
+    return words[0] == words[1] or not set(ones).isdisjoint(others)
+
+
+def _styles(readings: Iterable[Reading]) -> set[str]:
+    """Those in which all the cells make sense."""
+    return set.intersection({".", ",", *_ORDERS}, *(set(each.values) for each in readings))
+
+
+def _has_its_unit(reading: Reading, coding: Coding) -> bool:
+    """A bare number is taken to be in the column's unit, unless that is a scale."""
+    if reading.unit == coding.unit:
+        return True
+    if "%" in (reading.unit, coding.unit) and "" in (reading.unit, coding.unit):
+        bare = coding.knots if reading.unit else reading.values.values()
+        return max(map(abs, bare), default=0) <= 1  # a workbook stores 12% as 0.12
+    return not reading.unit and coding.unit not in _SCALES
 
 
 def _value(reading: Reading, style: str | None) -> float | None:
@@ -131,8 +150,11 @@ def _value(reading: Reading, style: str | None) -> float | None:
 
 
 def _number(text: str) -> Reading | None:
+    is_english = re.search(r"[$£][0-9]{1,3},[0-9]{3}$", text)
     text = re.sub(r"^\((.*)\)$", r"-\1", _CURRENCY.sub("", text).strip())  # as accountants write it
-    if not (match := _AMOUNT.fullmatch(re.sub(r"[.,]-$", "", text))):
+    if not (
+        match := _AMOUNT.fullmatch(re.sub(r"(.*[0-9])-$", r"-\1", re.sub(r"[.,]-$", "", text)))
+    ):
         return None
     sign, digits, exponent, unit = match.groups("")
     values = {}
@@ -144,22 +166,29 @@ def _number(text: str) -> Reading | None:
             values[mark] = float(sign + plain + exponent) / (100 if unit == "%" else 1)
     if not values or not all(map(math.isfinite, values.values())):
         return None
-    return Reading(NUMBER, values, unit.strip("%"))
+    if is_english and "." in values:
+        values[","] = values["."]
+    return Reading(NUMBER, values, re.sub(r"(?<=..)s$", "", unit))  # "2 days" is like "1 day"
 
 
 def _date(text: str) -> Reading | None:
     """The time of day is left out."""
-    text, orders = _TIME.sub("", text), dict[str, Sequence[object]]()
+    text, orders = _WEEKDAY.sub("", _TIME.sub("", text)), dict[str, Sequence[object]]()
+    if re.fullmatch(
+        rf"(19|20)[0-9]{{2}}-[01][0-9]|{_MONTH} [0-9]{{4}}", text
+    ):  # a month's first day
+        text = f"{text}-1" if text[0].isdigit() else f"1 {text}"
     if match := _NUMERIC_DATE.fullmatch(text):
         first, mark, second, last = match.groups()
         if len(first) == 4:
-            orders = dict.fromkeys(("day", "month"), (first, second, last))
-        elif len(last) in (2, 4):  # only those who put the day first write dots
-            month_first = (last, second, first) if mark == "." else (last, first, second)
-            orders = {"day": (last, second, first), "month": month_first}
+            orders = dict.fromkeys(_ORDERS, (first, second, last))
+        elif len(last) in (2, 4):
+            orders = {"day": (last, second, first), "month": (last, first, second)}
+            if mark == "-" and len(first) == len(last):
+                orders["year"] = first, second, last
     elif match := _NAMED_DATE.fullmatch(text):
         month = 1 + _MONTHS.index(match[2] or match[3])
-        orders = dict.fromkeys(("day", "month"), (match[5], month, match[1] or match[4]))
+        orders = dict.fromkeys(_ORDERS, (match[5], month, match[1] or match[4]))
     values: dict[str, float] = {}
     for style, parts in orders.items():
         year, month, day = (int(str(each)) for each in parts)

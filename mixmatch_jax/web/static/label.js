@@ -147,8 +147,11 @@ async function showView() {
 async function poll() {
   try {
     if (row) showStatus(await call("/status", {}));
-    else await act(async () => showTurn(await call("/turn", {}))); // another tab may have freed a row
-    if (row && $("alert").textContent === UNREACHABLE) say("");
+    else {
+      const turn = await call("/turn", {}); // another tab may have freed a row
+      if (!busy && !row) showTurn(turn);
+    }
+    if ($("alert").textContent === UNREACHABLE) say("");
   } catch (error) {
     say(error.message);
   }
