@@ -78,7 +78,7 @@ def test_a_picture_that_is_overwritten_after_its_check_is_not_cached(tmp_path, s
     corpus = read_table_corpus(table, options, None)
     rows = Rows.of_table(open_table(table, options))
     towers = Towers(cache=options.prediction_cache())
-    model = towers.linear_model(corpus, siglip, [])
+    model = towers.linear_model(open_table(table, options), siglip, [])
     photos.picture(seed=9).save(tmp_path / "0.png")
     for encode in (
         lambda: list(corpus.images),

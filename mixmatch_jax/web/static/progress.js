@@ -26,6 +26,7 @@ export function showProgress(status) {
   const saved = status.saved === null ? "" : `The model in ${$("saved").dataset.folder} has learned from ${counted(status.saved, "label")}.`;
   const working = !status.settled && status.encoded === 1 ? " Refitting…" : "";
   $("saved").textContent = status.error ? `The model cannot be fitted. ${status.error} Your labels are still saved.` : saved + working;
+  $("saved").classList.toggle("failed", Boolean(status.error));
   $("details").hidden = !status.summary;
   $("summary").textContent = status.summary;
 }
