@@ -39,6 +39,8 @@ def test_every_template_is_package_data():
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
     [pattern] = settings["package-data"]["mixmatch_jax.pages"]
     assert set((PACKAGE / "pages").glob(pattern)) == set((PACKAGE / "pages/templates").iterdir())
+    [pattern] = settings["package-data"]["mixmatch_jax.web"]
+    assert set((PACKAGE / "web").glob(pattern)) == set((PACKAGE / "web/static").iterdir())
 
 
 def test_a_page_of_mistakes_opens_as_in_earlier_releases_and_escapes_its_text(tmp_path):

@@ -57,7 +57,7 @@ def test_the_table_commands_start_without_those_libraries_and_prepare_says_why_i
 import sys
 sys.modules.update(array_record=None, tensorflow_datasets=None)
 from mixmatch_jax.cli.main import run
-for command in ("fit", "suggest", "predict", "evaluate", "embed"):
+for command in ("fit", "label", "serve", "suggest", "predict", "evaluate", "embed"):
     assert run([command, "--help"]) == 0
 assert run(["prepare", "--help"]) == 1
 """

@@ -151,6 +151,7 @@ def acceptance_curve(
         expected = np.clip(accepted.mean() + counted @ (credit - confidence) / size, 0, 1)
         # Less one standard error, since the luckiest threshold is the one that gets chosen.
         accuracy = expected - np.sqrt(expected * (1 - expected) / size)
+        accuracy = min(accuracy, 1 - 1 / (counted.sum() + 2))  # all that so few labels can show
         if not points or accuracy > points[-1][2]:  # else a lower threshold is as good
             points.append((threshold if points else 0, len(accepted) / len(table), accuracy))
     return np.reshape(points, (-1, 3))

@@ -33,6 +33,8 @@ def test_the_curve_by_hand():
         [0.9, 0.5, high - (high * 0.05 / 20) ** 0.5],
     ]
     assert_allclose(acceptance_curve(table, confidence, credit, np.ones(20)), wanted)
+    sure = np.ones(10)  # ten right answers make the next one 11/12 likely, by Laplace's rule
+    assert_allclose(acceptance_curve(sure, sure, sure, sure), [[0, 1, 11 / 12]])
 
 
 @pytest.mark.parametrize("target", [0.8, 0.9])

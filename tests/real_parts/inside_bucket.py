@@ -8,6 +8,7 @@ import threading
 import fsspec
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from etils import epath
 
@@ -16,13 +17,14 @@ from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.data.features.records import ImageRecords
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
+from mixmatch_jax.data.tables.opening import open_table
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.extractor import Extractor
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.training.metrics_log import read_rows
 from mixmatch_jax.weights.saved_model import load_model, save_model
-from tests import processes
+from tests import photos, processes
 from tests.pod.runs import assert_identical
 from tests.pod.stateful_config import get_config
 from tests.real_parts import daemons, held_config
@@ -52,6 +54,14 @@ def unbroken(store, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("unbroken")
     train(get_config(store), workdir)
     return workdir
+
+
+def test_a_tables_pictures_in_the_bucket(tmp_path):
+    photos.picture().save(tmp_path / "a.png")
+    (BUCKET / "a b.png").write_bytes((tmp_path / "a.png").read_bytes())
+    table = pd.DataFrame({"image": [tmp_path / "a.png", f"{BUCKET}/a b.png", f"{BUCKET}/gone.png"]})
+    local, fetched, gone = open_table(table, Options(drop_missing=True)).entries
+    assert fetched.image_ids == local.image_ids and "404" in gone.gap
 
 
 def make_folder_as_the_console_does(folder):
