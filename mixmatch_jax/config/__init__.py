@@ -41,6 +41,9 @@ else:
     MethodChoice = str  # a flag can only give a name
 
 
+_OF_A_DRAW = ("labeled_fraction", "labeled_count", "split_seed", "every_class")
+
+
 @dataclass(slots=True)
 class DataConfig:
     """Which examples a run sees, and which of them keep their labels.
@@ -53,6 +56,8 @@ class DataConfig:
         split_seed: the seed for drawing the labels that are kept. Unset, the run's seed.
         max_tokens: cuts longer sentences, counting [CLS] and [SEP]. Unset, nothing is cut.
         every_class: draws a group of each class first, so that no class goes without a label.
+        labeled_ids: a file with the id of each train example that keeps its label, one on each
+            line, in place of a draw.
     """
 
     path: str | None = None
@@ -61,6 +66,7 @@ class DataConfig:
     split_seed: int | None = None
     max_tokens: int | None = None
     every_class: bool = True
+    labeled_ids: str | None = None
 
     def kept_fraction(self, generated: bool) -> float:
         return self.labeled_fraction or (0.1 if generated else 1.0)
@@ -253,6 +259,8 @@ class PairedConfig(RunConfig):
         reasons = RunConfig.unused(self)
         if self.data.labeled_count is not None:
             reasons["data.labeled_fraction"] = "data.labeled_count is set"
+        if self.data.labeled_ids:
+            reasons |= {f"data.{name}": "data.labeled_ids is set" for name in _OF_A_DRAW}
         if self.init_from:
             reasons["from_bert"] = "the run starts from init_from"
         elif not self.from_bert:
@@ -413,7 +421,7 @@ class PretrainConfig(PairedConfig):
 
     def unused(self) -> Reasons:
         reasons, objective = PairedConfig.unused(self), self.chosen_objective
-        for name in ("labeled_fraction", "labeled_count", "split_seed", "every_class"):
+        for name in (*_OF_A_DRAW, "labeled_ids"):
             reasons[f"data.{name}"] = "pre-training reads no labels"
         if objective != "counting":
             reasons["grammar"] = f"the objective is {objective}"

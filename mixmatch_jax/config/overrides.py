@@ -16,6 +16,8 @@ Config = TypeVar("Config", bound=RunConfig)
 _ALTERNATIVES = (
     ("epochs", "steps"),
     ("data.labeled_fraction", "data.labeled_count"),
+    ("data.labeled_fraction", "data.labeled_ids"),
+    ("data.labeled_count", "data.labeled_ids"),
     ("from_bert", "init_from"),
 )
 

@@ -5,7 +5,12 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+import jax
+import numpy as np
+
 from mixmatch_jax import migrations
+from mixmatch_jax.config import TrainConfig
+from mixmatch_jax.data.batching.label_split import LabelSplit
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.errors import require
 from mixmatch_jax.runtime import folders
@@ -13,6 +18,7 @@ from mixmatch_jax.study import report
 from mixmatch_jax.study.grid import MANIFEST, Grid, Run
 from mixmatch_jax.training import inspection
 from mixmatch_jax.training.finetuning import label_split
+from mixmatch_jax.training.finetuning_job import Round
 from mixmatch_jax.training.records import run_folder, seen_labels
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.starting_point import starting_classifier
@@ -56,11 +62,12 @@ def require_same_start(grid: Grid, inputs: InputRecord) -> None:
 
 
 def require_runnable(grid: Grid, stored: Dataset) -> None:
-    """Checks the labels and the starting model of every run that has yet to begin.
+    """Checks the labels and the starting model of every run that has yet to begin, and its loss.
 
     `stored` is the data before the study took a test split from it, as earlier runs have seen it.
     """
     dataset, splits, starts, start_splits = grid.dataset, {}, {}, {}
+    untraced: dict[str, tuple[TrainConfig, LabelSplit]] = {}
     for run in _runs_not_begun(grid):
         config, draw = grid.run_config(run), (run.fraction, run.seed)
         config.chosen_method.require_can_learn(dataset.task)
@@ -69,6 +76,7 @@ def require_runnable(grid: Grid, stored: Dataset) -> None:
             inspection.require_usable_labels(config.data, dataset, splits[draw])
             for warning in inspection.missing_classes(dataset, splits[draw]):
                 logger.warning(f"At {run.fraction:.0%} of the labels, seed {run.seed}. {warning}")
+        untraced.setdefault(run.arm.name, (config, splits[draw]))
         if config.init_from:
             start_splits[config.init_from, draw] = splits[draw]
         start = config.init_from, config.from_bert, config.model, config.text_towers
@@ -79,6 +87,18 @@ def require_runnable(grid: Grid, stored: Dataset) -> None:
     for (init_from, _), split in start_splits.items():
         seen = seen_labels.seen_by(init_from, stored)
         seen_labels.require_no_leak(init_from, seen, dataset, split)
+    for config, split in untraced.values():
+        _trace(grid, config, split)
+
+
+def _trace(grid: Grid, config: TrainConfig, split: LabelSplit) -> None:
+    """Runs the step on shapes alone, so that a fault in a later arm's loss shows in seconds."""
+    dataset, size = grid.dataset, len(split.unlabeled or split.labeled)
+    blank = np.zeros((size, len(dataset.task.classes)), np.float32)
+    model = starting_classifier(config, dataset, grid.towers)
+    anchor = blank if config.chosen_method.anchor else None
+    job = Round(config, model, dataset, split, grid.towers, anchor=anchor).job()
+    jax.eval_shape(job.learner.step, job.learner.abstract_state, job.batches(0, 0, 1))
 
 
 def _runs_not_begun(grid: Grid) -> Iterator[Run]:

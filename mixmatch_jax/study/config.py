@@ -75,9 +75,9 @@ class StudyConfig(TrainConfig):
             "The ceiling has all labels; leave its fractions unset.",
         )
         require(
-            self.data.labeled_fraction is None and self.data.labeled_count is None,
+            not (self.data.labeled_fraction or self.data.labeled_count or self.data.labeled_ids),
             "A study takes its fractions of the labels from `fractions`; leave "
-            "data.labeled_fraction and data.labeled_count unset.",
+            "data.labeled_fraction, data.labeled_count and data.labeled_ids unset.",
         )
         folders = [folder_name(arm) for arm in self.all_arms]
         require(len(set(folders)) == len(folders), "Two arms have the same name; rename one.")

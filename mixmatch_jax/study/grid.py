@@ -1,6 +1,7 @@
 """The runs of a study: their configs and folders, and training those that are missing."""
 
 import contextlib
+import functools
 import logging
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.study.config import Arm, StudyConfig, folder_name
 from mixmatch_jax.training.finetuning import label_split, train
 from mixmatch_jax.training.finetuning_job import steps_of
+from mixmatch_jax.training.metrics_log import OnMetrics
 from mixmatch_jax.training.records import run_folder, settings
 from mixmatch_jax.weights.saved_model import load_model
 
@@ -39,8 +41,15 @@ class Grid:
         dev: the labelled examples of the dev split, and `test` those of the test split.
     """
 
-    def __init__(self, config: StudyConfig, folder: epath.Path, dataset: Dataset) -> None:
+    def __init__(
+        self,
+        config: StudyConfig,
+        folder: epath.Path,
+        dataset: Dataset,
+        on_metrics: OnMetrics | None = None,
+    ) -> None:
         self.config, self.folder, self.dataset = config, folder, dataset
+        self._train = functools.partial(train, on_metrics=on_metrics)
         self._rules = settings.rules_of(folder / MANIFEST, "study")
         self.start = load_model(config.init_from) if config.init_from else None
         self.towers = Towers()
@@ -82,7 +91,9 @@ class Grid:
         if folder not in self._results:
             if not (folder / run_folder.RESULT).exists():
                 logger.info(f"{run.arm.name}, {run.fraction:.0%} of the labels, seed {run.seed}")
-            self._results[folder] = train(self.run_config(run), folder, self.dataset, self.towers)
+            self._results[folder] = self._train(
+                self.run_config(run), folder, self.dataset, self.towers
+            )
         return self._results[folder]
 
     def run_config(self, run: Run) -> TrainConfig:

@@ -1,6 +1,7 @@
 """A study's `results.json`, its table and its plot, which never replace a user's own files."""
 
 import io
+import logging
 import re
 import struct
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from mixmatch_jax.data.tables.writing import as_csv
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.study.summary import ResultRow
@@ -22,6 +24,11 @@ HEADER = (
 )
 PLOT_PIXELS = (1210, 506)
 _DPI = 110
+_LATEX = str.maketrans(
+    {each: f"\\{each}" for each in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
 
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + struct.pack(">II", *PLOT_PIXELS)
 # What each file looks like as a study writes it. Anything else may be a user's work.
@@ -32,6 +39,8 @@ _AS_WRITTEN = {
     + rb"\n(\|.*\|\n)+(\n(- Warning for .*\n)+)?",
     "results.png": re.escape(_PNG_START) + rb"(?s:.*)Matplotlib(?s:.*)",
 }
+
+logger = logging.getLogger(__name__)
 
 
 def title_of(results: dict[str, Any]) -> str:
@@ -48,16 +57,12 @@ def as_table(rows: list[ResultRow]) -> str:
     """The Markdown table, followed by a list of the rows' warnings."""
     lines = [HEADER, "|---|---|---|---|---|---|---|"]
     for row in rows:
-        comparison = "baseline" if row["fraction"] and row.get("baseline") == row["name"] else ""
-        if "interval" in row:
-            low, high = row["interval"]
-            comparison = f"{100 * row['difference']:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
         columns = [
             _fraction_text(row),
             _as_text(row["name"]),
             f"{100 * row['dev']:.1f}",
-            f"{100 * row['test']:.1f} ± {100 * np.std(row['test_by_seed'], ddof=1):.1f}",
-            comparison,
+            f"{100 * row['test']:.1f} ± {100 * _deviation(row):.1f}",
+            _comparison(row),
             *(
                 "" if row.get(key) is None else f"{row[key]:.0%}"
                 for key in ("gap_closed", "guess_accuracy")
@@ -72,6 +77,45 @@ def as_table(rows: list[ResultRow]) -> str:
     if warnings:
         lines += ["", *warnings]
     return "\n".join(lines) + "\n"
+
+
+def as_spreadsheet(rows: list[ResultRow]) -> str:
+    """CSV, in which scores are fractions of 1."""
+    names = ["fraction", "labeled_share", "name", "dev", "test", "macro_f1", "consistency"]
+    names += ["baseline", "difference"]
+    cells = [
+        [*(row.get(name, "") for name in names), *row.get("interval", ("", "")), _deviation(row)]
+        for row in rows
+    ]
+    return as_csv([[*names, "low", "high", "test_sd"], *cells])
+
+
+def as_latex(rows: list[ResultRow]) -> str:
+    """A tabular for the package booktabs."""
+    lines = [
+        r"labels & training & accuracy & macro-F1 & consistency & over baseline (95\% interval) \\",
+        r"\midrule",
+    ]
+    for row in rows:
+        texts = (" ".join(each.split()) for each in (_fraction_text(row), row["name"]))
+        cells = [text.translate(_LATEX) for text in texts]
+        cells.append(rf"${100 * row['test']:.1f} \pm {100 * _deviation(row):.1f}$")
+        cells += [f"{100 * row[n]:.1f}" if n in row else "" for n in ("macro_f1", "consistency")]
+        cells.append(re.sub(r"[-+][0-9.]+", r"$\g<0>$", _comparison(row)))
+        lines.append(rf"{' & '.join(cells)} \\")
+    opening, closing = [r"\begin{tabular}{rlrrrr}", r"\toprule"], [r"\bottomrule", r"\end{tabular}"]
+    return "\n".join([*opening, *lines, *closing, ""])
+
+
+def _deviation(row: ResultRow) -> float:
+    return float(np.std(row["test_by_seed"], ddof=1))
+
+
+def _comparison(row: ResultRow) -> str:
+    if "interval" not in row:
+        return "baseline" if row["fraction"] and row.get("baseline") == row["name"] else ""
+    low, high = row["interval"]
+    return f"{100 * row['difference']:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
 
 
 def _as_text(text: str) -> str:
@@ -153,7 +197,14 @@ def require_replaceable(folder: epath.Path) -> None:
 def write(results: dict[str, Any], folder: epath.Path) -> None:
     """Writes the plot last, so that the numbers are saved even if drawing it fails."""
     require_replaceable(folder)
-    folders.write_json(folder / "results.json", results)
+    record = folder / "results.json"
+    before = folders.read_json(record)["rows"] if record.exists() else []
+    folders.write_json(record, results)
+    for name, render in (("results.csv", as_spreadsheet), ("results.tex", as_latex)):
+        if not (folder / name).exists() or (folder / name).read_bytes() == render(before).encode():
+            folders.write_text(folder / name, render(results["rows"]))
+        else:
+            logger.warning(f"{folder / name} is not as this study wrote it, and is left as it is.")
     folders.write_text(folder / "results.md", as_page(results))
     with folders.replacing(folder / "results.png") as draft:
         draft.write_bytes(as_plot(results["rows"], title_of(results)))

@@ -16,7 +16,8 @@ from mixmatch_jax.study import checks, report
 from mixmatch_jax.study.config import StudyConfig
 from mixmatch_jax.study.grid import MANIFEST, Grid
 from mixmatch_jax.study.scoring import score_cell, score_starting_model
-from mixmatch_jax.study.summary import summarize
+from mixmatch_jax.study.summary import comparisons, summarize
+from mixmatch_jax.training.metrics_log import OnMetrics
 from mixmatch_jax.training.records.settings import rules_of
 
 _TEST_FRACTION = 0.2
@@ -24,11 +25,14 @@ _TEST_FRACTION = 0.2
 logger = logging.getLogger(__name__)
 
 
-def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None:
-    """Runs or resumes the study, and writes `results.json`, `results.md` and `results.png`.
+def study(
+    config: StudyConfig, workdir: epath.PathLike, *, on_metrics: OnMetrics | None = None
+) -> dict[str, Any] | None:
+    """Runs or resumes the study, and writes `results.json` with its tables and its plot.
 
     Several processes may be started on one folder. Each skips the cells that another is training.
     The last to finish writes the results and returns them, and the others return None.
+    `on_metrics` is given to each run, as in `train`.
     """
     folder = folders.as_path(workdir)
     rules = rules_of(folder / MANIFEST, "study")
@@ -38,7 +42,7 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
     if config.test_split == "test" and not rules.is_lenient:
         config.test_split = _default_test_split(stored)
     needs_test = config.test_split == "test" and "test" not in stored.splits
-    grid = Grid(config, folder, with_test(stored) if needs_test else stored)
+    grid = Grid(config, folder, with_test(stored) if needs_test else stored, on_metrics)
     inputs = checks.checked_inputs(grid)
     checks.require_runnable(grid, stored)
     if hosts.on_any_host(not rules.manifest):
@@ -66,6 +70,7 @@ def study(config: StudyConfig, workdir: epath.PathLike) -> dict[str, Any] | None
         "seeds": grid.seeds,
         "generated_data": grid.dataset.generated,
         "rows": summarize(cells, ceiling, groups),
+        "comparisons": comparisons(cells, groups),
     }
     if hosts.is_primary():
         report.write(results, grid.folder)

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from mixmatch_jax.data.dataset import Example
 from mixmatch_jax.models.config import same_features
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.scores.metrics import class_scores, score
 from mixmatch_jax.study.config import Arm
 from mixmatch_jax.study.grid import Grid, Run
 from mixmatch_jax.study.summary import Cell
@@ -21,10 +22,11 @@ from mixmatch_jax.training.records.predictions import predicted_once
 
 
 class _Scored(NamedTuple):
-    """Each example's accuracy, and a warning if the model gives them all a single answer."""
+    """Each example's accuracy, a warning if they all get a single answer, and further scores."""
 
     correct: Float[np.ndarray, " examples"]
     warnings: list[str]
+    scores: dict[str, float]
 
 
 def score_cell(grid: Grid, arm: Arm, fraction: float) -> Cell:
@@ -49,6 +51,16 @@ def score_cell(grid: Grid, arm: Arm, fraction: float) -> Cell:
             for each in _warnings(grid, run) + test.warnings
         ],
         single_class=any(test.warnings for test in tests),
+        test_scores={
+            n: float(np.mean([test.scores[n] for test in tests])) for n in tests[0].scores
+        },
+        candidates=[
+            {
+                "settings": settings.as_json(candidate),
+                "dev": grid.result(runs[0]._replace(candidate=index))["dev"]["accuracy"],
+            }
+            for index, candidate in enumerate(arm.candidates)
+        ],
     )
 
 
@@ -71,6 +83,7 @@ def score_starting_model(grid: Grid) -> Cell | None:
         test=np.tile(test.correct, (len(grid.seeds), 1)),
         warnings=test.warnings,
         single_class=bool(test.warnings),
+        test_scores=test.scores,
     )
 
 
@@ -87,7 +100,11 @@ def _scored(
             f"The model predicts {predicts} for every row of {config.test_split}, so its score "
             "shows only how common that answer is."
         )
-    return _Scored(dataset.task.credit(labels, predicted), warnings)
+    scores = {
+        "macro_f1": class_scores(examples, predicted, dataset.task.classes)["macro_f1"] or 0.0,
+        "consistency": score(examples, predicted, dataset.task)["consistency"],
+    }
+    return _Scored(dataset.task.credit(labels, predicted), warnings, scores)
 
 
 def _warnings(grid: Grid, run: Run) -> list[str]:

@@ -1,7 +1,8 @@
 """Comparing each cell of a study with its baseline, to give the rows of `results.json`."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ class Cell:
             groups of examples are drawn whole.
         warnings: its runs' warnings, which a reader of the scores needs.
         single_class: whether any of its runs gives one answer to every test row.
+        test_scores: its macro-F1 and its consistency, as means over the seeds.
+        candidates: the settings of each one that was tried, and its accuracy on dev.
     """
 
     name: str
@@ -40,6 +43,8 @@ class Cell:
     real_fraction: float = 0.0
     warnings: Sequence[str] = ()
     single_class: bool = False
+    test_scores: Mapping[str, float] = dataclasses.field(default_factory=dict)
+    candidates: Sequence[Mapping[str, Any]] = ()
 
 
 def summarize(
@@ -68,6 +73,17 @@ def summarize(
     return [*rows, _scores(ceiling)] if ceiling else rows
 
 
+def comparisons(cells: Sequence[Cell], groups: Sequence[str]) -> list[ResultRow]:
+    """For any two arms with the same labels, the later one's lead over the earlier one."""
+    rows = []
+    for other, cell in itertools.combinations(cells, 2):
+        if cell.fraction == other.fraction:
+            difference, interval = paired_difference(cell.test, other.test, groups)
+            names = {"fraction": cell.fraction, "name": cell.name, "over": other.name}
+            rows.append(names | {"difference": difference, "interval": interval})
+    return rows
+
+
 def _scores(cell: Cell) -> ResultRow:
     return {
         "name": cell.name,
@@ -78,6 +94,8 @@ def _scores(cell: Cell) -> ResultRow:
         "dev": float(np.mean(cell.dev)),
         "test": float(cell.test.mean()),
         "test_by_seed": cell.test.mean(1).tolist(),
+        **cell.test_scores,
+        "candidates": list(cell.candidates),
         "guess_accuracy": cell.guess_accuracy,
         "single_class": cell.single_class,
         "warnings": list(cell.warnings),

@@ -9,7 +9,7 @@ from etils import epath
 from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.backbones.base import Model
 from mixmatch_jax.config import TrainConfig, ViewsConfig
-from mixmatch_jax.data.batching.label_split import LabelSplit, split_labels
+from mixmatch_jax.data.batching.label_split import LabelSplit, listed_labels, split_labels
 from mixmatch_jax.data.dataset import Dataset
 from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.seen_labels import SeenLabels
@@ -23,7 +23,7 @@ from mixmatch_jax.scores.metrics import predicts_single_class
 from mixmatch_jax.training import inspection
 from mixmatch_jax.training.finetuning_job import Round
 from mixmatch_jax.training.loop import run_job
-from mixmatch_jax.training.metrics_log import accuracy_of, withheld_labels
+from mixmatch_jax.training.metrics_log import OnMetrics, accuracy_of, withheld_labels
 from mixmatch_jax.training.records import run_folder, seen_labels, settings
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.records.predictions import predicted_once
@@ -41,16 +41,19 @@ def train(
     workdir: epath.PathLike,
     dataset: Dataset | None = None,
     towers: Towers | None = None,
+    *,
+    on_metrics: OnMetrics | None = None,
 ) -> Result:
     """Runs or resumes the config in `workdir`, and returns what `result.json` holds.
 
     `dataset` replaces `config.data.path`, for data that is already in memory. Runs that are given
-    the same `towers` load each text tower only once.
+    the same `towers` load each text tower only once. On the primary host, `on_metrics` gets each
+    row of `metrics.jsonl` as it is written, with the run's folder under "run".
     """
     config = settings.validated(config, workdir)
     with run_folder.claimed(workdir, config) as folder:
         dataset = dataset or load_dataset(config.data.path)
-        run = _Run(config, folder, dataset, towers or Towers())
+        run = _Run(config, folder, dataset, towers or Towers(), on_metrics)
         if result := run_folder.finished_result(folder):
             run.checked_start()  # refuses to report an old result for changed inputs
         else:
@@ -64,6 +67,8 @@ def train(
 def label_split(config: TrainConfig, dataset: Dataset) -> LabelSplit:
     """Divides the train split into the examples that keep their labels and the rest."""
     data = config.data
+    if data.labeled_ids:
+        return listed_labels(dataset.split("train"), folders.as_path(data.labeled_ids))
     return split_labels(
         dataset.split("train"),
         seed=config.seed if data.split_seed is None else data.split_seed,
@@ -77,8 +82,14 @@ class _Run:
     """One call of `train`. Some methods need two rounds, the first on labelled examples only."""
 
     def __init__(
-        self, config: TrainConfig, folder: epath.Path, dataset: Dataset, towers: Towers
+        self,
+        config: TrainConfig,
+        folder: epath.Path,
+        dataset: Dataset,
+        towers: Towers,
+        on_metrics: OnMetrics | None,
     ) -> None:
+        self.on_metrics = on_metrics
         self.config, self.folder, self.dataset, self.towers = config, folder, dataset, towers
         config.chosen_method.require_can_learn(dataset.task)
         self.inputs = InputRecord(folder)
@@ -152,7 +163,8 @@ class _Run:
             methods=Methods(supervised=supervised),
             overridden=frozenset(name for name in config.overridden if name.startswith("model.")),
         )
-        return train(labeled_only, self.folder / _FIRST_ROUND, self.dataset, self.towers)
+        folder = self.folder / _FIRST_ROUND
+        return train(labeled_only, folder, self.dataset, self.towers, on_metrics=self.on_metrics)
 
     def _self_train(self) -> Result:
         """Guesses the missing labels with the first round's model, and trains again on them all."""
@@ -189,4 +201,4 @@ class _Run:
     def _train_round(self, **extras: Any) -> Result:
         start = self.checked_start()
         job = Round(self.config, start, self.dataset, self.split, self.towers, **extras).job()
-        return run_job(job, self.config, self.folder)
+        return run_job(job, self.config, self.folder, self.on_metrics)

@@ -41,7 +41,7 @@ def require_usable_labels(data: DataConfig, dataset: Dataset, split: LabelSplit)
     wanted = wanted_labels(total, data.kept_fraction(dataset.generated), data.labeled_count)
     group, size = collections.Counter(each.group for each in split.labeled).most_common(1)[0]
     require(
-        drawn <= 1.5 * wanted + 4,
+        data.labeled_ids or drawn <= 1.5 * wanted + 4,
         f"{wanted:,} of {total:,} labels ({wanted / total:.0%}) were asked for, and the run would "
         f"use {drawn:,} ({drawn / total:.0%}), as the group {group[:50]!r} has {size:,} rows and "
         "is never divided; ask for more labels, or prepare the data with smaller groups.",

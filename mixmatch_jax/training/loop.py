@@ -20,7 +20,13 @@ from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.runtime import hosts
 from mixmatch_jax.runtime.prefetch import prefetch
 from mixmatch_jax.runtime.sharding import Sharding
-from mixmatch_jax.training.metrics_log import GuessScorer, LogEntry, MetricsLog, RunningMeans
+from mixmatch_jax.training.metrics_log import (
+    GuessScorer,
+    LogEntry,
+    MetricsLog,
+    OnMetrics,
+    RunningMeans,
+)
 from mixmatch_jax.training.records.run_folder import Result
 from mixmatch_jax.training.saving import (
     BestWeights,
@@ -84,7 +90,9 @@ def job_of_objective(
     return Job(learner, sharding, initial_weights, batches, config.batch_size)
 
 
-def run_job(job: Job, config: RunConfig, folder: epath.Path) -> Result:
+def run_job(
+    job: Job, config: RunConfig, folder: epath.Path, on_metrics: OnMetrics | None = None
+) -> Result:
     """Trains to the last step, from the folder's newest checkpoint if it has one."""
     with (
         StopRequest() as stop,
@@ -97,9 +105,8 @@ def run_job(job: Job, config: RunConfig, folder: epath.Path) -> Result:
             best.offer(0, state.evaluation_weights)
             best.wait()  # the first step donates these weights' buffers
         try:
-            state = _train(
-                job, config, state, MetricsLog(folder, int(state.step)), latest, best, stop
-            )
+            log = MetricsLog(folder, int(state.step), on_metrics)
+            state = _train(job, config, state, log, latest, best, stop)
         except Diverged as error:
             kept = "No checkpoint had been saved yet"
             if latest.steps:

@@ -42,13 +42,19 @@ def read_rows(folder: epath.Path) -> list[LogEntry]:
     return rows
 
 
+OnMetrics = Callable[[LogEntry], object]
+
+
 class MetricsLog:
     """Appends rows to `metrics.jsonl` and to TensorBoard's events, on the primary host only.
 
     Earlier rows after the step `resumed_at` are dropped, since the run is about to repeat them.
     """
 
-    def __init__(self, folder: epath.Path, resumed_at: int) -> None:
+    def __init__(
+        self, folder: epath.Path, resumed_at: int, on_metrics: OnMetrics | None = None
+    ) -> None:
+        self._folder, self._on_metrics = folder, on_metrics
         self._files: dict[Callable[[LogEntry], bytes], _File | _BucketObject] = {}
         if hosts.is_primary():
             rows = [row for row in read_rows(folder) if row["step"] <= resumed_at]
@@ -59,8 +65,11 @@ class MetricsLog:
             self._files[_event] = kind(events, _session_start(resumed_at + 1))
 
     def write(self, step: int, row: LogEntry) -> None:
+        row = {"step": step, **row, "time": round(time.time(), 3)}
         for encode, file in self._files.items():
-            file.append(encode({"step": step, **row, "time": round(time.time(), 3)}))
+            file.append(encode(row))
+        if self._on_metrics and hosts.is_primary():
+            self._on_metrics(row | {"run": str(self._folder)})
 
     def flush(self) -> None:
         """Call it before saving a checkpoint, as a resumed run will not log those steps again."""

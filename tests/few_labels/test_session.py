@@ -129,3 +129,35 @@ def test_a_bad_label_is_refused_and_changes_nothing(statements, labels, message)
     with pytest.raises(UserError, match=message):
         session.label({2: "yes"} | labels)
     assert session.table is before
+
+
+def test_only_the_rows_within_reach_are_encoded_in_any_order(statements, siglip, tmp_path):
+    colors = statements[["image"]].assign(label=CHANNELS * 6 + [None] * 84)
+    found = []
+    for name, rows in (("a", colors), ("b", colors[::-1])):
+        session = mixmatch_jax.Session(rows, extractor=siglip, cache=tmp_path / name)
+        session.reach = 30
+        found.append(session.fit().predict_proba(colors))
+        assert len(session.suggest(5)) == 5
+    pictures = max(tmp_path.glob("a/*"), key=lambda folder: len(list(folder.iterdir())))
+    assert 30 <= len(list(pictures.iterdir())) <= 42
+    assert_allclose(*found, atol=1e-5)
+    assert list(found[0].argmax(1)) == [1, 0] * 48
+
+
+def test_a_run_from_a_prompt_on_pictures_alone_resumes(statements, siglip, blip, tmp_path):
+    table = statements[["image", "split"]].assign(label=CHANNELS * 48)
+    asking = {"cross_modal": blip, "prompt": "which colour is it?"}
+    mixmatch_jax.fit(table, tmp_path / "model", extractor=siglip, **asking)
+    mixmatch_jax.prepare(
+        "table", table, tmp_path / "store", mixmatch_jax.Options(extractor=str(siglip))
+    )
+    train = ["train", f"--config.data.path={tmp_path}/store", "--config.method=supervised"]
+    train += [
+        f"--config.init_from={tmp_path}/model",
+        "--config.steps=2",
+        f"--workdir={tmp_path}/run",
+    ]
+    assert run(train) == 0
+    (tmp_path / "run/result.json").unlink()
+    assert run(train) == 0

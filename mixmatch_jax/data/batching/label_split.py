@@ -1,12 +1,15 @@
 """Choosing which training examples keep their labels."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from etils import epath
+
 from mixmatch_jax.data.dataset import Example
+from mixmatch_jax.data.readers.text_files import read_text
 from mixmatch_jax.digests import digest_of_bytes
-from mixmatch_jax.errors import require
+from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.task import Label, scores_of
 
 
@@ -56,10 +59,26 @@ def split_labels(
             break
         chosen.add(group)
         wanted -= len(labels[group])
+    return _keeping(examples, lambda example: example.group in chosen)
 
+
+def listed_labels(examples: Sequence[Example], path: epath.Path) -> LabelSplit:
+    """Keeps the labels of the examples whose ids a file lists, even where that divides a group."""
+    ids = set(filter(None, map(str.strip, read_text(path).split("\n"))))
+    require(ids, f"{path} lists no id; put one on each line.")
+    unknown = ids - {example.id for example in examples if example.label is not None}
+    require(
+        not unknown,
+        f"{path} lists ids that no labelled train example has: {some_of(sorted(unknown))}; check "
+        "that it is for this data, and that none of its rows is held out as dev.",
+    )
+    return _keeping(examples, lambda example: example.id in ids)
+
+
+def _keeping(examples: Sequence[Example], is_kept: Callable[[Example], bool]) -> LabelSplit:
     split = LabelSplit([], [])
     for example in examples:
-        if example.label is not None and example.group in chosen:
+        if example.label is not None and is_kept(example):
             split.labeled.append(example)
         else:
             split.unlabeled.append(dataclasses.replace(example, label=None))
