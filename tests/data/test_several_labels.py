@@ -121,7 +121,8 @@ def test_soft_answers_by_hand():
 def test_a_model_says_how_its_labels_are_read():
     def label(kind, separator, **options):
         task = Task(("a", "b", ""), 0, True, kind, separator)
-        model = mock.Mock(task=task, **{"config.columns": None, "problem.return_value": None})
+        config = mock.Mock(columns=None, fields={})
+        model = mock.Mock(task=task, config=config, **{"problem.return_value": None})
         frame = pd.DataFrame({"sentence": ["A dog."], "label": "a|b"})
         return open_table(frame, Options(**options), model).entries[0].label
 

@@ -1,6 +1,7 @@
 """Two towers under the one loop, and data that lacks pictures or text."""
 
 import dataclasses
+import json
 
 import numpy as np
 import pytest
@@ -20,7 +21,7 @@ from tests import photos, pytorch_models, tiny
 
 COLOURS = ("red", "green", "blue")
 
-COLUMNS = dataclasses.asdict(Columns("title")) | {"images": []}  # as JSON gives it back
+COLUMNS = json.loads(json.dumps(dataclasses.asdict(Columns("title"))))
 
 
 def with_sentences():
