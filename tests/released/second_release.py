@@ -85,6 +85,7 @@ def run_config(folder, name):
             backbone="two_towers", fusion="lxmert", cross_layers=1, **_SMALL
         )
         config.method = FixMatch(threshold=0.4)  # low, so that the strong views count in the loss
+        config.eval_every = 1  # on nine dev rows, the last step alone may only tie with the start
     return config
 
 
