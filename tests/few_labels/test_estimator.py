@@ -77,13 +77,8 @@ def test_several_labels(frame, estimator):
     assert estimator.fit(frame, tags).predict(frame) == tags and estimator.score(frame, tags) == 1
 
 
-NOT_APPLICABLE = {"check_supervised_y_no_nan": "NaN marks an unlabelled row"}
-
-
 @pytest.mark.slow
-@estimator_checks.parametrize_with_checks(
-    [FewLabelClassifier()], expected_failed_checks=lambda _: NOT_APPLICABLE
-)
+@estimator_checks.parametrize_with_checks([FewLabelClassifier()])
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
