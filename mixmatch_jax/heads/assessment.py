@@ -205,9 +205,10 @@ def _worth_of_inputs(
         return folds.sample(rows).mean(folds.credit(rows, to_probabilities(folds.task, logits)))
 
     if any(block.column is not None for block in space.blocks):
+        with_all = accuracy(vectors)
         for blanked in dict.fromkeys(inputs):
             kept = space.per_column([each != blanked for each in inputs])
-            yield blanked, accuracy(vectors) - accuracy(vectors * kept)
+            yield blanked, with_all - accuracy(vectors * kept)
 
 
 def _enough_alone(final: Blend, folds: Folds, rows: Indices) -> Iterator[tuple[str, float]]:
