@@ -51,7 +51,7 @@ class Batch(NamedTuple):
         groups: which unlabelled examples share a written sentence. One that is alone, or whose
             group is not whole in the batch, has `NO_GROUP`.
         views: further views of the same examples, by name. Read them with `view`.
-        anchor: a fixed labelled-only model's logits for the unlabelled examples.
+        anchor: a teacher's or a labelled-only model's logits for the unlabelled examples.
         rows: each unlabelled example's index among all of them, for methods with state per row.
     """
 

@@ -4,15 +4,17 @@ Everything above this package reaches a backbone through `backbone_of`, and neve
 """
 
 from mixmatch_jax.backbones.base import Backbone
+from mixmatch_jax.backbones.blip import BlipBackbone
 from mixmatch_jax.backbones.tokens import EncoderBackbone, OwnBackbone
 from mixmatch_jax.backbones.towers import TowersBackbone
 from mixmatch_jax.errors import require
-from mixmatch_jax.models.config import ENCODERS, TWO_TOWERS, Architecture, ModelConfig
+from mixmatch_jax.models.config import BLIP, ENCODERS, TWO_TOWERS, Architecture, ModelConfig
 from mixmatch_jax.models.own_backbones import REGISTERED
 
 _BUILT_IN: dict[str, Backbone] = {
     **dict.fromkeys(ENCODERS, EncoderBackbone()),
     TWO_TOWERS: TowersBackbone(),
+    BLIP: BlipBackbone(),
 }
 
 

@@ -17,9 +17,11 @@ from mixmatch_jax.weights.saved_model import SavedModel
 
 Model = SavedModel[ModelConfig]
 
-SIZES = frozenset(f"model.{field.name}" for field in dataclasses.fields(Architecture))
+_LORA = frozenset({"model.lora_rank"})
+SIZES = frozenset(f"model.{field.name}" for field in dataclasses.fields(Architecture)) - _LORA
 TOWER_SIZES = frozenset({"model.fusion", "model.tuned_picture_layers", "model.tuned_text_layers"})
 OPTIONAL_SETTINGS = SIZES | {
+    *_LORA,
     *("from_bert", "new_projection", "rematerialize", "data.max_tokens", "replay_batch_size"),
     *("text_towers", "optimizer.tower_rate", "views.change_hue"),
 }

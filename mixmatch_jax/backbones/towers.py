@@ -28,7 +28,7 @@ from mixmatch_jax.models.config import (
     ModelConfig,
     require_same_features,
 )
-from mixmatch_jax.models.extractor import Extractor, has_whole_picture
+from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture
 from mixmatch_jax.models.fusion import FUSION, PROJECTIONS, STANDARD, FusedTowers
 from mixmatch_jax.models.tuned_towers import TUNED
 from mixmatch_jax.models.two_towers import CENTER, TwoTowers, block_specs, center_of
@@ -108,21 +108,15 @@ class TowersBackbone(Backbone):
     ) -> Weights:
         """The head, the vectors' centre and fusion's input statistics, if the model lacks them."""
         config, labels = model.config, [each.label for each in labeled]
-        sources = towers.sources_of(config)
-
-        def vectors(examples: Sequence[Example]) -> list[np.ndarray]:
-            rows = Rows.of_store(examples, data)
-            return [source.vectors(rows, towers.cache) for source in sources]
-
         # A head on centred vectors would be slow to learn how common each class is.
         found: Weights = {"head/bias": data.task.prior_logits(labels)}
         if "head/kernel" not in model.weights and self.starts_trained(config.architecture):
             logger.info("Starting from the head that `fit` finds with the labelled examples.")
-            blocks = named_blocks(sources, vectors(labeled), data.task.classes, towers.cache)
-            found |= learn(blocks, labels, [each.group for each in labeled], data.task).weights
+            found |= fitted_head(config, data, labeled, towers)
             model.weights.pop(CENTER, None)  # the head needs its own
         elif CENTER not in model.weights:
-            found[CENTER] = center_of(vectors(data.split("train")), block_specs(config))
+            vectors = _vectors(config, data, data.split("train"), towers)
+            found[CENTER] = center_of(vectors, block_specs(config))
         if config.architecture.fusion and PROJECTIONS["words"] not in model.weights:
             found |= _token_statistics(config, data, towers)
         return found
@@ -141,6 +135,23 @@ class TowersBackbone(Backbone):
     def reads_text(self, config: ModelConfig) -> bool:
         specs = (spec for spec in config.sources if spec.column is None)
         return any(not s.question or SENTENCE in s.question.prompt for s in specs)
+
+
+def fitted_head(
+    config: ModelConfig, data: Dataset, labeled: Sequence[Example], towers: Towers
+) -> Weights:
+    """The weights that `fit` finds for a linear head, from these examples alone."""
+    vectors = _vectors(config, data, labeled, towers)
+    blocks = named_blocks(towers.sources_of(config), vectors, data.task.classes, towers.cache)
+    labels, groups = [each.label for each in labeled], [each.group for each in labeled]
+    return dict(learn(blocks, labels, groups, data.task).weights)
+
+
+def _vectors(
+    config: ModelConfig, data: Dataset, examples: Sequence[Example], towers: Towers
+) -> list[Float[np.ndarray, "rows width"]]:
+    rows = Rows.of_store(examples, data)
+    return [source.vectors(rows, towers.cache) for source in towers.sources_of(config)]
 
 
 def named_blocks(
@@ -176,7 +187,11 @@ def _specs(start: Start, data: Dataset, towers: Towers) -> tuple[BlockSpec, ...]
             specs += [towers.source(name).spec]
         else:
             require(data.task.num_images, f"{name} reads pictures, and {data.name} has none.")
-            specs += towers.cross_modal(name).specs(asking(sentences, data.task.classes))
+            encoder, tower = towers.cross_modal(name), data.extractor
+            is_frozen = not start.sizes.tuned_picture_layers
+            is_own = tower and is_frozen and tower.fingerprint == encoder.picture_fingerprint
+            grid = tower.grid if tower and is_own else None
+            specs += encoder.specs(asking(sentences, data.task.classes), grid or POOLED)
     return tuple(specs)
 
 

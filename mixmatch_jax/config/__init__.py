@@ -16,6 +16,7 @@ from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.backbones.base import OPTIONAL_SETTINGS
 from mixmatch_jax.errors import require
 from mixmatch_jax.methods import Method, Methods, name_of
+from mixmatch_jax.methods.base import Guessing
 from mixmatch_jax.models.config import Architecture, small_architecture
 from mixmatch_jax.runtime.precision import PRECISIONS
 from mixmatch_jax.settings import Reasons, Settings, at_least, below_one, check_types, flat_settings
@@ -300,7 +301,9 @@ class TrainConfig(PairedConfig):
         method: the name of one of `methods`, or a `Method` object, which is then added to them.
         methods: each method's hyperparameters.
         text_towers: for two towers, Hub ids or folders separated by commas. Unset, those of
-            `init_from`, or else SigLIP's and MiniLM.
+            `init_from`, or else SigLIP's and MiniLM. For BLIP, any to read besides it.
+        teacher: whose guesses are the method's anchor, in place of a labelled-only run's. It is a
+            model's folder, or cross-modal models between commas, on which a head is then fitted.
     """
 
     may_be_unused: ClassVar[tuple[str, ...]] = ("methods.", "unlabeled_batch_size")
@@ -312,6 +315,7 @@ class TrainConfig(PairedConfig):
     method: MethodChoice = "mixmatch"
     methods: Methods = field(default_factory=Methods)
     text_towers: str | None = None
+    teacher: str | None = None
     views: ViewsConfig = field(default_factory=ViewsConfig)
 
     def register_method(self) -> None:
@@ -360,6 +364,10 @@ class TrainConfig(PairedConfig):
         reasons |= dict.fromkeys(names, f"the method is {self.method}")
         if self.steps is not None:
             reasons["epochs"] = "steps is set"
+        if not method.anchor:
+            has_none = f"{self.method} makes no guesses while it trains"
+            is_off = f"methods.{self.method}.anchor, the teacher's weight, is 0"
+            reasons["teacher"] = is_off if isinstance(method, Guessing) else has_none
         if not self.replay_batch_size:
             reasons["replay_grammar"] = "replay_batch_size is 0"
         of_strong_views = "views.word_dropout", "views.change_hue"

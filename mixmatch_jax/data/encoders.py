@@ -172,7 +172,7 @@ class PictureEncoder(TowerRunner[Picture | Augmented]):
         source: a tower's Hub id or folder, or the `Extractor` that a model recorded. A recorded
             tower must be unchanged, and brings its own grid.
         grid: the number of regions along each side, or `POOLED` for one vector. Unset, it is 7 for
-            a ViT and `POOLED` for other towers.
+            a ViT, every patch for BLIP, and `POOLED` for other towers.
         precision: the number type to compute in, or "auto".
     """
 
@@ -186,8 +186,10 @@ class PictureEncoder(TowerRunner[Picture | Augmented]):
         saved = load_picture_tower(source)
         self.config, family = saved.config, PICTURE_TOWERS[saved.config.model_type]
         grid = recorded.grid if recorded else grid
-        grid = family.default_grid if grid is None else grid
-        largest_grid = min(self.config.patches_per_side, math.isqrt(MAX_REGIONS))
+        side = self.config.patches_per_side
+        default = side if family.default_grid is None else family.default_grid
+        grid = default if grid is None else grid
+        largest_grid = min(side, max(default, math.isqrt(MAX_REGIONS)))
         require(
             POOLED <= grid <= largest_grid,
             f"--grid is {grid}; use 1 to {largest_grid} with this tower, or 0 for its pooled "

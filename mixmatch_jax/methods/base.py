@@ -142,8 +142,8 @@ class Guessing(Method):
 
     Attributes:
         anchor: the weight with which an anchor model's logits are added to those of each guess. The
-            anchor is a fixed model, trained on the labels alone. It keeps the guesses from drifting
-            towards clusters that are not the classes. 0 means no anchor.
+            anchor is the run's teacher, or else a model trained on the labels alone. It keeps the
+            guesses from drifting towards clusters that are not the classes. 0 means no anchor.
     """
 
     uses_unlabeled: ClassVar[bool] = True

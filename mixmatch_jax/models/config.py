@@ -9,17 +9,17 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.models.extractor import POOLED, Extractor, has_whole_picture
 from mixmatch_jax.task import Task
 
-LXMERT, SINGLE_STREAM, TWO_TOWERS = "lxmert", "single_stream", "two_towers"
+LXMERT, SINGLE_STREAM, TWO_TOWERS, BLIP = "lxmert", "single_stream", "two_towers", "blip"
 ENCODERS = (LXMERT, SINGLE_STREAM)
 """The backbones that are an `Encoder`. Two towers can use either of them for fusion."""
-BUILT_IN_BACKBONES = (*ENCODERS, TWO_TOWERS)
+BUILT_IN_BACKBONES = (*ENCODERS, TWO_TOWERS, BLIP)
 PAIR, ANSWERS = "pair", "answers"
 """The kinds of the two blocks that a cross-modal model gives."""
 COLUMN = "column"
 """The kind of a feature column's block."""
 NUMBER, DATE, CATEGORY = "number", "date", "category"
 WHOLE_TOWER = -1
-"""The value of `tuned_picture_layers` or `tuned_text_layers` that fine-tunes every weight."""
+"""The number of tuned layers that stands for all of them, with a tower's other weights."""
 REGION_ENCODERS = ("transformer", "mean", "gcn", "gat", "local")
 
 
@@ -76,11 +76,13 @@ class Architecture(LayerSizes):
         language_layers: how many layers see only the words.
         object_layers: how many layers see only the regions of one picture.
         cross_layers: how many layers follow those and see both modalities. For two towers without
-            fusion, the number of adapters.
+            fusion, the number of adapters. For BLIP, how many of its top layers are fine-tuned, or
+            -1 for all.
         max_positions: the most tokens that a sentence can have.
         backbone: "lxmert" keeps a stream for each modality, and the two attend to each other.
             "single_stream" joins them into one sequence. "two_towers" reads the outputs of
-            pre-trained picture and text towers. Any other name is a registered backbone's.
+            pre-trained picture and text towers. "blip" fine-tunes BLIP's cross-modal layers. Any
+            other name is a registered backbone's.
         co_attention: gives each direction of LXMERT's cross-attention its own weights. A classifier
             needs two or more cross layers for it, since the head reads the first word, which the
             regions' output of the last layer cannot reach.
@@ -91,9 +93,10 @@ class Architecture(LayerSizes):
         across_images: puts all of a row's pictures or frames into one single stream, with an
             embedding of their order.
         fusion: for two towers, adds the layers of "lxmert" or "single_stream" over their tokens.
-        tuned_picture_layers: for two towers, how many of the picture tower's top layers are
-            fine-tuned, or -1 for the whole tower.
+        tuned_picture_layers: for two towers and BLIP, how many of the picture tower's top layers
+            are fine-tuned, or -1 for the whole tower.
         tuned_text_layers: the same for the last text tower.
+        lora_rank: above 0, BLIP's tuned layers learn only updates of this rank (LoRA).
     """
 
     language_layers: int = 9
@@ -109,6 +112,12 @@ class Architecture(LayerSizes):
     fusion: str | None = None
     tuned_picture_layers: int = 0
     tuned_text_layers: int = 0
+    lora_rank: int = 0
+
+    @property
+    def fuses(self) -> bool:
+        """Whether cross layers read the tokens of pre-trained towers."""
+        return bool(self.fusion) or self.backbone == BLIP
 
     @property
     def reads_only_vectors(self) -> bool:
@@ -133,7 +142,8 @@ class Architecture(LayerSizes):
         minimums = {
             "language_layers": 0,
             "object_layers": 0,
-            "cross_layers": 1 if encoder in ENCODERS else 0,
+            "cross_layers": 1 if encoder in ENCODERS else WHOLE_TOWER if encoder == BLIP else 0,
+            "lora_rank": 0,
             "tuned_picture_layers": WHOLE_TOWER,
             "tuned_text_layers": WHOLE_TOWER,
         }
@@ -176,11 +186,14 @@ class Question:
         prompt: the question, in which "{sentence}" stands for the row's sentence.
         answers: the answers that are scored.
         classes: the class that each of those stands for, or "" if that is not known.
+        grid: unless `POOLED`, the model does not encode the pictures, but reads this grid of the
+            tokens that its picture tower has given already.
     """
 
     prompt: str
     answers: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
+    grid: int = POOLED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -244,6 +257,7 @@ class ModelConfig(FamilyConfig):
         tuned_picture: the `PictureConfig`, as a dictionary, of a fine-tuned picture tower. Its
             weights are then part of the model's.
         tuned_text: the same for a fine-tuned text tower, with its `TextConfig`.
+        tuned_cross: the `BlipConfig` of the first source, if the model holds its top layers.
     """
 
     family: ClassVar[str] = "a vision-and-language model"
@@ -258,6 +272,7 @@ class ModelConfig(FamilyConfig):
     word_width: int = 0
     tuned_picture: dict[str, Any] | None = None
     tuned_text: dict[str, Any] | None = None
+    tuned_cross: dict[str, Any] | None = None
 
     @property
     def frozen_sources(self) -> tuple[BlockSpec, ...]:

@@ -81,7 +81,10 @@ class Dense(nnx.Module):
         self.bias = weight(outputs)
 
     def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        return affine(inputs, self.kernel[...], self.bias[...])
+        return affine(inputs, *self.weights())
+
+    def weights(self) -> tuple[Float[Array, "inputs outputs"], Float[Array, " outputs"]]:
+        return self.kernel[...], self.bias[...]
 
 
 class Embedding(nnx.Module):

@@ -135,7 +135,7 @@ class _Encoder(nnx.Module):
     def __init__(self, config: ModelConfig, width: int) -> None:
         sizes = config.architecture
         self.center = weight(width)
-        adapters = 0 if sizes.fusion else sizes.cross_layers
+        adapters = 0 if sizes.fuses else sizes.cross_layers
         self.cross = nnx.List(Adapter(width, sizes.mlp_width) for _ in range(adapters))
 
 

@@ -22,6 +22,7 @@ from mixmatch_jax.training.finetuning_job import Round
 from mixmatch_jax.training.records import run_folder, seen_labels
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.starting_point import starting_classifier
+from mixmatch_jax.training.teacher import Teacher
 from mixmatch_jax.weights.saved_model import load_model
 
 _CHANGES = {
@@ -77,6 +78,8 @@ def require_runnable(grid: Grid, stored: Dataset) -> None:
             for warning in inspection.missing_classes(dataset, splits[draw]):
                 logger.warning(f"At {run.fraction:.0%} of the labels, seed {run.seed}. {warning}")
         untraced.setdefault(run.arm.name, (config, splits[draw]))
+        if config.teacher:
+            Teacher(config, stored, splits[draw], grid.towers).seen()
         if config.init_from:
             start_splits[config.init_from, draw] = splits[draw]
         start = config.init_from, config.from_bert, config.model, config.text_towers

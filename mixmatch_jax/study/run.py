@@ -15,7 +15,7 @@ from mixmatch_jax.runtime import folders, hosts
 from mixmatch_jax.study import checks, report
 from mixmatch_jax.study.config import StudyConfig
 from mixmatch_jax.study.grid import MANIFEST, Grid
-from mixmatch_jax.study.scoring import score_cell, score_starting_model
+from mixmatch_jax.study.scoring import score_cell, score_starting_model, score_teacher
 from mixmatch_jax.study.summary import comparisons, summarize
 from mixmatch_jax.training.metrics_log import OnMetrics
 from mixmatch_jax.training.records.settings import rules_of
@@ -56,8 +56,10 @@ def study(
         return None
 
     inputs.record()  # a resumed study gains a missing file only now, when its runs checked the data
-    cells = [score_cell(grid, *cell) for cell in config.cells()]
-    ceiling = cells.pop() if config.ceiling else None
+    compared = [cell for cell in config.cells() if cell[0] is not config.ceiling]
+    scored = (score(grid, *cell) for cell in compared for score in (score_cell, score_teacher))
+    cells = [cell for cell in scored if cell]
+    ceiling = score_cell(grid, config.ceiling, 1.0) if config.ceiling else None
     if start := score_starting_model(grid):
         cells.insert(0, start)
     checks.require_same_start(grid, inputs)

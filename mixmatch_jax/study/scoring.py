@@ -14,11 +14,13 @@ from mixmatch_jax.scores.metrics import class_scores, score
 from mixmatch_jax.study.config import Arm
 from mixmatch_jax.study.grid import Grid, Run
 from mixmatch_jax.study.summary import Cell
+from mixmatch_jax.task import Label
 from mixmatch_jax.training import inspection
 from mixmatch_jax.training.finetuning import label_split
 from mixmatch_jax.training.metrics_log import read_rows
 from mixmatch_jax.training.records import run_folder, settings
 from mixmatch_jax.training.records.predictions import predicted_once
+from mixmatch_jax.training.teacher import Teacher
 
 
 class _Scored(NamedTuple):
@@ -35,7 +37,7 @@ def score_cell(grid: Grid, arm: Arm, fraction: float) -> Cell:
     guess_accuracies = [each for each in map(_guess_accuracy, paths) if each is not None]
     num_labeled = float(np.mean([result["labeled"] for result in results]))
     file = f"predictions_{grid.config.test_split}.json"
-    tests = [_scored(grid, path, grid.test, path / file) for path in paths]
+    tests = [_model_scored(grid, path, grid.test, path / file) for path in paths]
     return Cell(
         name=arm.name,
         fraction=fraction,
@@ -51,9 +53,7 @@ def score_cell(grid: Grid, arm: Arm, fraction: float) -> Cell:
             for each in _warnings(grid, run) + test.warnings
         ],
         single_class=any(test.warnings for test in tests),
-        test_scores={
-            n: float(np.mean([test.scores[n] for test in tests])) for n in tests[0].scores
-        },
+        test_scores=_mean_scores(tests),
         candidates=[
             {
                 "settings": settings.as_json(candidate),
@@ -61,6 +61,34 @@ def score_cell(grid: Grid, arm: Arm, fraction: float) -> Cell:
             }
             for index, candidate in enumerate(arm.candidates)
         ],
+    )
+
+
+def score_teacher(grid: Grid, arm: Arm, fraction: float) -> Cell | None:
+    """The teacher of each of the cell's runs, if they have one."""
+    runs, task = grid.chosen_runs(arm, fraction), grid.dataset.task
+    if not grid.run_config(runs[0]).teacher:
+        return None
+    dev, test, counts = [], [], []
+    for run in runs:
+        config = grid.run_config(run)
+        split = label_split(config, grid.dataset)
+        file = grid.folder_of(run) / f"teacher_{grid.config.test_split}.json"
+        guesses = Teacher(config, grid.dataset, split, grid.towers).guesses(
+            grid.dev + grid.test, file
+        )
+        on_dev, on_test = np.split(guesses, [len(grid.dev)])
+        dev.append(float(_scored(grid, grid.dev, task.decide(on_dev)).correct.mean()))
+        test.append(_scored(grid, grid.test, task.decide(on_test)))
+        counts.append(len(split.labeled))
+    return Cell(
+        name=f"teacher of {arm.name}",
+        fraction=fraction,
+        uses_unlabeled=True,  # which keeps it from being a baseline
+        dev=dev,
+        test=np.array([each.correct for each in test]),
+        real_fraction=float(np.mean(counts)) / len(grid.dataset.labeled("train")),
+        test_scores=_mean_scores(test),
     )
 
 
@@ -72,7 +100,7 @@ def score_starting_model(grid: Grid) -> Cell | None:
     if config.new_projection or not same_features(model.config, grid.dataset):
         return None
     dev, test = (
-        _scored(grid, str(config.init_from), examples, grid.folder / f"untouched_{name}.json")
+        _model_scored(grid, str(config.init_from), examples, grid.folder / f"untouched_{name}.json")
         for name, examples in (("dev", grid.dev), (config.test_split, grid.test))
     )
     return Cell(
@@ -87,11 +115,19 @@ def score_starting_model(grid: Grid) -> Cell | None:
     )
 
 
-def _scored(
+def _mean_scores(by_seed: Sequence[_Scored]) -> dict[str, float]:
+    return {n: float(np.mean([each.scores[n] for each in by_seed])) for n in by_seed[0].scores}
+
+
+def _model_scored(
     grid: Grid, model: epath.PathLike, examples: Sequence[Example], saved_in: epath.Path
 ) -> _Scored:
-    config, dataset, labels = grid.config, grid.dataset, [each.label for each in examples]
-    predicted = predicted_once(saved_in, model, dataset, examples, config.precision, grid.towers)
+    arguments = grid.dataset, examples, grid.config.precision, grid.towers
+    return _scored(grid, examples, predicted_once(saved_in, model, *arguments))
+
+
+def _scored(grid: Grid, examples: Sequence[Example], predicted: Sequence[Label]) -> _Scored:
+    dataset, labels = grid.dataset, [each.label for each in examples]
     warnings = []
     if len(set(predicted)) == 1 and len(set(labels)) > 1:
         answer = dataset.task.text(predicted[0])

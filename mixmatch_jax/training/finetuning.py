@@ -29,6 +29,7 @@ from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.records.predictions import predicted_once
 from mixmatch_jax.training.records.run_folder import Result
 from mixmatch_jax.training.starting_point import starting_classifier
+from mixmatch_jax.training.teacher import Teacher
 from mixmatch_jax.weights.saved_model import from_one_version, load_model
 
 _FIRST_ROUND = "first_round"
@@ -95,6 +96,7 @@ class _Run:
         self.inputs = InputRecord(folder)
         self.inputs.check_data(dataset)
         self.split = label_split(config, dataset)
+        self.teacher = Teacher(config, dataset, self.split, towers) if config.teacher else None
 
     def train(self) -> Result:
         config, dataset, split = self.config, self.dataset, self.split
@@ -106,6 +108,8 @@ class _Run:
         method = config.chosen_method
         if isinstance(method, BatchSelfTraining):
             result = self._self_train()
+        elif self.teacher:
+            result = self._train_with_teacher()
         elif method.anchor:
             result = self._train_with_anchor()
         else:
@@ -147,6 +151,8 @@ class _Run:
         # A run whose first round has begun is being resumed, and accepted its start back then.
         if init_from and not run_folder.has_started(self.folder / _FIRST_ROUND):
             seen_labels.require_no_leak(init_from, seen, dataset, self.split)
+        if self.teacher:
+            seen |= self.teacher.seen()
         seen_labels.record(self.folder, seen | SeenLabels.of_examples(self.split.labeled, dataset))
         return model
 
@@ -198,7 +204,20 @@ class _Run:
         anchor = self.dataset.task.logits(probabilities)
         return self._train_round(anchor=anchor) | {"first_round": first}
 
-    def _train_round(self, **extras: Any) -> Result:
-        start = self.checked_start()
+    def _train_with_teacher(self) -> Result:
+        """Trains with the teacher's logits there, and also scores the teacher's guesses."""
+        assert self.teacher
+        start, task = self.checked_start(), self.dataset.task
+        examples = self.split.unlabeled or self.split.labeled
+        guesses = self.teacher.guesses(examples, self.folder / "teacher.json")
+        scores = (
+            accuracy_of(task.decide(guesses), withheld_labels(self.dataset, self.split.unlabeled))
+            if self.split.unlabeled
+            else {}
+        )
+        return self._train_round(start, anchor=task.logits(guesses)) | {"teacher": scores}
+
+    def _train_round(self, start: Model | None = None, **extras: Any) -> Result:
+        start = start or self.checked_start()
         job = Round(self.config, start, self.dataset, self.split, self.towers, **extras).job()
         return run_job(job, self.config, self.folder, self.on_metrics)

@@ -47,7 +47,7 @@ class Round:
     Attributes:
         guessed: examples with guessed labels. They are trained on as if labelled, but do not
             affect the initial weights.
-        anchor: a labelled-only model's logits for the unlabelled examples.
+        anchor: a fixed model's logits for the unlabelled examples.
     """
 
     config: TrainConfig

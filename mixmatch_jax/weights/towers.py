@@ -189,8 +189,9 @@ def _tokenizer(family: type[TextTower], repository: Repository) -> Tokenizer:
 
 
 def _own_tensors(family: type[Tower], repository: Repository) -> Tensors:
-    """Reads this tower's tensors, and skips the other tower of a CLIP or SigLIP checkpoint."""
-    others = tuple({"text_model.", "vision_model."} - set(family.prefixes))
+    """Reads this tower's tensors, and skips the rest of a CLIP, SigLIP or BLIP checkpoint."""
+    parts = {"text_model.", "vision_model.", "text_encoder.", "text_decoder."}
+    others = tuple(parts - set(family.prefixes))
     return read_tensors(repository.weight_files(), lambda name: not name.startswith(others))
 
 

@@ -73,7 +73,7 @@ class TrainingBatches:
     Attributes:
         labels: returns `Batch.labels` for some rows of the labelled loader.
         view_names: the views besides the two weak ones, or None in a run without augmentation.
-        anchor: a labelled-only model's logits for every row of the unlabelled loader.
+        anchor: a fixed model's logits for every row of the unlabelled loader.
         with_rows: whether to fill `Batch.rows`.
     """
 

@@ -124,7 +124,8 @@ class TowerLoader(Loader):
     """The loader for two towers. It runs the frozen sources in advance, on each distinct input.
 
     For the last text tower it also keeps the token ids if that tower is fine-tuned, or else its
-    token vectors if the model has fusion.
+    token vectors if the model has fusion. For BLIP it keeps the words' states below the tuned
+    layers, with one for each picture.
     """
 
     def __init__(
@@ -157,6 +158,11 @@ class TowerLoader(Loader):
             ]
             self._padding, self.limit = tower.pad_id, tower.max_tokens
             shortest = tower.max_tokens if tower.fixed_length else 1
+        elif config.tuned_cross:
+            spec, tuned = config.sources[0], config.architecture.cross_layers
+            assert spec.question
+            blip = towers.cross_modal(spec.record)
+            self._words = blip.word_states(distinct, spec.question, tuned, towers.cache)
         elif config.architecture.fusion:
             encoder = towers.text_tower(config.sources[-1].record).encoder
             self._words = encoder.token_vectors(distinct.sentences, towers.cache)
@@ -170,7 +176,7 @@ class TowerLoader(Loader):
             picture_tower = PictureConfig.from_json(config.tuned_picture)
             self._pictures = _Pixels(rows, picture_tower, augmentation)
         else:
-            width = None if config.architecture.fusion else config.feature_size
+            width = None if config.architecture.fuses else config.feature_size
             self._pictures = _Regions(rows, augmentation.pictures, pooled_width=width)
 
     def inputs(self, rows: Indices, length: int, view: View | None = None) -> Any:

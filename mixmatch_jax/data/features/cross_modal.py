@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from flax import nnx
 from jaxtyping import Float
 from scipy import special
 
@@ -18,10 +19,19 @@ from mixmatch_jax.data.features.questions import Asking, filled
 from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.digests import digest_of_bytes
 from mixmatch_jax.errors import require
+from mixmatch_jax.models.blueprint import Weights, variables_by_name
 from mixmatch_jax.models.config import ANSWERS, PAIR, BlockSpec, Question
 from mixmatch_jax.models.cross_modal import CROSS_MODAL
-from mixmatch_jax.models.cross_modal.base import Answers, Context, CrossModal, Subject
+from mixmatch_jax.models.cross_modal.base import (
+    Answers,
+    Context,
+    CrossModal,
+    CrossModalConfig,
+    Subject,
+)
 from mixmatch_jax.models.extractor import POOLED, Extractor
+from mixmatch_jax.models.towers import PICTURE_TOWERS
+from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.towers import load_cross_modal
 
 DEFAULT_CROSS_MODAL = ("Salesforce/blip-vqa-base", "HuggingFaceTB/SmolVLM-500M-Instruct")
@@ -46,15 +56,17 @@ class CrossModalEncoder:
         loaded = Extractor(saved.name, POOLED, *saved.checksums, saved.revision)
         recorded = source if isinstance(source, Extractor) else None
         self.extractor = with_precision(loaded, precision, self.width, recorded)
+        self.picture_fingerprint = _picture_fingerprint(saved.model)
         dtype = self.extractor.precision
         blueprint = CROSS_MODAL[self.config.model_type].blueprint(self.config, dtype)
         self._model: CrossModal = blueprint.bind(for_inference(saved.model.weights, dtype))
         self.temperature = self._model.temperature
         self._last: tuple[Rows, Question, np.ndarray] | None = None
 
-    def specs(self, asking: Asking) -> list[BlockSpec]:
+    def specs(self, asking: Asking, grid: int = POOLED) -> list[BlockSpec]:
         """The blocks that it gives a table: its states and, if there are any, answers' scores."""
-        name, question = self.extractor.short_name, asking.worded(self._model.wordings)
+        name = self.extractor.short_name
+        question = dataclasses.replace(asking.worded(self._model.wordings), grid=grid)
         blocks = [(PAIR, 2 * self.width), (ANSWERS, len(question.answers))]
         return [
             BlockSpec(f"{kind} ({name})", kind, width, self.extractor, kind == PAIR, question)
@@ -74,13 +86,48 @@ class CrossModalEncoder:
             return last[2]
         keys, asked = _asked(rows, question)
         width = 2 * self.width + len(question.answers)
-        compute = functools.partial(self._answered, rows, self._answers(question), cache)
-        found = dict(cached(self.extractor, asked, compute, width, cache, progress_label="rows"))
+        compute = functools.partial(self._answered, rows, question, cache)
+        reader = self._reader(question)
+        found = dict(cached(reader, asked, compute, width, cache, progress_label="rows"))
         result = np.zeros((len(rows), width), np.float32)
         for row, key in enumerate(keys):
             result[row] = found.get(key, 0)
         self._last = rows, question, result
         return result
+
+    def word_states(
+        self, rows: Rows, question: Question, above: int, cache: VectorCache | None
+    ) -> list[Float[np.ndarray, "tokens images width"]]:
+        """BLIP's states of each row's words, with each picture alone, below its top layers.
+
+        They are in float16 to save memory. A missing picture gets zeros.
+        """
+        depth = self.config.num_layers - above
+        texts = [filled(question.prompt, sentence) for sentence in rows.sentences]
+        by_row = [
+            [Subject((name,), text) for name in names]
+            for names, text in zip(rows.images, texts, strict=True)
+        ]
+        subjects = {_key((s, depth)): s for own in by_row for s in own if s.question and any(s[0])}
+        compute = functools.partial(self._contexts, rows, question, depth=depth)
+        reader = self._reader(question)
+        computed = cached(reader, subjects, compute, self.width, cache, progress_label="words")
+        found = {subjects[key]: states.astype(np.float16) for key, states in computed}
+        blank = np.zeros((0, self.width), np.float16)
+
+        def side_by_side(own: Sequence[Subject]) -> np.ndarray:
+            zeros = np.zeros_like(next((found[each] for each in own if each in found), blank))
+            return np.stack([found.get(each, zeros) for each in own], 1)
+
+        return list(map(side_by_side, by_row))
+
+    def weights(self, prefix: str) -> Weights:
+        """Float32 copies of the weights whose names have this prefix, by the rest of the name."""
+        return {
+            name.removeprefix(prefix): np.array(each[...], np.float32)
+            for name, (_, each) in variables_by_name(nnx.state(self._model)).items()
+            if name.startswith(prefix)
+        }
 
     def operations(self, rows: Rows, question: Question, cache: VectorCache | None) -> float:
         """About how many floating-point operations `read` would take."""
@@ -99,13 +146,18 @@ class CrossModalEncoder:
     def _answers(self, question: Question) -> Answers:
         return Answers([self._model.spellings(self.tokenizer, each) for each in question.answers])
 
+    def _reader(self, question: Question) -> Extractor:
+        """The record under which results are cached, since each grid gives other ones."""
+        return dataclasses.replace(self.extractor, grid=question.grid)
+
     def _answered(
-        self, rows: Rows, answers: Answers, cache: VectorCache | None, asked: Uncached[Subject]
+        self, rows: Rows, question: Question, cache: VectorCache | None, asked: Uncached[Subject]
     ) -> Iterator[tuple[str, Vectors]]:
+        answers = self._answers(question)
         contexts_of = functools.partial(
             cached,
-            self.extractor,
-            compute=functools.partial(self._contexts, rows),
+            self._reader(question),
+            compute=functools.partial(self._contexts, rows, question),
             width=self.width,
             cache=cache,
             progress_label=None,
@@ -121,20 +173,35 @@ class CrossModalEncoder:
             for key, (states, scores) in zip(keys, results, strict=True):
                 yield key, np.append(states, scores).astype(np.float32)[None]
 
-    def _contexts(self, rows: Rows, subjects: Uncached[Subject]) -> Iterator[tuple[str, Context]]:
+    def _contexts(
+        self, rows: Rows, question: Question, subjects: Uncached[Subject], **depth: int
+    ) -> Iterator[tuple[str, Context]]:
         for keys in _by_pictures(subjects):
-            names = subjects[keys[0]].pictures
-            require(
-                all(name in rows.pictures for name in names),
-                f"{self.extractor.name} reads the pictures themselves, and the data has only their "
-                "features; prepare it from picture files.",
-            )
-            pictures: list[Any] = [rows.pictures[name] for name in names]
-            pixels = [self.config.picture.pixels(decode_picture(each)) for each in pictures]
-            questions = [subjects[key].question for key in keys]
-            yield from zip(
-                keys, self._model.contexts(self.tokenizer, pixels, questions), strict=True
-            )
+            names, texts = subjects[keys[0]].pictures, [subjects[key].question for key in keys]
+            tokens = np.concatenate([self._tokens(rows, name, question.grid) for name in names])
+            contexts = self._model.contexts(self.tokenizer, tokens, texts, **depth)
+            yield from zip(keys, contexts, strict=True)
+
+    def _tokens(self, rows: Rows, name: str, grid: int) -> Float[np.ndarray, "tokens width"]:
+        if grid:
+            assert rows.features
+            return rows.features.images.read(np.array([rows.features.rows[name]])).features[0]
+        require(
+            name in rows.pictures,
+            f"{self.extractor.name} reads the pictures themselves, and the data has only their "
+            "features; prepare it from picture files.",
+        )
+        picture: Any = rows.pictures[name]
+        pixels = self.config.picture.pixels(decode_picture(picture))
+        return np.asarray(self._model.pictures(pixels[None]).tokens[0])
+
+
+def _picture_fingerprint(model: SavedModel[CrossModalConfig]) -> int:
+    """The one that its picture tower has on its own, or -1 if that cannot be used on its own."""
+    if model.config.picture.model_type not in PICTURE_TOWERS:
+        return -1
+    weights = {name: each for name, each in model.weights.items() if name.startswith("pictures/")}
+    return SavedModel(model.config, weights, None).fingerprint()
 
 
 def _asked(rows: Rows, question: Question) -> tuple[list[str], dict[str, Subject]]:

@@ -184,6 +184,13 @@ class Towers:
     _sources: dict[str | Extractor, Source] = dataclasses.field(default_factory=dict)
     _encoders: dict[Extractor, PictureEncoder | Detector] = dataclasses.field(default_factory=dict)
     _cross_modal: dict[str | Extractor, CrossModalEncoder] = dataclasses.field(default_factory=dict)
+    _in_precision: dict[str, "Towers"] = dataclasses.field(default_factory=dict)
+
+    def with_precision(self, precision: str) -> "Towers":
+        """Others that compute in this number type, and that are also loaded only once."""
+        if precision == self.precision:
+            return self
+        return self._in_precision.setdefault(precision, Towers(precision, self.cache))
 
     def needed_by(self, model: ModelConfig) -> "Towers":
         """The same without those that the model does not read, whose memory can then be freed."""
@@ -192,7 +199,7 @@ class Towers:
             name: {key: each for key, each in getattr(self, name).items() if key in records}
             for name in ("_sources", "_encoders", "_cross_modal")
         }
-        return dataclasses.replace(self, **loaded)
+        return dataclasses.replace(self, **loaded, _in_precision={})
 
     def cross_modal(self, given: str | Extractor) -> CrossModalEncoder:
         """The cross-modal model of this name, or the one that a model recorded."""

@@ -83,11 +83,11 @@ class Options:
             folder of those or of .npz files.
         images: the folder that a table's picture paths are relative to. Unset, the table's folder.
         extractor: the pre-trained model that encodes the pictures: the Hub id or folder of a
-            SigLIP, CLIP, DINOv2 or ViT, or of a DETR detector. Unset, a store is made with
+            SigLIP, CLIP, DINOv2, ViT or BLIP, or of a DETR detector. Unset, a store is made with
             google/vit-base-patch16-224. With `features`, it is only a name to record for whatever
             computed them.
         grid: store each picture as a grid with this many regions along each side, or with 0 as one
-            pooled vector. Unset, it is 7 for a ViT and 0 for the others.
+            pooled vector. Unset, it is 7 for a ViT, every patch for BLIP, and 0 for the others.
         cache: a folder in which to keep the features of pictures and sentences, so that later
             commands need not encode them again. Unset, pooled vectors are read from your user cache
             folder, which fit, suggest and prepare also add to.

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from mixmatch_jax.models.config import FamilyConfig, LayerSizes
 from mixmatch_jax.models.layers import MASKED_SCORE
 from mixmatch_jax.models.towers.base import HubConfig, Tower, transformer_fields
-from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower, Pixels
+from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower
 from mixmatch_jax.ops import next_power_of_two
 
 PACKED_TOKENS = 512
@@ -129,6 +129,7 @@ class CrossModal(Tower):
     """A family of models that answer in two steps: `contexts` from pictures, and then `answer`."""
 
     section = "text_config"
+    pictures: PictureTower
     picture_tower: ClassVar[type[PictureTower]]
     wordings: ClassVar[dict[str, str]]
     """How it is best asked a "question", a "yes or no" question, and about a "statement"."""
@@ -164,9 +165,9 @@ class CrossModal(Tower):
 
     @abc.abstractmethod
     def contexts(
-        self, tokenizer: Tokenizer, pixels: Sequence[Pixels], questions: Sequence[str]
+        self, tokenizer: Tokenizer, tokens: Context, questions: Sequence[str]
     ) -> Iterator[Context]:
-        """The context of each of the subjects that have these pictures and questions."""
+        """The context of each of the subjects that have these pictures' tokens and questions."""
 
     @abc.abstractmethod
     def spellings(self, tokenizer: Tokenizer, answer: str) -> list[Tokens]:

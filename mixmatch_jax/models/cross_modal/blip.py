@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -37,12 +37,9 @@ from mixmatch_jax.models.layers import (
     States,
     gelu,
 )
-from mixmatch_jax.models.towers.base import HubConfig, layer_key_map, run_stage
-from mixmatch_jax.models.towers.picture import PROCESSORS, Pixels
-from mixmatch_jax.models.towers.vit import ClassTokenTower
+from mixmatch_jax.models.towers.base import HubConfig, run_stage
+from mixmatch_jax.models.towers.blip import QKV, BlipPictureTower
 from mixmatch_jax.ops import Dropout, next_power_of_two
-
-_QKV = ("query", "key", "value")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,24 +51,7 @@ class BlipConfig(CrossModalConfig):
     end_id: int
 
 
-class BlipPictureTower(ClassTokenTower):
-    model_types = ("blip",)
-    key_map: ClassVar[dict[str, str]] = {
-        "patches": "embeddings.patch_embedding",
-        "first": "embeddings.class_embedding",
-        "positions": "embeddings.position_embedding",
-        "norm": "post_layernorm",
-        **layer_key_map(
-            "encoder.layers",
-            *("layer_norm1", *(f"self_attn.{part}" for part in _QKV), "self_attn.projection"),
-            *("layer_norm2", "mlp.fc1", "mlp.fc2"),
-        ),
-    }
-    defaults: ClassVar[HubConfig] = {"patch_size": 16, "image_size": 384, "layer_norm_eps": 1e-5}
-    processor_defaults = PROCESSORS["CLIP"] | {"size": 384, "do_center_crop": False}
-
-
-class _Layer(nnx.Module):
+class BlipLayer(nnx.Module):
     """BERT's layer, with attention to a context between its two blocks."""
 
     def __init__(self, config: BlipConfig) -> None:
@@ -107,12 +87,14 @@ class _Stack(nnx.Module):
 
     def __init__(self, config: BlipConfig, dtype: str) -> None:
         self.embeddings = _Embeddings(config, dtype)
-        self.layers = nnx.List(_Layer(config) for _ in range(config.num_layers))
+        self.layers = nnx.List(BlipLayer(config) for _ in range(config.num_layers))
 
-    def __call__(self, ids: np.ndarray, positions: np.ndarray, *attention: np.ndarray) -> States:
+    def __call__(
+        self, ids: np.ndarray, positions: np.ndarray, *attention: Any, depth: int | None = None
+    ) -> States:
         states = run_stage(_Embeddings.__call__, self.embeddings, ids, positions)
-        for layer in self.layers:
-            states = run_stage(_Layer.__call__, layer, states, *attention)
+        for layer in list(self.layers)[:depth]:
+            states = run_stage(BlipLayer.__call__, layer, states, *attention)
         return states
 
 
@@ -138,7 +120,7 @@ def _stack_key_map(ours: str, theirs: str) -> dict[str, str]:
         "feed_forward/norm": "output.LayerNorm",
     }
     for block, name in (("attention", "attention"), ("cross", "crossattention")):
-        layer |= {f"{block}/{part}": f"{name}.self.{part}" for part in _QKV}
+        layer |= {f"{block}/{part}": f"{name}.self.{part}" for part in QKV}
         layer[f"{block}/output"] = f"{name}.output.dense"
         layer[f"{block}/norm"] = f"{name}.output.LayerNorm"
     return {
@@ -190,10 +172,16 @@ class Blip(CrossModal):
         return [Subject(pictures, question)]
 
     def contexts(
-        self, tokenizer: Tokenizer, pixels: Sequence[Pixels], questions: Sequence[str]
+        self,
+        tokenizer: Tokenizer,
+        tokens: Context,
+        questions: Sequence[str],
+        depth: int | None = None,
     ) -> Iterator[Context]:
-        """Questions are packed side by side, so that they share the pictures' keys and values."""
-        tokens = np.concatenate([self.pictures(each[None]).tokens[0] for each in pixels])
+        """Questions are packed side by side, so that they share the pictures' keys and values.
+
+        With a `depth`, the states are those after so many layers.
+        """
         # BLIP was trained with the token [ENC] in place of [CLS], which transformers leaves there.
         rows = [[self.start_id + 1, *self._ids(tokenizer, each)] for each in questions]
         passes = np.cumsum(list(map(len, rows))) // PACKED_TOKENS
@@ -203,7 +191,7 @@ class Blip(CrossModal):
             cells = [(n, *pair) for n, row in enumerate(pack, 1) for pair in enumerate(row)]
             owners, positions, ids = np.array(cells + [(0, 0, 0)] * (size - len(cells)), np.int32).T
             bias = bias_of(owners[:, None] == owners)
-            states = self.encoder(ids, positions, bias, tokens, np.zeros(1, np.float32))
+            states = self.encoder(ids, positions, bias, tokens, np.zeros(1, "f"), depth=depth)
             yield from (np.asarray(states, np.float32)[owners == n + 1] for n in range(len(pack)))
 
     def spellings(self, tokenizer: Tokenizer, answer: str) -> list[Tokens]:
@@ -264,16 +252,11 @@ class Blip(CrossModal):
 
     @classmethod
     def adapt_tensors(cls, tensors: Tensors, config: BlipConfig) -> Tensors:
-        """Splits the ViT's fused projections, and restores the tied weights of the head."""
+        """Also restores the tied weights of the head."""
         head = "text_decoder.cls.predictions"
         tied = {
             f"{head}.decoder.weight": "text_decoder.bert.embeddings.word_embeddings.weight",
             f"{head}.decoder.bias": f"{head}.bias",
         }
-        thirds = {
-            name.replace(".qkv.", f".{part}."): third
-            for name, fused in tensors.items()
-            if ".qkv." in name
-            for part, third in zip(_QKV, np.array_split(fused, 3), strict=True)
-        }
-        return tensors | thirds | {a: tensors[b] for a, b in tied.items() if a not in tensors}
+        restored = {a: tensors[b] for a, b in tied.items() if a not in tensors}
+        return BlipPictureTower.adapt_tensors(tensors, config.picture) | restored

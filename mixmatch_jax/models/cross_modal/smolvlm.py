@@ -251,9 +251,9 @@ class SmolVlm(CrossModal):
         return [Subject((each,)) for each in pictures]
 
     def contexts(
-        self, tokenizer: Tokenizer, pixels: Sequence[Pixels], questions: Sequence[str]
+        self, tokenizer: Tokenizer, tokens: Context, questions: Sequence[str]
     ) -> Iterator[Context]:
-        yield np.asarray(self.pictures(pixels[0][None]).tokens[0])
+        yield tokens
 
     def spellings(self, tokenizer: Tokenizer, answer: str) -> list[Tokens]:
         """It begins an answer with a capital, and may end it with a full stop."""

@@ -1,6 +1,7 @@
 """Towers: pre-trained encoders of pictures or of text, with one file for each family."""
 
 from mixmatch_jax.models.towers.bert import BertTower
+from mixmatch_jax.models.towers.blip import BlipPictureTower
 from mixmatch_jax.models.towers.clip import ClipPictureTower, ClipTextTower
 from mixmatch_jax.models.towers.dinov2 import Dinov2Tower
 from mixmatch_jax.models.towers.mpnet import MpnetTower
@@ -12,7 +13,7 @@ from mixmatch_jax.models.towers.vit import VitTower
 # Both are keyed by the `model_type` of a Hugging Face config.
 PICTURE_TOWERS: dict[str, type[PictureTower]] = {
     name: tower
-    for tower in (SiglipPictureTower, ClipPictureTower, Dinov2Tower, VitTower)
+    for tower in (SiglipPictureTower, ClipPictureTower, Dinov2Tower, VitTower, BlipPictureTower)
     for name in tower.model_types
 }
 TEXT_TOWERS: dict[str, type[TextTower]] = {

@@ -112,8 +112,8 @@ class PictureTower(Tower):
     """The defaults for an image processor that does not name one of `PROCESSORS`."""
     section = "vision_config"
     embedding_parts = ("patches", "positions", "first", "first_norm")
-    default_grid: ClassVar[int] = 0
-    """The grid that `prepare` uses if none is given. 0 keeps only the pooled vector."""
+    default_grid: ClassVar[int | None] = 0
+    """`prepare`'s grid if none is given. 0 keeps only the pooled vector, and None every patch."""
     grid_has_whole_picture: ClassVar[bool] = True
     """Whether the pooled vector is stored as an extra region before the grid's cells."""
     takes_any_size: ClassVar[bool] = False

@@ -1,7 +1,8 @@
 """The predictions and the dev score that a run or a study keeps of its models."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from etils import epath
 
@@ -26,16 +27,27 @@ def predicted_once(
     towers: Towers,
 ) -> list[Label]:
     """Each example's predicted label, kept in `path` so that it is never predicted again."""
+
+    def predict() -> list[Label]:
+        probabilities = predict_examples(load_model(model), dataset, examples, precision, towers)
+        return dataset.task.decide(probabilities)
+
+    return list(map(label_from_json, computed_once(path, examples, predict)))
+
+
+def computed_once(
+    path: epath.Path, examples: Sequence[Example], compute: Callable[[], Sequence[Any]]
+) -> list[Any]:
+    """A JSON value for each example, from `path` if that exists. All hosts get the same ones."""
     ids = [example.id for example in examples]
     if hosts.on_any_host(not path.exists()):
-        probabilities = predict_examples(load_model(model), dataset, examples, precision, towers)
-        run_folder.write_json(path, dict(zip(ids, dataset.task.decide(probabilities), strict=True)))
+        run_folder.write_json(path, dict(zip(ids, compute(), strict=True)))
     kept = folders.read_json(path)
     require(
         kept.keys() == set(ids),
         f"The data has changed since {path} was written; restore it, or choose a new --workdir.",
     )
-    return [label_from_json(kept[name]) for name in ids]
+    return [kept[name] for name in ids]
 
 
 def dev_accuracies(run: epath.Path, dataset: Dataset, precision: str) -> tuple[float, float] | None:

@@ -17,12 +17,12 @@ START = "start.json"
 
 # The files that a run writes before its first step. This module deletes nothing else.
 _WRITTEN_BEFORE_TRAINING = re.compile(
-    r"(label_split|seen_labels|text|data|start|optimizer|model|tokenizer)\.json|metrics\.jsonl"
+    r"(label_split|seen_labels|teacher|text|data|start|optimizer|model|tokenizer)\.json|metrics\.jsonl"
     r"|(method|backbone)_code\.json"
     r"|tensorboard/events\.out\.tfevents\.\d+|(checkpoints|weights)/\d+\.orbax-checkpoint-tmp[^/]*"
 )
 _SUBFOLDERS = ("checkpoints", "weights", "tensorboard", "first_round")
-_WRITTEN_AFTER_START = ("model.json", "tokenizer.json", "metrics.jsonl", RESULT)
+_WRITTEN_AFTER_START = ("model.json", "tokenizer.json", "metrics.jsonl", "teacher.json", RESULT)
 _IN_A_CHECKPOINT = re.compile(r"_CHECKPOINT_METADATA|orbax\.checkpoint|state|pytree|commit_.*")
 
 Result = dict[str, Any]

@@ -1,4 +1,4 @@
-"""Refusing a starting model that has seen labels which a run withholds or is scored on.
+"""Refusing a start or a teacher that has seen labels which a run withholds or is scored on.
 
 Rows are compared by a digest of their sentence and images, and not by id, since a table's ids may
 be mere row numbers. A model folder without any of the records read here counts as having seen none.
@@ -46,7 +46,9 @@ def seen_by(init_from: str | None, dataset: Dataset) -> SeenLabels:
     return seen
 
 
-def require_no_leak(init_from: str, seen: SeenLabels, dataset: Dataset, split: LabelSplit) -> None:
+def require_no_leak(
+    model: str, seen: SeenLabels, dataset: Dataset, split: LabelSplit, setting: str = "init_from"
+) -> None:
     """Every labelled row of the data that is among `seen` must be one that the run trains on."""
     if not seen.rows:
         return
@@ -57,8 +59,8 @@ def require_no_leak(init_from: str, seen: SeenLabels, dataset: Dataset, split: L
         kind = "withheld" if name == "train" else name
         require(
             not leaked,
-            f"{init_from} was trained on the labels of {len(leaked):,} {kind} rows of this run "
-            f"({some_of(leaked)}), which would inflate its scores. Set init_from to a model that "
+            f"{model} was trained on the labels of {len(leaked):,} {kind} rows of this run "
+            f"({some_of(leaked)}), which would inflate its scores. Set {setting} to a model that "
             "has seen only labels which this run trains on: a pre-trained one, a run with the "
             "same data.split_seed and no more labels (with very few, set data.every_class=False in "
             "both), or a `fit` on a table whose split column marks the other rows dev or test.",
