@@ -41,6 +41,7 @@ with _epy.lazy_api_imports(globals()):
     from mixmatch_jax.latent.settings import InterpolationSettings as InterpolationSettings
     from mixmatch_jax.methods import AdaMatch as AdaMatch
     from mixmatch_jax.methods import BatchSelfTraining as BatchSelfTraining
+    from mixmatch_jax.methods import CoMatch as CoMatch
     from mixmatch_jax.methods import DeFixMatch as DeFixMatch
     from mixmatch_jax.methods import FixMatch as FixMatch
     from mixmatch_jax.methods import FlexMatch as FlexMatch
@@ -54,12 +55,14 @@ with _epy.lazy_api_imports(globals()):
     from mixmatch_jax.methods import Mixup as Mixup
     from mixmatch_jax.methods import PiModel as PiModel
     from mixmatch_jax.methods import PseudoLabel as PseudoLabel
+    from mixmatch_jax.methods import SimMatch as SimMatch
     from mixmatch_jax.methods import SoftMatch as SoftMatch
     from mixmatch_jax.methods import Supervised as Supervised
     from mixmatch_jax.methods import Uda as Uda
     from mixmatch_jax.methods import Vat as Vat
     from mixmatch_jax.methods.base import Method as Method
     from mixmatch_jax.methods.base import Outcome as Outcome
+    from mixmatch_jax.methods.base import Trainable as Trainable
     from mixmatch_jax.methods.consistency import Consistency as Consistency
     from mixmatch_jax.models.config import Architecture as Architecture
     from mixmatch_jax.models.config import Compute as Compute

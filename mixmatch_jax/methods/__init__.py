@@ -12,6 +12,7 @@ from mixmatch_jax.errors import require
 from mixmatch_jax.methods.adamatch import AdaMatch
 from mixmatch_jax.methods.agreement import MeanTeacher, PiModel
 from mixmatch_jax.methods.base import Method
+from mixmatch_jax.methods.comatch import CoMatch
 from mixmatch_jax.methods.defixmatch import DeFixMatch
 from mixmatch_jax.methods.flexmatch import FlexMatch
 from mixmatch_jax.methods.freematch import FreeMatch
@@ -19,6 +20,7 @@ from mixmatch_jax.methods.group_match import GroupMatch
 from mixmatch_jax.methods.mixmatch import FullMixMatch, MixMatch
 from mixmatch_jax.methods.mixup import Mixup
 from mixmatch_jax.methods.self_training import BatchSelfTraining, IterativeSelfTraining
+from mixmatch_jax.methods.simmatch import SimMatch
 from mixmatch_jax.methods.softmatch import SoftMatch
 from mixmatch_jax.methods.supervised import Supervised
 from mixmatch_jax.methods.thresholded import FixMatch, PseudoLabel, Uda
@@ -47,6 +49,8 @@ class Methods:
     flexmatch: FlexMatch = field(default_factory=FlexMatch)
     defixmatch: DeFixMatch = field(default_factory=DeFixMatch)
     vat: Vat = field(default_factory=Vat)
+    comatch: CoMatch = field(default_factory=CoMatch)
+    simmatch: SimMatch = field(default_factory=SimMatch)
 
     def __getitem__(self, name: str) -> Method:
         names = [each.name for each in fields(self)]

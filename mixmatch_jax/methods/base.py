@@ -40,6 +40,17 @@ class Outcome(NamedTuple):
     guesses: Int[Array, " unlabeled"] | None = None
 
 
+class Trainable(NamedTuple):
+    """The state of a method that has weights of its own, such as a projection head.
+
+    The run's optimizer trains `weights`, whatever `loss` returns for them. They are saved in
+    checkpoints, and are no part of the model.
+    """
+
+    weights: dict[str, Array]
+    rest: Any = None
+
+
 class Objective(Protocol):
     """A loss with its state: a `Method`, or the like for pre-training or GPT-2, which keep none."""
 
@@ -65,6 +76,8 @@ class Method(abc.ABC):
     """Whether unlabelled examples of one sentence must be batched together, in `Batch.groups`."""
     uses_rows: ClassVar[bool] = False
     """Whether it needs `Batch.rows`: each unlabelled example's index in the unlabelled set."""
+    has_memory: ClassVar[bool] = False
+    """Whether its state holds examples of earlier batches, which no devices can average."""
     kinds: ClassVar[Collection[str]] = (SINGLE,)
     """The kinds of task that it can learn, of "single", "multiple" and "soft"."""
     average_decay: ClassVar[float] = 0.0
@@ -110,8 +123,17 @@ class Method(abc.ABC):
         return {}
 
     def init_for(self, class_prior: ClassPrior, num_unlabeled: int) -> Any:
-        """Like `init`, for a state that depends on the data. The trainer calls this one."""
+        """Like `init`, for a state that depends on the data."""
         return self.init(len(class_prior))
+
+    def init_with_width(
+        self, class_prior: ClassPrior, num_unlabeled: int, width: int, key: PRNGKeyArray
+    ) -> Any:
+        """Like `init_for`, with the length of an example's flattened features, and a random key.
+
+        The trainer calls this one.
+        """
+        return self.init_for(class_prior, num_unlabeled)
 
     @abc.abstractmethod
     def loss(

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import Inputs
-from mixmatch_jax.models.interface import Embeddings, Logits, Model
+from mixmatch_jax.models.interface import Embeddings, Features, Logits, Model
 
 LABELED_STRONG, UNLABELED_STRONG = "labeled_strong", "unlabeled_strong"
 
@@ -63,14 +63,20 @@ def training_embeddings(
     return perturbed(model.embed(inputs, dropout_key), noise, noise_key)
 
 
+def training_features(model: Model, inputs: Inputs, noise: Noise, key: PRNGKeyArray) -> Features:
+    embed_key, encode_key = jax.random.split(key)
+    return model.encode(training_embeddings(model, inputs, noise, embed_key), encode_key)
+
+
 def training_logits(model: Model, inputs: Inputs, noise: Noise, key: PRNGKeyArray) -> Logits:
     """Logits with dropout and noise, to train on."""
-    embed_key, encode_key = jax.random.split(key)
-    embeddings = training_embeddings(model, inputs, noise, embed_key)
-    return model.classify(model.encode(embeddings, encode_key))
+    return model.classify(training_features(model, inputs, noise, key))
+
+
+def guess_features(model: Model, inputs: Inputs, noise: Noise, key: PRNGKeyArray) -> Features:
+    return jax.lax.stop_gradient(model.encode(perturbed(model.embed(inputs), noise, key)))
 
 
 def guess_logits(model: Model, inputs: Inputs, noise: Noise, key: PRNGKeyArray) -> Logits:
     """Logits to make guesses from: with noise, but without dropout or gradient."""
-    embeddings = perturbed(model.embed(inputs), noise, key)
-    return jax.lax.stop_gradient(model.classify(model.encode(embeddings)))
+    return jax.lax.stop_gradient(model.classify(guess_features(model, inputs, noise, key)))

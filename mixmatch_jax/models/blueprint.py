@@ -72,15 +72,18 @@ class Blueprint(Generic[Module]):
         return getattr(self.abstract, "cast_kernels", dict)(weights)
 
     def trains(self, name: str) -> bool:
-        """Whether the optimizer updates this weight. Without a `trains` method, all are."""
-        return getattr(self.abstract, "trains", lambda name: True)(name)
+        """Whether the optimizer updates this weight. Without a `trains` method, all are.
+
+        So is one that the model does not have, which is a method's own.
+        """
+        return name not in self.shapes or getattr(self.abstract, "trains", lambda name: True)(name)
 
     def layers_above(self, name: str) -> int:
         """How many layers lie between this weight and the output, for layer-wise rate decay."""
         above = getattr(self.abstract, "layers_above", None)
         require(above, "optimizer.layer_decay needs a backbone with `layers_above`; leave it at 1.")
         assert above
-        return above(name)
+        return above(name) if name in self.shapes else 0
 
     def _state(self, weights: Mapping[str, AnyArray]) -> nnx.State:
         return nnx.from_flat_state(

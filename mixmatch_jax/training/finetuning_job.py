@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from collections.abc import Callable, Sequence
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -18,6 +19,7 @@ from mixmatch_jax.datasets import CountingGenerator
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.predictor import Predictor, loader_for
 from mixmatch_jax.models.blueprint import Blueprint, Weights
+from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.scores.metrics import score
 from mixmatch_jax.task import SINGLE
@@ -74,7 +76,7 @@ class Round:
         if batches.unlabeled and unlabeled:
             score_guesses = GuessScorer(batches.unlabeled, withheld_labels(self.dataset, unlabeled))
         return Job(
-            learner=self._learner(blueprint),
+            learner=self._learner(blueprint, batches.labeled.loader),
             sharding=sharding,
             initial_weights=lambda: self._initial_weights(blueprint),
             batches=self._with_replay(batches) if config.replay_batch_size else batches,
@@ -84,12 +86,21 @@ class Round:
             evaluate_initial_weights=backbone.starts_trained(model.config.architecture),
         )
 
-    def _learner(self, blueprint: Blueprint) -> Learner:
+    def _learner(self, blueprint: Blueprint, loader: Loader) -> Learner:
         config, split, method = self.config, self.split, self.config.chosen_method
         optimizer = dataclasses.replace(config.optimizer, average_decay=config.average_decay)
         if optimizer.learning_rate is None:
             optimizer.learning_rate = backbone_of(self.model.config).learning_rate
         prior = self.dataset.task.class_frequencies([example.label for example in split.labeled])
+        features = jax.eval_shape(
+            lambda weights, inputs: features_of(blueprint.bind(weights), inputs),
+            blueprint.abstract_weights,
+            loader.inputs(np.zeros(1, int), int(loader.lengths[0])),
+        )
+        width, pool = (
+            sum(each.size for each in jax.tree.leaves(features)),
+            split.unlabeled or split.labeled,
+        )
         return Learner(
             blueprint=blueprint,
             objective=method,
@@ -98,7 +109,9 @@ class Round:
             width=self.model.config.architecture.width,
             num_classes=len(prior),
             seed=config.seed,
-            method_state=method.init_for(prior, len(split.unlabeled or split.labeled)),
+            method_state=method.init_with_width(
+                prior, len(pool), width, jax.random.key(config.seed)
+            ),
         )
 
     def _initial_weights(self, blueprint: Blueprint) -> Weights:

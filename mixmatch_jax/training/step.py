@@ -14,13 +14,14 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
 
 from mixmatch_jax.config import OptimizerConfig
 from mixmatch_jax.errors import require
-from mixmatch_jax.methods.base import Metrics, Objective, Outcome
+from mixmatch_jax.methods.base import Metrics, Objective, Outcome, Trainable
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.training.optimizer import global_norm, rate_schedule, transformation_of
 
 GUESSES = "guesses"
 """The key, among a step's metrics, of the class that was guessed for each unlabelled example."""
+_OWN = "method/"  # begins the names of a method's own weights, among those that are trained
 
 
 class TrainState(NamedTuple):
@@ -70,7 +71,7 @@ class Learner:
             seed=jnp.asarray(np.uint32(self.seed)),
             weights=weights,
             average=jax.tree.map(jnp.copy, weights) if self.optimizer.average_decay else None,
-            optimizer=self._transformation().init(weights),
+            optimizer=self._transformation().init(_together(weights, method_state)),
             method=method_state,
         )
 
@@ -85,7 +86,7 @@ class Learner:
         key = jax.random.fold_in(jax.random.key(state.seed), state.step)
         if axis_name:
             require(
-                not getattr(self.objective, "uses_rows", False),
+                not any(getattr(self.objective, n, False) for n in ("uses_rows", "has_memory")),
                 "pmap cannot average a method's state for each row; use jit.",
             )
             key = jax.random.fold_in(key, jax.lax.axis_index(axis_name))
@@ -96,10 +97,11 @@ class Learner:
                 (gradients, outcome._replace(guesses=None)), axis_name
             )
 
+        trained = _together(state.weights, state.method)
         updates, optimizer = self._transformation().update(
-            gradients, state.optimizer, state.weights, value=outcome.loss
+            gradients, state.optimizer, trained, value=outcome.loss
         )
-        weights: Any = optax.apply_updates(state.weights, updates)
+        weights, method = _apart(optax.apply_updates(trained, updates), outcome.state)
         average: Any = state.average and optax.incremental_update(
             weights, state.average, self._average_step_size(state.step)
         )
@@ -111,7 +113,7 @@ class Learner:
         }
         if not self.optimizer.has_own_rate:
             metrics["learning_rate"] = jnp.asarray(self._schedule()(state.step))
-        state = TrainState(state.step + 1, state.seed, weights, average, optimizer, outcome.state)
+        state = TrainState(state.step + 1, state.seed, weights, average, optimizer, method)
         return state, metrics
 
     def initial_state(self, sharding: Sharding, weights: Weights) -> TrainState:
@@ -134,12 +136,16 @@ class Learner:
         teacher = self.blueprint.bind(self.gather(state.evaluation_weights))
         progress = state.step / self.steps
 
-        def loss(weights: Weights) -> tuple[Float[Array, ""], Outcome]:
+        def loss(trained: Weights) -> tuple[Float[Array, ""], Outcome]:
+            weights, method = _apart(trained, state.method)
             model = self.blueprint.bind(self.gather(weights))
-            outcome = self.objective.loss(model, teacher, state.method, batch, progress, key)
+            outcome = self.objective.loss(model, teacher, method, batch, progress, key)
             return outcome.loss, outcome
 
-        return jax.grad(loss, has_aux=True)(state.weights)
+        trained = _together(state.weights, state.method)
+        gradients, outcome = jax.grad(loss, has_aux=True)(trained)
+        # Only the optimizer changes a method's weights.
+        return gradients, outcome._replace(state=_apart(trained, outcome.state)[1])
 
     def _accumulated(self, state: TrainState, batch: Any, key: PRNGKeyArray) -> tuple[Any, Outcome]:
         """The gradients, averaged over the microbatches."""
@@ -157,7 +163,7 @@ class Learner:
         split = jax.tree.map(
             lambda x: x.reshape(len(x) // parts, parts, *x.shape[1:]).swapaxes(0, 1), batch
         )
-        start = optax.tree.zeros_like(state.weights), state.method
+        start = optax.tree.zeros_like(_together(state.weights, state.method)), state.method
         (total, method), each = jax.lax.scan(add, start, (split, jax.random.split(key, parts)))
         loss, metrics = jax.tree.map(lambda values: values.mean(0), (each.loss, each.metrics))
         guesses = None if each.guesses is None else each.guesses.T.ravel()
@@ -174,3 +180,18 @@ class Learner:
 
     def _transformation(self) -> optax.GradientTransformationExtraArgs:
         return transformation_of(self.optimizer, self._schedule(), self.blueprint)
+
+
+def _together(weights: Weights, method: Any) -> Weights:
+    """The model's weights, and any that are in the method's state."""
+    own = method.weights if isinstance(method, Trainable) else {}
+    return weights | {_OWN + name: array for name, array in own.items()}
+
+
+def _apart(trained: Any, method: Any) -> tuple[Any, Any]:
+    """Undoes `_together`: the model's weights, and the method's state with its own."""
+    if not isinstance(method, Trainable):
+        return trained, method
+    own = {name: trained[_OWN + name] for name in method.weights}
+    weights = {name: array for name, array in trained.items() if not name.startswith(_OWN)}
+    return weights, method._replace(weights=own)

@@ -4,15 +4,19 @@ Two classes differ along one of many directions, which a few labels cannot find 
 """
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from mixmatch_jax import methods, ops
 from mixmatch_jax.batch import Batch
 from mixmatch_jax.config import DataConfig
+from mixmatch_jax.methods.similarity import Similarity
+from mixmatch_jax.models.interface import logits_of
 from mixmatch_jax.training.finetuning import train
 from tests import tiny
 
@@ -25,18 +29,19 @@ POINTS += (2 * LABELS[:, None] - 1) * 2 / WIDTH**0.5
 @dataclasses.dataclass
 class Linear:
     kernel: jax.Array
+    encoder: jax.Array | None = None
 
     def embed(self, inputs, key=None):
         return inputs
 
     def encode(self, embeddings, key=None):
-        return embeddings
+        return embeddings if self.encoder is None else embeddings @ self.encoder
 
     def classify(self, features):
         return features @ self.kernel
 
 
-def accuracy(method):
+def accuracy(method, encoder=None):
     """On the rows whose labels were withheld, as a mean over the draws."""
 
     def one_draw(points):
@@ -45,34 +50,39 @@ def accuracy(method):
         batch = Batch(points[:LABELED], LABELS[:LABELED], points[LABELED:], groups, rows=rows)
 
         def step(carry, index):
-            kernel, average, state = carry
+            trained, average, state = carry
 
-            def loss(kernel):
-                models, key = (Linear(kernel), Linear(average)), jax.random.key(index)
-                outcome = method.loss(*models, state, batch, index / STEPS, key)
+            def loss(trained):
+                weights, own = trained
+                models, key = (Linear(*weights), Linear(*average)), jax.random.key(index)
+                with_own = state._replace(weights=own) if own else state
+                outcome = method.loss(*models, with_own, batch, index / STEPS, key)
                 return outcome.loss, outcome.state
 
-            gradient, state = jax.grad(loss, has_aux=True)(kernel)
-            kernel -= 0.1 * gradient
-            return (kernel, 0.9 * average + 0.1 * kernel, state), None
+            gradient, state = jax.grad(loss, has_aux=True)(trained)
+            trained = optax.tree.add_scale(trained, -0.1, gradient)
+            return (trained, optax.incremental_update(trained[0], average, 0.1), state), None
 
-        start = jnp.zeros((WIDTH, 2))
-        state = method.init_for(np.full(2, 0.5), len(rows))
-        (kernel, _, _), _ = jax.lax.scan(step, (start, start, state), jnp.arange(STEPS))
-        return ((points @ kernel).argmax(-1) == LABELS)[LABELED:].mean()
+        start = jnp.zeros((WIDTH, 2)), encoder
+        state = method.init_with_width(np.full(2, 0.5), len(rows), WIDTH, jax.random.key(0))
+        carry = (start, getattr(state, "weights", {})), start, state
+        ((weights, _), _, _), _ = jax.lax.scan(step, carry, jnp.arange(STEPS))
+        return (logits_of(Linear(*weights), points).argmax(-1) == LABELS)[LABELED:].mean()
 
     return float(jax.jit(jax.vmap(one_draw))(POINTS).mean())
 
 
-@pytest.fixture(scope="module")
-def bar():
-    return accuracy(methods.Supervised(noise=0.1)) + 0.01
+@functools.cache
+def bar(shapes_features):
+    return (
+        accuracy(methods.Supervised(noise=0.1), jnp.eye(WIDTH) if shapes_features else None) + 0.01
+    )
 
 
 @pytest.mark.parametrize(
     "name", [name for name in methods.NAMES if methods.Methods()[name].uses_unlabeled]
 )
-def test_the_unlabelled_term_beats_the_labels_alone(name, bar, monkeypatch):
+def test_the_unlabelled_term_beats_the_labels_alone(name, monkeypatch):
     def unmixed(key, size, **_):
         """Mixing would carry the guesses into MixMatch's labelled term."""
         return ops.Mixing(jnp.ones(size), jnp.arange(size))
@@ -81,7 +91,9 @@ def test_the_unlabelled_term_beats_the_labels_alone(name, bar, monkeypatch):
     method = methods.Methods()[name]
     if name == "mixmatch":  # the paper's weight is too small to show in so few steps
         method.unlabeled_weight *= 10
-    assert accuracy(method) > bar
+    # CoMatch and SimMatch gain by changing the features, so they and their baseline get an encoder.
+    shapes_features = isinstance(method, Similarity)
+    assert accuracy(method, jnp.eye(WIDTH) if shapes_features else None) > bar(shapes_features)
 
 
 def test_the_second_round_of_self_training_beats_the_first(tmp_path):

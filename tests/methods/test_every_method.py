@@ -47,7 +47,9 @@ def test_the_unlabeled_loss_alone_reaches_the_encoder(name, backbone):
         np.arange(8) // 4,
         rows=np.arange(8),
     )
-    state = method.init_for(np.full(2, 0.5), 8)
+    state = method.init_with_width(
+        np.full(2, 0.5), 8, 2 * config.architecture.width, jax.random.key(0)
+    )
 
     def unlabeled_loss(weights):
         model, teacher = blueprint.bind(weights), blueprint.bind(start)

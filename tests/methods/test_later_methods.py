@@ -22,6 +22,7 @@ from tests.methods.test_by_hand import BATCH, PLAIN, Transparent, entropy, quiet
 VIEWS = {
     "labeled_strong": jnp.array([0.0, -0.5]),
     "unlabeled_strong": jnp.array([-3.0, 0.5]),
+    "unlabeled_strong_2": jnp.array([-2.0, 1.5]),
     "unlabeled_weak_2": jnp.array([2.0, 1.0]),
 }
 STRONG = (entropy(1, 1) + entropy(0.5, 0)) / 2
@@ -33,7 +34,10 @@ def run(method, batch=BATCH, state=None, model=None, shares=EVEN):
     """At the end of a run. The batch has only the views that the method has asked for."""
     if batch is BATCH:
         batch = batch._replace(views={name: VIEWS[name] for name in method.view_names})
-    model, state = model or Transparent(), state or method.init_for(shares, 2)
+    model, state = (
+        model or Transparent(),
+        state or method.init_with_width(shares, 2, 1, jax.random.key(0)),
+    )
     return method.loss(model, model, state, batch, 1.0, jax.random.key(0))
 
 
@@ -290,7 +294,15 @@ def test_each_sigmoid_is_a_task_of_two_classes(method, unlabeled):
 
 @pytest.mark.parametrize("kind", ["multiple", "soft"])
 def test_methods_that_need_one_class_per_row_refuse_other_tasks(kind):
-    refusing = {"freematch", "softmatch", "group_match", "adamatch", "flexmatch"}
+    refusing = {
+        "freematch",
+        "softmatch",
+        "group_match",
+        "adamatch",
+        "flexmatch",
+        "comatch",
+        "simmatch",
+    }
     refusing |= {"iterative_self_training"} if kind == "soft" else set()
     task = Task(("a", "b"), 1, True, kind)
     for name in methods.NAMES:

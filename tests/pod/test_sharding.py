@@ -86,7 +86,7 @@ def test_the_step_runs_under_pmap(facts):
 
 @pytest.mark.exhaustive
 def test_every_methods_step_runs_under_pmap(tmp_path):
-    names = [name for name in methods.NAMES if not methods.Methods()[name].uses_rows]
+    names = [name for name in methods.NAMES if name not in ("flexmatch", "comatch", "simmatch")]
     assert_right_under_pmap(inspect_step(tmp_path, *names), names)
 
 

@@ -100,7 +100,7 @@ class CrossModalEncoder:
     ) -> list[Float[np.ndarray, "tokens images width"]]:
         """BLIP's states of each row's words, with each picture alone, below its top layers.
 
-        They are in float16 to save memory. A missing picture gets zeros.
+        A missing picture gets zeros.
         """
         depth = self.config.num_layers - above
         texts = [filled(question.prompt, sentence) for sentence in rows.sentences]
@@ -112,8 +112,8 @@ class CrossModalEncoder:
         compute = functools.partial(self._contexts, rows, question, depth=depth)
         reader = self._reader(question)
         computed = cached(reader, subjects, compute, self.width, cache, progress_label="words")
-        found = {subjects[key]: states.astype(np.float16) for key, states in computed}
-        blank = np.zeros((0, self.width), np.float16)
+        found = {subjects[key]: states for key, states in computed}
+        blank = np.zeros((0, self.width), np.float32)
 
         def side_by_side(own: Sequence[Subject]) -> np.ndarray:
             zeros = np.zeros_like(next((found[each] for each in own if each in found), blank))

@@ -1,0 +1,120 @@
+"""A teacher's guesses as the anchor of a run's own."""
+
+import dataclasses
+import json
+import shutil
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import mixmatch_jax
+from mixmatch_jax import Arm, StudyConfig
+from mixmatch_jax.config.overrides import overridden
+from mixmatch_jax.data.store import open_store
+from mixmatch_jax.errors import UserError
+from mixmatch_jax.inference.predictor import predict_examples
+from mixmatch_jax.study.run import study
+from mixmatch_jax.training.finetuning import label_split, train
+from mixmatch_jax.training.finetuning_job import Round
+from mixmatch_jax.weights.saved_model import load_model
+from tests.training.test_blip import config, on_raw_rows, stores
+
+__all__ = ["stores"]  # a fixture
+
+
+def taught(store, teacher, **settings):
+    anchored = {"method": "mixmatch", "methods__mixmatch__anchor": 3.0, "teacher": str(teacher)}
+    return config(store, **{"data__labeled_fraction": 0.5} | anchored | settings)
+
+
+def guesses_in(folder, examples):
+    saved = json.loads((folder / "teacher.json").read_text())
+    assert len(saved) == len(examples)
+    return np.array([saved[each.id] for each in examples])
+
+
+@pytest.fixture(scope="module")
+def saved_teacher(stores, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("teacher")
+    train(config(stores[1], data__labeled_fraction=0.5), folder)
+    return folder
+
+
+def test_a_saved_teachers_guesses_reach_each_batch_and_outlive_it(
+    stores, saved_teacher, tmp_path, monkeypatch
+):
+    teacher, data = shutil.copytree(saved_teacher, tmp_path / "teacher"), open_store(stores[1])
+    run, jobs, job = taught(stores[1], teacher), [], Round.job
+    monkeypatch.setattr(Round, "job", lambda self: jobs.append(job(self)) or jobs[-1])
+    result = train(run, tmp_path / "run")
+
+    unlabeled, truth = (
+        label_split(run, data).unlabeled,
+        {e.id: e.label for e in data.split("train")},
+    )
+    wanted = predict_examples(load_model(teacher), data, unlabeled)
+    assert_allclose(guesses_in(tmp_path / "run", unlabeled), wanted, atol=1e-6)
+    right = wanted.argmax(1) == [truth[each.id] for each in unlabeled]
+    assert result["teacher"] == {"guess_accuracy": pytest.approx(right.mean())}
+    [batches] = [each.batches for each in jobs]  # one round, since the teacher is the anchor
+    assert_allclose(np.exp(batches(1, 0, 1).anchor), wanted[batches.unlabeled.rows(1)], atol=1e-5)
+
+    shutil.rmtree(teacher)
+    (tmp_path / "run/result.json").unlink()
+    assert train(run, tmp_path / "run") == result
+
+
+def test_a_fitted_teacher_is_fit_on_the_runs_labels_alone(stores, blip, smolvlm, tmp_path):
+    run, data = taught(stores[1], f"{blip}, {smolvlm}"), open_store(stores[1])
+    train(run, tmp_path / "run")
+    split = label_split(run, data)
+    rows = {
+        "sentence": [each.sentence for each in split.labeled],
+        "image": [str(data.pictures[each.images[0]]) for each in split.labeled],
+        "label": [data.task.text(each.label) for each in split.labeled],
+    }
+    pytest.importorskip("pandas").DataFrame(rows).to_csv(tmp_path / "labeled.csv", index=False)
+    sources = {"extractor": blip, "text_towers": [], "cross_modal": [blip, smolvlm]}
+    fitted = mixmatch_jax.fit(
+        tmp_path / "labeled.csv", tmp_path / "fit", precision="float32", **sources
+    )
+    wanted = on_raw_rows(fitted, data, split.unlabeled)
+    assert_allclose(guesses_in(tmp_path / "run", split.unlabeled), wanted, atol=1e-2)
+
+
+def test_a_teacher_that_has_seen_withheld_labels_is_refused(stores, saved_teacher, tmp_path):
+    with pytest.raises(UserError, match=r"withheld rows of this run.*Set teacher to"):
+        train(taught(stores[1], saved_teacher, data__labeled_fraction=0.25), tmp_path)
+
+
+def test_a_student_has_seen_its_teachers_labels(stores, saved_teacher, tmp_path):
+    """The student's own data lacks those rows, so only the teacher's record can tell."""
+    data, run = open_store(stores[1]), taught(stores[1], saved_teacher)
+    withheld = {each.id for each in label_split(run, data).unlabeled}
+    others = [each for each in data.split("train") if each.id in withheld]
+    train(run, tmp_path / "student", dataclasses.replace(data, splits={"train": others}))
+    (tmp_path / "ids.txt").write_text("\n".join(withheld))
+    later = config(
+        stores[1], init_from=str(tmp_path / "student"), data__labeled_ids=str(tmp_path / "ids.txt")
+    )
+    with pytest.raises(UserError, match="labels of 24 withheld rows"):
+        train(later, tmp_path / "later")
+
+
+def test_a_teacher_that_would_go_unheard_is_refused(stores, saved_teacher, tmp_path):
+    for method in ("mixmatch", "supervised"):
+        with pytest.raises(UserError, match=r"teacher is .* no effect"):
+            train(config(stores[1], teacher=str(saved_teacher), method=method), tmp_path)
+
+
+def test_a_study_scores_the_teacher_beside_its_student(stores, blip, tmp_path):
+    shared = config(stores[1], optimizer__learning_rate=0.0)
+    student = {"method": "mixmatch", "methods.mixmatch.anchor": 3.0, "teacher": str(blip)}
+    arms = Arm("alone"), Arm("student", student)
+    run = StudyConfig(model=shared.model, method="supervised", steps=1, batch_size=8, arms=arms)
+    run.fractions, run.num_seeds, run.ceiling = (0.5,), 2, None
+    run = overridden(run, {"data.path": str(stores[1]), "optimizer.learning_rate": 0.0})
+    rows = study(run, tmp_path)["rows"]
+    assert [row["name"] for row in rows] == ["alone", "student", "teacher of student"]
+    assert rows[2]["test"] == rows[0]["test"]  # both are the head on frozen BLIP
