@@ -1,10 +1,11 @@
 """The paper's Tables 2 to 5: LXMERT fine-tuned on NLVR2, with the authors' settings.
 
     mixmatch-jax train --config=nlvr2_paper:METHOD,FRACTION --workdir=runs/nlvr2
+    mixmatch-jax evaluate --model=runs/nlvr2 --data=data/nlvr2 --split=test1
 
 FRACTION is the fraction of the train labels to keep.
 
-    METHOD                    table   the paper's accuracy at 0.1, 0.25, 0.5 and 1
+    METHOD                    table   the paper's test accuracy at 0.1, 0.25, 0.5 and 1
     supervised                2       61-63   67-69   71.4             74.4
     batch_self_training       3       58.2    62.1    no convergence
     iterative_self_training   3       64.2    68.4    70.7

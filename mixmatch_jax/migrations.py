@@ -143,10 +143,18 @@ class Rules:
         return self._before(3)
 
     def with_defaults(self, config: Config) -> Config:
-        """A run's config, with the defaults that have changed since version 1 as they were."""
-        if not self._before(2):
+        """A run's config, with the defaults that have changed since its release as they were."""
+        is_gpt2 = hasattr(config, "steered")
+        if not self._before(3 if is_gpt2 else 2):
             return config
         old: Any = copy.deepcopy(config)
+        if is_gpt2:
+            assert self.manifest
+            old.steered, new = False, type(old)()
+            if old.epochs == new.epochs:
+                old.epochs = self.manifest.get("epochs") or old.epochs
+            if old.optimizer.learning_rate == new.optimizer.learning_rate:
+                old.optimizer.learning_rate = self.manifest["optimizer"]["learning_rate"]
         if hasattr(old, "objective"):
             old.objective = old.chosen_objective
         if hasattr(old, "methods"):

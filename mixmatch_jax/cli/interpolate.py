@@ -26,6 +26,8 @@ class Command(Flags):
             --end.
         model: the GPT-2 to use: a Hub id, a Hugging Face folder, or the folder of a finetune_gpt2
             run.
+        judge: another GPT-2, which measures the perplexity of the decoded sentences. Unset, --model
+            judges its own.
         output: a JSON file to write the decoded sentences and their measures to. Unset, the results
             are only printed.
         latents: a JSON file that caches the fitted latent vectors between commands. Unset, every
@@ -36,6 +38,7 @@ class Command(Flags):
     end: str | None = None
     pairs: str | None = None
     model: str = DEFAULT_GPT2
+    judge: str | None = None
     output: str | None = None
     latents: str | None = None
     borrowed = flags_of(InterpolationSettings)
@@ -52,9 +55,8 @@ class Command(Flags):
         if self.latents:
             outputs.output_file(self.latents, LATENTS, [self.pairs])
         cache_compilations()
-        result = interpolate(
-            pairs, self.model, InterpolationSettings(**self.settings), latents=self.latents
-        )
+        settings = InterpolationSettings(**self.settings)
+        result = interpolate(pairs, self.model, settings, latents=self.latents, judge=self.judge)
         print(as_text(result))
         if output:
             with outputs.writing(output, _RESULTS) as file:

@@ -1,5 +1,6 @@
 """Beam search with a key-value cache. One beam is greedy decoding."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,6 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from mixmatch_jax.models.gpt2 import Cache, Gpt2
+
+_SPARE_CANDIDATES = 24  # which take the place of those that are refused
+
+Refuses = Callable[[Int[Array, "batch candidates length"]], Bool[Array, "batch candidates"]]
 
 
 class _Search(NamedTuple):
@@ -24,6 +29,7 @@ def beam_search(
     model: Gpt2,
     steering: Float[Array, "batch width"],
     limits: Int[Array, " batch"],
+    refuses: Refuses | None = None,
     *,
     length: int,
     beams: int = 1,
@@ -31,7 +37,8 @@ def beam_search(
     """The best text found under each steering vector, padded with end-of-text tokens.
 
     Beams are ranked by their mean log-probability per token, since the sum would favour the empty
-    text. Text i is cut after `limits[i]` tokens, which must be at most `length`.
+    text. Text i is cut after `limits[i]` tokens, which must be at most `length`. A candidate
+    that `refuses` marks is kept only if there is no other.
     """
     batch, end = len(steering), model.end_of_text
     rows = jnp.arange(batch)[:, None]
@@ -48,11 +55,15 @@ def beam_search(
             jax.nn.log_softmax(logits).reshape(batch, beams, -1),
         )
         scores, lengths = search.scores[..., None] + gains, search.lengths + ~search.ended
-        _, best = jax.lax.top_k((scores / lengths[..., None]).reshape(batch, -1), beams)
+        count = min(beams + _SPARE_CANDIDATES, beams * vocab_size) if refuses else beams
+        _, best = jax.lax.top_k((scores / lengths[..., None]).reshape(batch, -1), count)
         parents, tokens = jnp.divmod(best, vocab_size)
+        ids = search.ids[rows, parents].at[..., position + 1].set(tokens)
+        if refuses:
+            kept = jnp.argsort(refuses(ids), stable=True)[:, :beams]
+            parents, tokens, ids = parents[rows, kept], tokens[rows, kept], ids[rows, kept]
         if beams > 1:
             cache = jax.tree.map(lambda array: array[(beams * rows + parents).ravel()], cache)
-        ids = search.ids[rows, parents].at[..., position + 1].set(tokens)
         ended = (tokens == end) | (position + 1 >= limits[:, None])
         scores, lengths = scores[rows, parents, tokens], lengths[rows, parents]
         return _Search(position + 1, ids, scores, lengths, ended, cache)

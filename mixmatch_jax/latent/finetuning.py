@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -31,6 +32,7 @@ from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 from mixmatch_jax.weights.saved_model import SavedModel
 
 _ROW_LENGTH = 128
+_UNSTEERED = 0.2  # the fraction of sentences that keep it a plain language model too
 _HELD_OUT_FRACTION, _MAX_HELD_OUT = 0.1, 1000
 
 logger = logging.getLogger(__name__)
@@ -49,15 +51,18 @@ class TextConfig(RunConfig):
         epochs: how many passes to make over the text, unless `steps` is set.
         batch_size: rows of 128 tokens per step, each holding as many sentences as fit.
         init_from: the GPT-2 to start from: a Hub id, a Hugging Face folder or a model folder.
+        steered: also teaches it to write each sentence from that sentence's bag of words, at which
+            `interpolate` then starts its latent. The paper's fine-tuning lacks this.
     """
 
     text: str | None = None
     held_out: str | None = None
-    epochs: float = 1.0
+    epochs: float = 2.0
     batch_size: int = 4
     init_from: str | None = DEFAULT_GPT2
+    steered: bool = True
     log_every: int = 10
-    optimizer: OptimizerConfig = dataclasses.field(default_factory=lambda: OptimizerConfig(5e-5))
+    optimizer: OptimizerConfig = dataclasses.field(default_factory=lambda: OptimizerConfig(2e-4))
 
     def validate(self) -> None:
         RunConfig.validate(self)
@@ -69,8 +74,11 @@ class TextConfig(RunConfig):
         return RunConfig.unused(self) | ({"epochs": "steps is set"} if self.steps else {})
 
 
+@dataclasses.dataclass(frozen=True)
 class NextToken(Objective):
     """The language-modelling loss: the mean cross-entropy of the tokens, with end-of-text."""
+
+    steered: bool = False
 
     def loss(
         self,
@@ -81,9 +89,21 @@ class NextToken(Objective):
         progress: Float[Array, ""],
         key: PRNGKeyArray,
     ) -> Outcome:
-        logits = model(batch, key=key)
+        steering = _noisy_bags(model, batch, jax.random.fold_in(key, 1)) if self.steered else 0.0
+        logits = model(batch, steering, key)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.targets)
         return Outcome(jnp.mean(losses, where=batch.sentences != PADDING), state, {})
+
+
+def _noisy_bags(model: Gpt2, text: Packed, key: PRNGKeyArray) -> Float[Array, "rows tokens width"]:
+    """Each sentence's bag of words, mixed with up to half of that of its row's first sentence.
+
+    So the model learns to write a sound sentence from the mixtures that `interpolate` gives it.
+    """
+    bags = jax.lax.stop_gradient(model.bags_of_words(text))
+    draws = jax.random.uniform(key, (2, *text.ids.shape))
+    mixing, keeping = jnp.take_along_axis(draws, text.sentences[None], -1)[..., None]
+    return (bags + mixing / 2 * (bags[:, :1] - bags)) * (keeping > _UNSTEERED)
 
 
 def finetune_gpt2(config: TextConfig, workdir: epath.PathLike) -> run_folder.Result:
@@ -97,6 +117,9 @@ def finetune_gpt2(config: TextConfig, workdir: epath.PathLike) -> run_folder.Res
             return perplexity(LanguageModel(load_gpt2(source)).surprisals(held_out))
 
         model = load_gpt2(str(config.init_from))
+        model = dataclasses.replace(
+            model, config=dataclasses.replace(model.config, steered=config.steered)
+        )
         inputs, digest = InputRecord(folder), migrations.text_digest(sentences, held_out)
         files = " or ".join(filter(None, (config.text, config.held_out)))
         inputs.check_equal("text.json", digest, f"the text has changed in {files}")
@@ -144,4 +167,5 @@ def _job(config: TextConfig, model: SavedModel[Gpt2Config], sentences: list[str]
         own = np.split(sampler.rows(step), num_hosts)[host]
         return packed_rows([rows[index] for index in own], length)
 
-    return job_of_objective(config, model, blueprint, NextToken(), batch, steps=steps, width=width)
+    objective = NextToken(config.steered)
+    return job_of_objective(config, model, blueprint, objective, batch, steps=steps, width=width)

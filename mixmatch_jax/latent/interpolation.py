@@ -24,6 +24,8 @@ MAX_TOKENS = 100
 _SECONDS_BETWEEN_SAVES = 20
 
 Pair = tuple[str, str]
+# A mixture that runs on is decoded again with weaker steering, nearer to the plain language model.
+_SCALES = (1.0, 0.8, 0.6, 0.4)
 
 
 def interpolate(
@@ -32,6 +34,7 @@ def interpolate(
     settings: InterpolationSettings | None = None,
     *,
     latents: epath.PathLike | None = None,
+    judge: epath.PathLike | None = None,
 ) -> dict[str, Any]:
     """Fits a latent to each sentence, and decodes (1 − λ) · start + λ · end for each pair.
 
@@ -42,11 +45,14 @@ def interpolate(
         model: a GPT-2's Hub id, Hugging Face folder or model folder.
         settings: how to fit and decode. Unset, the defaults.
         latents: a file from which known latents are loaded, and to which new ones are saved.
+        judge: the GPT-2 that measures perplexity. Unset, `model`, which flatters its own texts.
 
     Returns:
         A dictionary. `rows` has each decoded `text`, with its `pair`, `lambda` and measures.
         `pairs` says whether each start and end was recovered. `summary` has the measures' means
-        at each λ, over the pairs of which both sentences were recovered.
+        at each λ, over the pairs of which both sentences were recovered. `fluency` counts the
+        mixtures of all pairs that loop or are cut off, and has the perplexity of the middle (λ from
+        1/3 to 2/3) and of the given sentences.
     """
     settings = settings or InterpolationSettings()
     settings.validate()
@@ -67,8 +73,9 @@ def interpolate(
     texts = dict(zip(sentences, framed_ids(saved, sentences), strict=True))
     _require_short(texts, min(MAX_TOKENS, saved.config.max_positions - 1))
     gpt2 = LanguageModel(saved, dtype)
+    scorer = LanguageModel(load_gpt2(judge), dtype) if judge else gpt2  # fails before the fitting
     fitted = _encode(gpt2, texts, settings, file)
-    rows = _decode(gpt2, pairs, texts, fitted, settings)
+    rows = _decode(gpt2, pairs, texts, fitted, settings, guarded=file is None or file.guarded)
 
     described = []
     for index, (start, end) in enumerate(pairs):
@@ -81,7 +88,13 @@ def interpolate(
                 "steps": [fitted[start].steps, fitted[end].steps],
             }
         )
-    return {"pairs": described, **_measured(gpt2, described, rows)}
+    surprisals = scorer.surprisals([row["text"] for row in rows])
+    fluency = _fluency(rows, surprisals, scorer.surprisals(sentences))
+    return {
+        "pairs": described,
+        **_measured(described, rows, surprisals),
+        "fluency": {"judge": str(judge or model), **fluency},
+    }
 
 
 def _cleaned(pairs: Sequence[Pair]) -> list[Pair]:
@@ -142,26 +155,61 @@ def _decode(
     texts: dict[str, Ids],
     latents: dict[str, Latent],
     settings: InterpolationSettings,
+    *,
+    guarded: bool,
 ) -> list[dict[str, Any]]:
     """One row for each pair and each value of λ, with the text decoded from the mixed latent."""
+    matrix = projection(settings.latent_size, gpt2.config.sizes.width)
+    steering = {
+        text: gpt2.origin(ids) + latents[text].vector @ matrix for text, ids in texts.items()
+    }
     rows, mixtures, limits = [], [], []
     for index, (start, end) in enumerate(pairs):
         for point in range(settings.points):
             fraction = point / (settings.points - 1)
             rows.append({"pair": index, "lambda": fraction})
-            mixtures.append((1 - fraction) * latents[start].vector + fraction * latents[end].vector)
+            mixtures.append((1 - fraction) * steering[start] + fraction * steering[end])
             limits.append(len(texts[start]) + len(texts[end]))  # room for both sentences
-    steering = np.array(mixtures) @ projection(settings.latent_size, gpt2.config.sizes.width)
-    decoded = gpt2.decode(steering, np.array(limits), settings.beams)
-    return [row | each._asdict() for row, each in zip(rows, decoded, strict=True)]
+    # The ends are never guarded, since a given sentence may well repeat a phrase.
+    guards = np.array([guarded and 0 < row["lambda"] < 1 for row in rows])
+    decoded, waiting = {}, list(range(len(rows)))
+    for scale in _SCALES:
+        if waiting:
+            arrays = (scale * np.array(mixtures), np.array(limits), guards)
+            texts_found = gpt2.decode(*(each[waiting] for each in arrays), beams=settings.beams)
+            decoded |= dict(zip(waiting, texts_found, strict=True))
+            waiting = [index for index in waiting if guards[index] and decoded[index].cut]
+    return [
+        row | each._asdict() | {"loops": measure.loops(each.text)}
+        for row, each in zip(rows, decoded.values(), strict=True)
+    ]
+
+
+def _fluency(
+    rows: list[dict[str, Any]], surprisals: list[Surprisal], ends: list[Surprisal]
+) -> dict[str, Any]:
+    """Covers every pair, so that leaving out the unrecovered ones cannot hide a bad mixture."""
+    mixtures = [row for row in rows if 0 < row["lambda"] < 1]
+    middle = [
+        each for row, each in zip(rows, surprisals, strict=True) if 1 / 3 <= row["lambda"] <= 2 / 3
+    ]
+    return {
+        "mixtures": len(mixtures),
+        "loops": sum(row["loops"] for row in mixtures),
+        "cut": sum(row["cut"] for row in mixtures),
+        # One stock phrase for every pair would be fluent too.
+        "distinct": len({row["text"] for row in mixtures}),
+        "middle_perplexity": perplexity(middle),
+        "ends_perplexity": perplexity(ends),
+    }
 
 
 def _measured(
-    gpt2: LanguageModel, pairs: list[dict[str, Any]], rows: list[dict[str, Any]]
+    pairs: list[dict[str, Any]], rows: list[dict[str, Any]], surprisals: list[Surprisal]
 ) -> dict[str, Any]:
     """Adds the measures to each row, and averages them at each λ."""
     by_lambda: dict[float, list[tuple[Surprisal, measure.Measures]]] = {}
-    for row, surprisal in zip(rows, gpt2.surprisals([row["text"] for row in rows]), strict=True):
+    for row, surprisal in zip(rows, surprisals, strict=True):
         pair = pairs[row["pair"]]
         measures = measure.compare(row["text"], pair["start"], pair["end"])
         row |= {"perplexity": perplexity([surprisal]), **measures}
@@ -169,9 +217,9 @@ def _measured(
             by_lambda.setdefault(row["lambda"], []).append((surprisal, measures))
     summary = []
     for fraction, entries in by_lambda.items():
-        surprisals, each = zip(*entries, strict=True)
+        scored, each = zip(*entries, strict=True)
         means = {name: measure.mean(measures[name] for measures in each) for name in each[0]}
         summary.append(
-            {"lambda": fraction, "pairs": len(each), "perplexity": perplexity(surprisals), **means}
+            {"lambda": fraction, "pairs": len(each), "perplexity": perplexity(scored), **means}
         )
     return {"rows": rows, "summary": summary}

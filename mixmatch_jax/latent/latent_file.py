@@ -37,10 +37,19 @@ class LatentFile:
     path: epath.Path
     fitted_with: dict[str, Any]
 
+    def _content(self) -> dict[str, Any] | None:
+        is_new = not self.path.exists() or not folders.size(self.path)
+        return None if is_new else folders.read_manifest(self.path, "latents")
+
+    @property
+    def guarded(self) -> bool:
+        """Whether mixtures are kept from looping. A file that does not say so decodes as it did."""
+        content = self._content()
+        return content is None or bool(content.get("guarded"))
+
     def read(self) -> dict[str, Latent]:
-        if not self.path.exists() or not folders.size(self.path):
+        if (content := self._content()) is None:
             return {}
-        content = folders.read_manifest(self.path, "latents")
         try:
             for name, value in self.fitted_with.items():
                 require(
@@ -64,6 +73,7 @@ class LatentFile:
             for sentence, latent in (self.read() | latents).items()
             if latent.reached
         }
-        content = migrations.header("latents") | self.fitted_with | {"latents": entries}
+        content = migrations.header("latents") | self.fitted_with
+        content |= {"guarded": self.guarded, "latents": entries}
         with outputs.writing(self.path, LATENTS) as file:
             file.write(json.dumps(content).encode())

@@ -5,6 +5,7 @@ Words are classified by the lists below, which suit plain English captions. An o
 that is in no list and does not end like a verb or an adverb.
 """
 
+import collections
 import re
 import statistics
 from collections.abc import Iterable
@@ -28,6 +29,8 @@ image picture photo number forward backward upward downward color upright direct
 together similar identical multi various part type kind style half like
 """
 _NOT_OBJECTS = set(_OTHER_WORDS.split())
+# By a phrase's length. Sound sentences often have a short one twice, such as "image shows a dog".
+_MOST_REPEATS = {3: 2, 5: 1}
 _FACTS = ("numbers", "sides", "objects", "counts")
 _KINDS = ("words", *_FACTS)
 
@@ -52,6 +55,16 @@ def overlap(first: str, second: str) -> float:
     """The Jaccard index of two sentences' sets of words."""
     one, other = set(words(first)), set(words(second))
     return len(one & other) / max(1, len(one | other))
+
+
+def loops(sentence: str) -> bool:
+    """Whether words come twice in a row, letters four times in a row, or a phrase too often."""
+    found = words(sentence)
+    for length, most in _MOST_REPEATS.items():
+        phrases = zip(*(found[start:] for start in range(length)), strict=False)
+        if max(collections.Counter(phrases).values(), default=0) > most:
+            return True
+    return bool(re.search(r"\b(\w.*) \1\b|([^\W\d]+)\2{3}", " ".join(found)))
 
 
 def facts(sentence: str) -> dict[str, set[str]]:
@@ -123,13 +136,15 @@ def as_text(result: dict[str, Any]) -> str:
         blocks.append(f"Recovered exactly: {sum(recovered)} of {len(recovered)} sentences.")
         if result["summary"]:
             blocks.append(_summary_table(result["summary"]))
+        if result["fluency"]["mixtures"]:
+            blocks.append(_fluency_lines(result["fluency"]))
     return "\n\n".join(blocks)
 
 
 def _pair_table(pair: dict[str, Any], rows: list[dict[str, Any]]) -> str:
     lines = ["λ     text"]
     for row in rows:
-        mark = " [cut]" if row["cut"] else ""
+        mark = "".join(f" [{flaw}]" for flaw in ("loops", "cut") if row[flaw])
         lines.append(f"{row['lambda']:.2f}  {_escaped(row['text'])}{mark}")
     for side, recovered, steps in zip(
         ("start", "end"), pair["recovered"], pair["steps"], strict=True
@@ -144,6 +159,19 @@ def _escaped(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def _rounded(perplexity: float | None) -> str:
+    return f"{perplexity:.1f}" if perplexity else "–"
+
+
+def _fluency_lines(fluency: dict[str, Any]) -> str:
+    middle, ends = (_rounded(fluency[f"{part}_perplexity"]) for part in ("middle", "ends"))
+    return (
+        f"Of all {fluency['mixtures']} mixtures, {fluency['loops']} loop, {fluency['cut']} are "
+        f"cut off and {fluency['distinct']} are distinct.\n"
+        f"Perplexity under {fluency['judge']}: {middle} in the middle, and {ends} at the ends."
+    )
+
+
 def _summary_table(summary: list[dict[str, Any]]) -> str:
     def percent(fraction: float | None) -> str:
         return "–" if fraction is None else f"{100 * fraction:.0f}"
@@ -152,7 +180,7 @@ def _summary_table(summary: list[dict[str, Any]]) -> str:
     rows = [
         [
             f"{row['lambda']:.2f}",
-            f"{row['perplexity']:.1f}" if row["perplexity"] else "–",
+            _rounded(row["perplexity"]),
             *(
                 f"{percent(row[f'start_{kind}'])} / {percent(row[f'end_{kind}'])}"
                 for kind in _KINDS

@@ -104,9 +104,11 @@ def compiled_descent(model: LanguageModel, settings: InterpolationSettings) -> D
         if transposed and len(text.ids) <= _LONGEST_FROZEN_ROW:
             freeze(gpt2, transposed)
         in_slot = text.sentences == jnp.arange(len(fits.steps))[:, None]
+        origins = gpt2.bags_of_words(text) if model.config.steered else 0.0
 
         def loss(latents: Float[Array, "slots latent"]) -> tuple[Array, Bool[Array, " slots"]]:
-            logits = gpt2(text, jnp.matmul(latents, matrix, precision="highest")[text.sentences])
+            projected = jnp.matmul(latents, matrix, precision="highest")
+            logits = gpt2(text, origins + projected[text.sentences])
             wanted = jnp.take_along_axis(logits, text.targets[:, None], axis=-1)
             # The target itself is always within the margin. The negation makes NaN count too.
             within_margin = ~(logits <= wanted - settings.margin)

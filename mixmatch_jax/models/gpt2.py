@@ -30,7 +30,10 @@ Cache = list[Memory]
 
 @dataclasses.dataclass(frozen=True)
 class Gpt2Config(FamilyConfig):
-    """GPT-2's sizes. `end_of_text` is the id of the token that precedes and follows a sentence."""
+    """GPT-2's sizes. `end_of_text` is the id of the token that precedes and follows a sentence.
+
+    `steered` says that it was fine-tuned to write a sentence when steered by its `bags_of_words`.
+    """
 
     family: ClassVar[str] = "GPT-2"
 
@@ -39,6 +42,7 @@ class Gpt2Config(FamilyConfig):
     vocab_size: int
     max_positions: int
     end_of_text: int
+    steered: bool = False
 
 
 class Gpt2(nnx.Module):
@@ -70,6 +74,17 @@ class Gpt2(nnx.Module):
                 layer, states, bias, dropout.fork(), rematerialize=self.compute.rematerialize
             )
         return self._logits(states)
+
+    def bags_of_words(self, text: Packed) -> Float[Array, "*rows tokens width"]:
+        """At each token, the sum of its sentence's embeddings over the root of their number.
+
+        The embeddings are centred, since what all of them share would swamp the sum.
+        """
+        targets, sentences = jnp.asarray(text.targets), jnp.asarray(text.sentences)
+        together = (sentences[..., :, None] == sentences[..., None, :]).astype(float)
+        centred = self.words(targets) - self.words.table[...].mean(0)
+        sums = jnp.matmul(together, centred, precision="highest")
+        return sums / jnp.sqrt(together.sum(-1, keepdims=True))
 
     def empty_cache(self, batch: int, length: int) -> Cache:
         heads, depth = self.head_shape

@@ -50,7 +50,7 @@ def check_cached_decoding(theirs, source, spread):
     model = LanguageModel(load_gpt2(source))
     steering = np.random.default_rng(0).normal(0, spread, (3, theirs.config.n_embd)).astype("f4")
     limits = [12, 3, 7]
-    decoded = model.decode(steering, np.array(limits))
+    decoded = model.decode(steering, np.array(limits), np.zeros(3, bool))
     for vector, limit, ours in zip(steering, limits, decoded, strict=True):
         ids = greedy_without_cache(theirs, vector, limit)
         assert ours == (model.tokenizer.decode(ids), len(ids) == limit)
@@ -117,6 +117,22 @@ def test_enough_beams_find_the_best_text_where_greedy_does_not():
     )
     np.testing.assert_array_equal(wide, np.array(texts)[best])
     assert (wide != greedy).any()
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_only_a_guarded_text_is_kept_from_looping(small_gpt2, beams):
+    model = LanguageModel(load_gpt2(small_gpt2[1]))
+    letter = np.asarray(model.weights["words/table"])[model.tokenizer.token_to_id("a")]
+    steering, guards = np.tile(500 * letter, (2, 1)), np.array([False, True])
+    free, guarded = model.decode(steering, np.full(2, 9), guards, beams)
+    assert free.text == "a" * 9 and "aaa" in guarded.text and "aaaa" not in guarded.text
+
+
+def test_a_bag_of_words_worked_by_hand():
+    blueprint = Gpt2.blueprint(Gpt2Config(LayerSizes(4, 2, 8), 1, 4, 8, end_of_text=3))
+    model = blueprint.bind(blueprint.initial_weights(0) | {"words/table": 4 * jnp.eye(4)})
+    bags = model.bags_of_words(packed_row([[3, 0, 0, 1, 3], [3, 2]], 6))
+    np.testing.assert_allclose(bags[:5], [[2, 0, -2, 0]] * 4 + [[-1, -1, 3, -1]])
 
 
 def test_surprisals_are_transformers_losses(small_gpt2):

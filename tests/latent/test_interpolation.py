@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import numpy as np
@@ -11,6 +12,7 @@ from mixmatch_jax.errors import UserError
 from mixmatch_jax.latent import interpolation, measure, recovery
 from mixmatch_jax.latent.finetuning import TextConfig, finetune_gpt2
 from mixmatch_jax.latent.interpolation import interpolate
+from mixmatch_jax.latent.language import Decoded, LanguageModel
 from mixmatch_jax.latent.measure import as_text
 from mixmatch_jax.latent.settings import InterpolationSettings
 from mixmatch_jax.weights.gpt2 import load_gpt2
@@ -33,7 +35,9 @@ def test_the_command_recovers_other_scripts_and_reuses_its_latents(
     latents = json.loads((tmp_path / "latents.json").read_text())["latents"]
     start, end = (np.array(latents[text]["vector"], "f4") for text in ("café", "犬"))
     for row in rows[:6]:
-        ids = greedy_without_cache(theirs, (1 - row["lambda"]) * start + row["lambda"] * end, 12)
+        mixture = (1 - row["lambda"]) * start + row["lambda"] * end
+        tries = [greedy_without_cache(theirs, scale * mixture, 12) for scale in (1, 0.8, 0.6, 0.4)]
+        ids = next((each for each in tries if len(each) < 12), tries[-1])
         assert row["text"] == load_gpt2(folder).tokenizer.decode(ids)
 
     monkeypatch.setattr(interpolation, "compiled_descent", None)
@@ -125,7 +129,7 @@ def test_a_sentence_that_cannot_be_used(small_gpt2, start, message):
 
 def test_generated_control_characters_do_not_reach_the_terminal():
     pair = {"start": "a", "end": "b", "recovered": [True, True], "steps": [1, 1]}
-    row = {"pair": 0, "lambda": 0.5, "text": "é\x1b[2J\n", "cut": True}
+    row = {"pair": 0, "lambda": 0.5, "text": "é\x1b[2J\n", "cut": True, "loops": False}
     assert as_text({"pairs": [pair], "rows": [row]}).endswith("0.50  é\\x1b[2J\\n [cut]")
 
 
@@ -173,4 +177,51 @@ def test_fine_tuning_lowers_perplexity_and_never_trains_on_held_out_lines(small_
     result = finetune_gpt2(config, tmp_path / "run")
     assert (result["sentences"], result["held_out"]) == (36, 5)
     assert result["perplexity_after"] < 10 < 100 < result["perplexity_before"]
-    assert load_gpt2(tmp_path / "run").config == load_gpt2(small_gpt2[1]).config
+    wanted = dataclasses.replace(load_gpt2(small_gpt2[1]).config, steered=True)
+    assert load_gpt2(tmp_path / "run").config == wanted
+
+
+def test_a_steered_model_writes_sentences_from_their_words_alone(small_gpt2, tmp_path):
+    lines = [f"{count} {animal}" for count in "123456" for animal in ("dog", "cat", "hen", "ox")]
+    (tmp_path / "text.txt").write_text("\n".join(lines))
+    (tmp_path / "held.txt").write_text("1 dog\n2 cat")
+    files = {"text": str(tmp_path / "text.txt"), "held_out": str(tmp_path / "held.txt")}
+    config = TextConfig(**files, init_from=str(small_gpt2[1]), steps=400, dropout=0.0)
+    config.optimizer.learning_rate = 3e-3
+    finetune_gpt2(config, tmp_path / "run")
+    pairs = [("3 dog", "4 cat")]
+    result = interpolate(pairs, tmp_path / "run", judge=small_gpt2[1])
+    assert result["pairs"][0]["steps"] == [0, 0] and all(result["pairs"][0]["recovered"])
+    assert {row["text"] for row in result["rows"]} <= set(lines)
+    own = interpolate(pairs, tmp_path / "run")["fluency"]
+    assert own["ends_perplexity"] < 30 < result["fluency"]["ends_perplexity"]
+
+
+def test_only_a_mixture_that_runs_on_is_decoded_again_with_weaker_steering(small_gpt2, monkeypatch):
+    calls = []
+
+    def decode(self, steering, limits, guarded, beams):
+        calls.append(steering)
+        cut = [[True, False, True, False], [True], [False]][len(calls) - 1]
+        return [Decoded(f"try {len(calls)}", each) for each in cut]
+
+    monkeypatch.setattr(LanguageModel, "decode", decode)
+    rows = interpolate([("a", "b")], small_gpt2[1], InterpolationSettings(points=4))["rows"]
+    assert [row["text"] for row in rows] == ["try 1", "try 1", "try 3", "try 1"]
+    np.testing.assert_allclose(calls[2], 0.6 * calls[0][2:3], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "loops"),
+    [
+        ("a yellow yellow house", True),
+        ("One flower and one flower, and a vase.", True),
+        ("It is facing right, he is facing right and she is facing right.", True),
+        ("A dog walks in a park, and a dog walks in a field.", True),
+        ("a bananananana", True),
+        ("The left image shows a dog, and the right image shows a dog.", False),
+        ("In the theatre, 10000 people sit.", False),
+    ],
+)
+def test_what_counts_as_a_loop(text, loops):
+    assert measure.loops(text) == loops
