@@ -14,6 +14,6 @@ def get_config() -> TrainConfig:
     return TrainConfig(
         model=Architecture(backbone="blip", cross_layers=4),
         method="supervised",
-        epochs=4,
+        epochs=3,
         batch_size=16,
     )

@@ -1,8 +1,9 @@
 """BLIP with the top layers of its question encoder fine-tuned, in full or through LoRA.
 
 It is fusion whose layers are pre-trained. The linear head reads frozen BLIP's states and answers,
-and the paper's head reads the tuned layers' first token for each picture. The logits are their sum.
-The layers below the tuned ones are not part of the model, as the loader gives their output.
+and the paper's head reads the tuned layers' first token for each picture. The logits are their sum,
+but only the second takes part in training. The layers below the tuned ones are not part of the
+model, as the loader gives their output.
 """
 
 import math
@@ -145,4 +146,6 @@ class TunedBlip(FusedTowers):
             regions=jnp.asarray(inputs.pictures, self.dtype),
             region_mask=jnp.asarray(inputs.region_mask, jnp.float32),
         )
-        return FusedEmbeddings(TwoTowers.embed(self, inputs.vectors), tokens)
+        vectors = TwoTowers.embed(self, inputs.vectors)
+        # The frozen head already fits the labelled rows, which would leave little to learn.
+        return FusedEmbeddings(vectors if key is None else jnp.zeros_like(vectors), tokens)

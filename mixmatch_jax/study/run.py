@@ -72,7 +72,7 @@ def study(
         "seeds": grid.seeds,
         "generated_data": grid.dataset.generated,
         "rows": summarize(cells, ceiling, groups),
-        "comparisons": comparisons(cells, groups),
+        "comparisons": comparisons([*cells, ceiling] if ceiling else cells, groups),
     }
     if hosts.is_primary():
         report.write(results, grid.folder)
