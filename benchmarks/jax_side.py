@@ -65,7 +65,7 @@ class Contender:
         return self._watch.first_seconds
 
     def seconds(self) -> float:
-        return self._watch.seconds()
+        return self._watch.steady_seconds()
 
     def peak_bytes(self) -> int:
         return workload.held_gpu_bytes() if on_gpu() else workload.peak_resident_bytes()

@@ -27,7 +27,7 @@ def describe_device() -> dict[str, Any]:
         rates[dtype] = 2 * size**3 / min(watch.seconds() for _ in range(3))
     return {
         "platform": DEVICE,
-        "version": torch.__version__,
+        "version": str(torch.__version__),  # its own class would need PyTorch to unpickle
         "transformers": transformers.__version__,
         "matrix_flops": rates,
     }
@@ -129,7 +129,7 @@ class Contender:
         return self._watch.first_seconds
 
     def seconds(self) -> float:
-        return self._watch.seconds()
+        return self._watch.steady_seconds()
 
     def peak_bytes(self) -> int:
         return workload.held_gpu_bytes() if DEVICE == "cuda" else workload.peak_resident_bytes()

@@ -60,6 +60,11 @@ class Stopwatch:
             quickest = min(self.seconds() for _ in range(3))
             self._burst = min(50, math.ceil(0.5 / quickest))
 
+    def steady_seconds(self) -> float:
+        """Leaves out the first step after a pause, which is slow to get its freed memory back."""
+        self._wait([self._step()])
+        return self.seconds()
+
     def seconds(self) -> float:
         results = (self._step() for _ in range(self._burst))  # the last ten are kept and waited for
         return timed(lambda: self._wait(list(deque(results, maxlen=10)))) / self._burst

@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 import jax
-import numpy as np
+import numpy as npfrom unittest import mock
+
 import pytest
 
 from benchmarks import report, turns, workload
@@ -59,6 +60,13 @@ def test_contenders_alternate_and_a_lost_one_is_left_out(monkeypatch):
     with Process() as dying:
         contenders = {"a": clock, "lost": lambda: dying.call("os:_exit", 1), "b": clock}
         assert turns.take_turns(contenders, 3) == {"a": [0, 3, 4], "b": [1, 2, 5]}
+
+
+def test_a_turn_does_not_count_the_slow_step_after_a_pause(monkeypatch):
+    clock, costs = [0], iter([9, 3, 3, 7, 3])
+    monkeypatch.setattr(turns, "time", mock.Mock(perf_counter=lambda: clock[0]))
+    watch = turns.Stopwatch(lambda: clock.append(clock.pop() + next(costs)), lambda _: None)
+    assert (watch.first_seconds, watch.steady_seconds()) == (9, 3)
 
 
 @pytest.mark.slow

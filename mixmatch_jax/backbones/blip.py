@@ -57,7 +57,7 @@ class BlipBackbone(TowersBackbone):
             "-1 for all of them.",
         )
         layers = total if layers == WHOLE_TOWER else layers
-        sizes = dataclasses.asdict(encoder.config.sizes) | {"cross_layers": layers}
+        sizes: dict[str, Any] = dataclasses.asdict(encoder.config.sizes) | {"cross_layers": layers}
         for index in range(layers):
             for name, array in encoder.weights(f"encoder/layers/{total - layers + index}/").items():
                 model.weights.setdefault(f"{FUSION}cross/{index}/{name}", array)

@@ -12,7 +12,7 @@ from mixmatch_jax.data.batching.packing import Ids
 from mixmatch_jax.data.readers.annotations import sentence_text
 from mixmatch_jax.errors import Problems, require
 from mixmatch_jax.latent import measure
-from mixmatch_jax.latent.language import LanguageModel, Surprisal, framed_ids, perplexity
+from mixmatch_jax.latent.language import Decoded, LanguageModel, Surprisal, framed_ids, perplexity
 from mixmatch_jax.latent.latent_file import LATENTS, Latent, LatentFile
 from mixmatch_jax.latent.recovery import compiled_descent, fit_latents, projection
 from mixmatch_jax.latent.settings import InterpolationSettings
@@ -172,12 +172,13 @@ def _decode(
             limits.append(len(texts[start]) + len(texts[end]))  # room for both sentences
     # The ends are never guarded, since a given sentence may well repeat a phrase.
     guards = np.array([guarded and 0 < row["lambda"] < 1 for row in rows])
-    decoded, waiting = {}, list(range(len(rows)))
+    decoded: dict[int, Decoded] = {}
+    waiting = list(range(len(rows)))
     for scale in _SCALES:
         if waiting:
-            arrays = (scale * np.array(mixtures), np.array(limits), guards)
-            texts_found = gpt2.decode(*(each[waiting] for each in arrays), beams=settings.beams)
-            decoded |= dict(zip(waiting, texts_found, strict=True))
+            vectors, lengths = scale * np.array(mixtures)[waiting], np.array(limits)[waiting]
+            found = gpt2.decode(vectors, lengths, guards[waiting], settings.beams)
+            decoded |= dict(zip(waiting, found, strict=True))
             waiting = [index for index in waiting if guards[index] and decoded[index].cut]
     return [
         row | each._asdict() | {"loops": measure.loops(each.text)}

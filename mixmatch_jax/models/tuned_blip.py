@@ -134,7 +134,7 @@ class TunedBlip(FusedTowers):
 
     def __init__(self, config: ModelConfig, compute: Compute) -> None:
         super().__init__(config, compute)
-        self.fusion = nnx.data(_TopLayers(config, compute))  # type: ignore[arg-type]
+        self.fusion = nnx.data(_TopLayers(config, compute))  # type: ignore[assignment]
         self.width, self.dtype = config.architecture.width, compute.dtype
 
     def embed(self, inputs: TowerInputs, key: PRNGKeyArray | None = None) -> FusedEmbeddings:  # type: ignore[override]

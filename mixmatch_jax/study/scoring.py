@@ -133,8 +133,8 @@ def _scored(grid: Grid, examples: Sequence[Example], predicted: Sequence[Label])
         answer = dataset.task.text(predicted[0])
         predicts = f"a single class, {answer!r}," if answer else "no class"
         warnings.append(
-            f"The model predicts {predicts} for every row of {config.test_split}, so its score "
-            "shows only how common that answer is."
+            f"The model predicts {predicts} for every row of {grid.config.test_split}, so its "
+            "score shows only how common that answer is."
         )
     scores = {
         "macro_f1": class_scores(examples, predicted, dataset.task.classes)["macro_f1"] or 0.0,

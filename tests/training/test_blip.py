@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mixmatch_jax
 from mixmatch_jax import methods
 from mixmatch_jax.backbones import backbone_of
+from mixmatch_jax.cli.main import run as run_command
 from mixmatch_jax.config.overrides import overridden
 from mixmatch_jax.configs import blip as blip_config
 from mixmatch_jax.data.features.sources import Towers
@@ -206,6 +207,36 @@ def test_init_from_goes_on_from_the_tuned_layers(stores, tmp_path):
     )
 
 
+def test_the_recipe_for_nlvr2_runs_on_stand_in_pictures(blip, tmp_path, capsys):
+    for split in ("train", "dev", "test1"):
+        rows = [
+            {
+                "identifier": f"{split}-{index}-0-0",
+                "sentence": f"the right photo is {list(COLOURS)[index // 2 % 2]} {split} {index}",
+                "label": str(index % 2 == 0),
+            }
+            for index in range(20)
+        ]
+        (tmp_path / f"{split}.json").write_text("\n".join(map(json.dumps, rows)))
+        for index, slot in np.ndindex(20, 2):
+            picture = photos.picture(COLOURS["red"], len(split) * 100 + 2 * index + slot)
+            picture.save(tmp_path / f"{split}-{index}-0-img{slot}.png")
+    page = (processes.ROOT / "docs/blip.md").read_text().split("## NLVR2")[1]
+    script = page.split("```sh\n")[1].split("```")[0].replace("\\\n", "")
+    places = {"data/corpora/nlvr2/data": tmp_path, "photographs": tmp_path}
+    places |= {
+        "Salesforce/blip-vqa-base": blip,
+        "data/": f"{tmp_path}/s/",
+        "runs/": f"{tmp_path}/r/",
+    }
+    for old, new in places.items():
+        script = script.replace(f"={old}", f"={new}")
+    for line in script.splitlines():
+        capsys.readouterr()
+        assert run_command(line.split()[1:]) == 0
+    assert "consistency" in capsys.readouterr().out
+
+
 def test_mistakes_are_refused(stores, store, tmp_path):
     for settings, message in (
         ({"data.path": str(store)}, "prepare it with --extractor=Salesforce/blip-vqa-base"),
@@ -251,7 +282,6 @@ def test_two_hosts_match_one_device(stores, unbroken, tmp_path):
     command = [*lora_command(stores[2], tmp_path / "run"), "--config.shard_state"]
     processes.finish("mixmatch_jax", command, logs=tmp_path, hosts=2, devices=2)
     ours, wanted = ([row["loss"] for row in tiny.metrics(f)] for f in (tmp_path / "run", unbroken))
-    print(f"{np.abs(np.subtract(ours, wanted)).max():.1e}")
     assert_allclose(ours, wanted, atol=1e-4)
     results = (json.loads((f / "result.json").read_text()) for f in (tmp_path / "run", unbroken))
     assert next(results) == next(results)
