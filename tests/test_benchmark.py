@@ -4,10 +4,10 @@ import itertools
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import jax
-import numpy as npfrom unittest import mock
-
+import numpy as np
 import pytest
 
 from benchmarks import report, turns, workload
