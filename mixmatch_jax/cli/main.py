@@ -1,5 +1,6 @@
 """The `mixmatch-jax` program."""
 
+import gc
 import importlib
 import io
 import json
@@ -49,6 +50,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     signal.signal(signal.SIGTERM, _terminate)
+    gc.disable()  # until the command is imported
     sys.exit(run(sys.argv[1:]))
 
 
@@ -107,6 +109,10 @@ def _dispatch(arguments: Sequence[str]) -> None:
     name = arguments[0]
     require(name in COMMANDS, f"There is no command {name!r}; choose from {', '.join(COMMANDS)}.")
     command = importlib.import_module(f"mixmatch_jax.cli.{name}").Command
+    if not gc.isenabled():
+        # The libraries' objects last, and searching them for garbage would take a second in all.
+        gc.freeze()
+        gc.enable()
     values = flags.FlagValues()
     argv = [name, *values.read_flags_from_files(list(arguments[1:]))]
     if _HELP_FLAGS.intersection(argv):
