@@ -220,6 +220,17 @@ def test_heic_is_read_upright_or_its_plug_in_is_named(tmp_path, monkeypatch):
     assert "HEIC picture, which needs pillow-heif" in checked(path)[0]
 
 
+@pytest.mark.parametrize("progressive", [False, True])
+def test_the_quick_check_of_a_jpeg_finds_a_cut_and_shrinks_nothing(tmp_path, progressive):
+    noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
+    Image.fromarray(noise).save(path := tmp_path / "a.jpg", progressive=progressive)
+    (tmp_path / "cut.jpg").write_bytes(path.read_bytes()[:-500])
+    assert "damaged" in checked(tmp_path / "cut.jpg")[0]
+    assert shown(path).shape == noise.shape
+    [given] = pictures.pictures_of(Image.open(path), pictures.Decoding())
+    assert pictures.open_picture(given).size == (320, 240)
+
+
 def test_all_bad_rows_are_listed_at_once_and_nothing_is_written(vit, tmp_path):
     photos.picture().save(tmp_path / "good.png")
     (tmp_path / "cut.png").write_bytes((tmp_path / "good.png").read_bytes()[:200])

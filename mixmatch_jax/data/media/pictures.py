@@ -273,6 +273,8 @@ def _survey(content: bytes | Image.Image, decoding: Decoding, is_known_good: boo
             return _Survey([Rendering(time) for time in times])
         if is_known_good and not (stills.is_deep(opened) or opened.has_transparency_data):
             return _Survey([Rendering()])
+        if isinstance(content, bytes) and opened.format in ("JPEG", "MPO"):
+            opened.draft(None, (1, 1))  # at an eighth of the size, all of the file is still read
         picture = stills.upright(opened)
     if stills.is_deep(picture):
         return _Survey([Rendering()], stills.depth(picture))
