@@ -4,8 +4,9 @@ python -m benchmarks.encoding_torch TABLE MODEL DTYPE OUTPUT
 """
 
 import functools
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -29,6 +30,8 @@ class Siglip:
         self._processor = transformers.AutoImageProcessor.from_pretrained(name)
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self._see, self._read = self._model.vision_model, self._model.text_model
+        self._threads = ThreadPoolExecutor(2)
+        self._loaders: dict[tuple[str, ...], Iterable[Tensor]] = {}
         if compiled:  # freezing packs the weights for the matrix routines ahead of time
             torch._inductor.config.freezing = True
             self._see, self._read = (
@@ -37,9 +40,11 @@ class Siglip:
 
     @torch.no_grad()
     def pictures(self, paths: Sequence[str]) -> np.ndarray:
-        with ThreadPoolExecutor(2) as threads:
-            loaded = threads.map(self._pixels, _batches(paths, PICTURES_PER_BATCH))
-            return _joined([self._see(pixels).pooler_output for pixels in loaded])
+        loaded = (
+            pixels.to(DEVICE, self._model.dtype, non_blocking=True)
+            for pixels in self._loaded(tuple(paths))
+        )
+        return _joined([self._see(pixels).pooler_output for pixels in loaded])
 
     @torch.no_grad()
     def sentences(self, sentences: Sequence[str]) -> np.ndarray:
@@ -51,10 +56,26 @@ class Siglip:
     def seconds(self, kind: str, items: Sequence[str]) -> float:
         return timed(lambda: getattr(self, kind)(items))
 
+    def _loaded(self, paths: tuple[str, ...]) -> Iterable[Tensor]:
+        """Threads decode beside a CPU. A GPU needs processes, which are kept for the next turn."""
+        batches = _batches(paths, PICTURES_PER_BATCH)
+        if DEVICE == "cpu":
+            return self._threads.map(self._pixels, batches)
+        if paths not in self._loaders:
+            self._loaders[paths] = torch.utils.data.DataLoader(
+                batches,
+                batch_size=None,
+                collate_fn=self._pixels,
+                num_workers=min(16, len(os.sched_getaffinity(0))),
+                pin_memory=True,
+                persistent_workers=True,
+            )
+        return self._loaders[paths]
+
     def _pixels(self, paths: Sequence[str]) -> Tensor:
         pictures = [Image.open(path).convert("RGB") for path in paths]
         pixels = self._processor(images=pictures, return_tensors="pt").pixel_values
-        return pixels.to(DEVICE, self._model.dtype)
+        return pixels.to(self._model.dtype)
 
 
 class SentenceModel:

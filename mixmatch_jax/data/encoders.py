@@ -29,7 +29,7 @@ from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
 from mixmatch_jax.models.towers.base import Encoded, Tower
-from mixmatch_jax.models.towers.picture import Pixels, grid_boxes, regions_of
+from mixmatch_jax.models.towers.picture import PictureConfig, Pixels, grid_boxes, regions_of
 from mixmatch_jax.ops import next_power_of_two
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.runtime.prefetch import one_ahead, prefetch
@@ -42,6 +42,8 @@ DEFAULT_TEXT_TOWERS = (DEFAULT_PICTURE_TOWER, "sentence-transformers/all-MiniLM-
 # A text tower has no grid. In the cache, this one keeps token vectors apart from pooled vectors.
 _TOKENS_GRID = 1
 _SAMPLED_FOR_COST = 2000
+# Resizing from this many times the tower's size gives nearly the pixels of a full decoding.
+_JPEG_MARGIN = 2
 BLANK_PICTURE = PIL.Image.new("RGB", (64, 48), "grey")
 
 Item = TypeVar("Item")
@@ -222,7 +224,8 @@ class PictureEncoder(TowerRunner[Picture | Augmented]):
         return dict.fromkeys(items, self.config.patches_per_side**2)
 
     def _inputs(self, items: Sequence[Picture | Augmented]) -> Sequence[Pixels]:
-        return [np.stack([self.config.pixels(decode_picture(item)) for item in items])]
+        dtype = self.extractor.precision
+        return [np.stack([pixels_for(self.config, item, dtype) for item in items])]
 
 
 class TextEncoder(TowerRunner[str]):
@@ -329,10 +332,16 @@ def with_precision(
     return dataclasses.replace(loaded, precision=compute_dtype(precision, width))
 
 
-def decode_picture(item: Picture | Augmented) -> PIL.Image.Image:
+def pixels_for(tower: PictureConfig, item: Picture | Augmented, dtype: str) -> Pixels:
+    """A tower's input. Except in float32, which is exact, a large JPEG is decoded at less cost."""
+    at_least = None if dtype == "float32" else _JPEG_MARGIN * (tower.resize or tower.image_size)
+    return tower.pixels(decode_picture(item, at_least))
+
+
+def decode_picture(item: Picture | Augmented, at_least: int | None = None) -> PIL.Image.Image:
     """Opens a picture or an augmented view. Raises a UserError that names an unreadable file."""
     try:
-        return open_view(item)
+        return open_view(item, at_least)
     except ValueError as error:
         picture = item.picture if isinstance(item, Augmented) else item
         name = "A picture" if isinstance(picture, bytes) else picture

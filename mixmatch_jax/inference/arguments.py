@@ -204,7 +204,7 @@ def _read(picture: Any) -> None:
     if isinstance(picture, str | os.PathLike) and os.fspath(picture).endswith(".npz"):
         read_npz("", folders.as_path(picture))
     elif not isinstance(picture, ImageFeatures):
-        open_picture(picture)
+        open_picture(picture, at_least=1)
 
 
 def _unpacked(picture: Any) -> Any:

@@ -41,7 +41,7 @@ class Figure(NamedTuple):
         if self.file is None:
             return None
         try:
-            picture = open_picture(self.file)
+            picture = open_picture(self.file, at_least=max(_THUMBNAIL))
         except ValueError:
             return None
         picture.thumbnail(_THUMBNAIL)

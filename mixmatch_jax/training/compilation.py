@@ -22,7 +22,7 @@ def cache_compilations() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None and not _compiles_jointly():
         folder = folders.user_cache("compiled")
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def _compiles_jointly() -> bool:

@@ -57,7 +57,8 @@ def labeling(desk: Desk, address: Address, **names: str) -> FastAPI:
         """Only the table's own, by the hashes of their content."""
         if id not in desk.table.pictures:
             raise HTTPException(404, "The table has no such picture.")
-        shown, content = decode_picture(desk.table.pictures[id]), io.BytesIO()
+        shown = decode_picture(desk.table.pictures[id], at_least=max(_LARGEST_PICTURE))
+        content = io.BytesIO()
         shown.thumbnail(_LARGEST_PICTURE)
         shown.save(content, "JPEG", quality=92, subsampling=0)
         headers = {"Cache-Control": "private, max-age=3600"}

@@ -46,6 +46,9 @@ def mapped_weights(
 
     Missing, misshapen and non-finite tensors are reported together in one error about `source`.
     Unless `quiet`, the tensors that are not used are logged.
+
+    It empties `tensors`, so that each copy can take the memory of the one before it. Getting new
+    memory from the system takes longer than the copying.
     """
     weights: Weights = {}
     problems = []
@@ -59,13 +62,16 @@ def mapped_weights(
         elif not np.isfinite(array).all():
             problems.append(f"{theirs} holds NaN or infinity")
         else:
-            weights[ours] = _row_major(array)
+            weights[ours] = array
     require(
         not problems,
         f"{source} cannot be converted: {some_of(problems)}. Use a complete, undamaged checkpoint.",
     )
     if not quiet:
         log_names("Left out", tensors.keys() - set(map(name_of, weights)))
+    tensors.clear()
+    for name in weights:
+        weights[name] = _row_major(weights[name])
     return weights
 
 

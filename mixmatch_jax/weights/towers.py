@@ -198,7 +198,8 @@ def _own_tensors(family: type[Tower], repository: Repository) -> Tensors:
 def _weights(family: type[Tower], config: Any, tensors: Tensors, source: object) -> dict[str, Any]:
     prefix = re.compile(f"^({'|'.join(map(re.escape, family.prefixes))})")
     plain = {}
-    for name, array in tensors.items():
+    while tensors:  # emptied as in `mapped_weights`
+        name, array = tensors.popitem()
         name = prefix.sub("", name).replace(".gamma", ".weight").replace(".beta", ".bias")
         if array.ndim == 3:  # a parameter with a batch axis, such as the class token
             plain[f"{name}.weight"] = array[0]

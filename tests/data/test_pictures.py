@@ -14,9 +14,9 @@ import torch
 import transformers
 from etils import epath
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image, ImageDraw, ImageOps
+from PIL import ExifTags, Image, ImageDraw, ImageOps
 
-from mixmatch_jax.data.encoders import PictureEncoder
+from mixmatch_jax.data.encoders import PictureEncoder, pixels_for
 from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.data.media import pictures
 from mixmatch_jax.data.prepare import prepare
@@ -229,6 +229,20 @@ def test_the_quick_check_of_a_jpeg_finds_a_cut_and_shrinks_nothing(tmp_path, pro
     assert shown(path).shape == noise.shape
     [given] = pictures.pictures_of(Image.open(path), pictures.Decoding())
     assert pictures.open_picture(given).size == (320, 240)
+
+
+def test_a_large_jpeg_is_decoded_at_a_reduced_size_except_in_float32(vit, tmp_path):
+    tower, tags = PictureEncoder(str(vit[1]), grid=0).config, Image.Exif()
+    side, tags[ExifTags.Base.Orientation] = tower.resize or tower.image_size, 6
+    cells = np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8)
+    picture = Image.fromarray(cells).resize((12 * side, 9 * side), Image.Resampling.BICUBIC)
+    picture.save(path := tmp_path / "a.jpg", exif=tags)
+    exact = tower.pixels(ImageOps.exif_transpose(Image.open(path)))
+    np.testing.assert_array_equal(pixels_for(tower, path, "float32"), exact)
+    assert 0 < np.abs(pixels_for(tower, path, "bfloat16") - exact.astype(int)).mean() < 2
+    assert pictures.open_picture(path, at_least=2 * side).size == (9 * side // 4, 3 * side)
+    given = Image.open(path)
+    assert pictures.open_picture(given, at_least=side).size == (9 * side, 12 * side)
 
 
 def test_all_bad_rows_are_listed_at_once_and_nothing_is_written(vit, tmp_path):

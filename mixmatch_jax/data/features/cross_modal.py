@@ -13,7 +13,7 @@ from flax import nnx
 from jaxtyping import Float
 from scipy import special
 
-from mixmatch_jax.data.encoders import decode_picture, for_inference, with_precision
+from mixmatch_jax.data.encoders import for_inference, pixels_for, with_precision
 from mixmatch_jax.data.features.cache import Uncached, VectorCache, Vectors, cached, missing
 from mixmatch_jax.data.features.questions import Asking, filled
 from mixmatch_jax.data.features.rows import Rows
@@ -192,7 +192,7 @@ class CrossModalEncoder:
             "features; prepare it from picture files.",
         )
         picture: Any = rows.pictures[name]
-        pixels = self.config.picture.pixels(decode_picture(picture))
+        pixels = pixels_for(self.config.picture, picture, self.extractor.precision)
         return np.asarray(self._model.pictures(pixels[None]).tokens[0])
 
 

@@ -67,10 +67,10 @@ class PictureViews:
         }
 
 
-def open_view(item: Picture | Augmented) -> Image.Image:
+def open_view(item: Picture | Augmented, at_least: int | None = None) -> Image.Image:
     """Decodes a picture or computes a view. Raises ValueError if the picture cannot be read."""
     if not isinstance(item, Augmented):
-        return open_picture(item)
+        return open_picture(item, at_least)
     limits, random = _STRONG if item.strong else _WEAK, np.random.default_rng(item.seed)
     cropped = _cropped(open_picture(item.picture), limits.crop, random)
     return _recolored(cropped, limits if item.hue else limits._replace(hue=0), random)

@@ -125,18 +125,19 @@ Picture: TypeAlias = epath.PathLike | bytes | Image.Image | InMemory
 """A path or a `CheckedPicture.location`, a file's content, or a PIL image."""
 
 
-def open_picture(picture: Picture) -> Image.Image:
+def open_picture(picture: Picture, at_least: int | None = None) -> Image.Image:
     """Decodes a picture as upright RGB, on a backdrop that shows its shapes if it is transparent.
 
-    Raises ValueError with the cause if it cannot be read.
+    Raises ValueError with the cause if it cannot be read. `at_least` is as in `stills.decode`.
     """
+    decode = functools.partial(stills.decode, at_least=at_least)
     if isinstance(picture, bytes | Image.Image):
-        return stills.decode(picture)
+        return decode(picture)
     if isinstance(picture, InMemory):
         content, rendering = picture.content, picture.rendering
         if isinstance(content, bytes) and videos.format_of(content):
             return videos.frame_at(io.BytesIO(content), rendering.time or 0)
-        return stills.decode(content, *rendering)
+        return decode(content, *rendering)
     path, rendering = split_location(picture)
 
     def require_unchanged(digest: Callable[[], str]) -> None:
@@ -153,7 +154,7 @@ def open_picture(picture: Picture) -> Image.Image:
         content = head + file.read(stills.MAX_BYTES)
     require_unchanged(lambda: content_digest(content))
     is_settled = isinstance(picture, CheckedPicture) or rendering.fragment
-    return stills.decode(content, *rendering) if is_settled else stills.decode(content)
+    return decode(content, *rendering) if is_settled else decode(content)
 
 
 def content_digest(content: bytes) -> str:
@@ -267,14 +268,12 @@ def _survey_video(file: IO[bytes], size: int, decoding: Decoding) -> _Survey:
 def _survey(content: bytes | Image.Image, decoding: Decoding, is_known_good: bool) -> _Survey:
     if isinstance(content, bytes) and videos.format_of(content):
         return _survey_video(io.BytesIO(content), len(content), decoding)
-    with stills.opening(content) as opened:
+    with stills.opening(content, at_least=1) as opened:  # all of a JPEG is read at any size
         if decoding.frames and not decoding.plain and stills.is_animation(opened):
             times = stills.frame_times(opened, decoding.num_frames)
             return _Survey([Rendering(time) for time in times])
         if is_known_good and not (stills.is_deep(opened) or opened.has_transparency_data):
             return _Survey([Rendering()])
-        if isinstance(content, bytes) and opened.format in ("JPEG", "MPO"):
-            opened.draft(None, (1, 1))  # at an eighth of the size, all of the file is still read
         picture = stills.upright(opened)
     if stills.is_deep(picture):
         return _Survey([Rendering()], stills.depth(picture))

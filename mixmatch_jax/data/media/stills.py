@@ -38,9 +38,14 @@ def decode(
     time: int | None = None,
     bits: int | None = None,
     backdrop: int | None = None,
+    *,
+    at_least: int | None = None,
 ) -> Image.Image:
-    """Upright RGB. `bits` and `backdrop` are chosen if unset, and a frame's backdrop always is."""
-    with opening(content) as opened:
+    """Upright RGB. `bits` and `backdrop` are chosen if unset, and a frame's backdrop always is.
+
+    With `at_least`, a JPEG file may be decoded at a smaller size whose sides are still that long.
+    """
+    with opening(content, at_least) as opened:
         if time is not None and not any(end > time for end in _frame_ends(opened)):
             raise ValueError("the animation has no frame at that time")
         picture = upright(opened)
@@ -69,7 +74,7 @@ def frames_at(opened: Image.Image, times: Sequence[int]) -> list[Image.Image]:
 
 
 @contextlib.contextmanager
-def opening(content: bytes | Image.Image) -> Iterator[Image.Image]:
+def opening(content: bytes | Image.Image, at_least: int | None = None) -> Iterator[Image.Image]:
     """Yields the image with only its header read. Pillow's errors become a ValueError."""
     too_large = ValueError(f"the image has more than {MAX_PIXELS:,} pixels; scale it down")
     try:
@@ -78,6 +83,8 @@ def opening(content: bytes | Image.Image) -> Iterator[Image.Image]:
             raise too_large
         if not opened.width * opened.height:
             raise ValueError("the image has no pixels")
+        if at_least and isinstance(content, bytes) and opened.format in ("JPEG", "MPO"):
+            opened.draft(None, (at_least, at_least))
         yield opened
     except Image.DecompressionBombError:
         raise too_large from None
