@@ -1,4 +1,4 @@
-"""Fine-tunes BLIP's top cross-modal layers, for questions and statements. See docs/blip.md.
+"""Fine-tunes BLIP's top cross-modal layers, for questions and statements. See docs/training.md.
 
     mixmatch-jax prepare --format=table --source=mine.csv --output=data/mine \\
         --extractor=Salesforce/blip-vqa-base

@@ -1,4 +1,4 @@
-"""Fusion over frozen towers' tokens, for questions about parts of a picture. See docs/fusion.md.
+"""Fusion over frozen towers' tokens, for questions about parts of a picture. See docs/training.md.
 
     mixmatch-jax prepare --format=table --source=mine.csv --output=data/mine \\
         --extractor=google/siglip-base-patch16-224 --grid=4 --views=2

@@ -1,4 +1,4 @@
-"""A small LXMERT for your own table, whose language layers come from BERT. See docs/your-data.md.
+"""A small LXMERT for your own table, whose language layers come from BERT. See docs/training.md.
 
 mixmatch-jax prepare --format=table --source=mine.csv --output=data/mine
 mixmatch-jax train --config=table --config.data.path=data/mine --workdir=runs/mine

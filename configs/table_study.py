@@ -1,4 +1,4 @@
-"""A study of whether your table's unlabelled rows help a fusion model. See docs/fusion.md.
+"""A study of whether your table's unlabelled rows help a fusion model. See docs/training.md.
 
     mixmatch-jax study --config=table_study --config.data.path=data/mine --workdir=runs/mine_study
 

@@ -1,4 +1,4 @@
-"""A linear head on frozen picture and text towers, for your own table. See docs/fusion.md.
+"""A linear head on frozen picture and text towers, for your own table. See docs/training.md.
 
     mixmatch-jax prepare --format=table --source=mine.csv --output=data/mine \\
         --extractor=google/siglip-base-patch16-224

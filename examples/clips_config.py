@@ -1,6 +1,11 @@
 """A small single-stream model that attends across a clip's frames, trained from scratch.
 
-docs/video.md has the commands that use it.
+python examples/growing_clips.py clips
+mixmatch-jax prepare --format=table --source=clips/table.csv --output=data/clips \\
+    --extractor=facebook/dinov2-small --frames=4
+mixmatch-jax train --config=examples/clips_config.py --config.data.path=data/clips \\
+    --workdir=runs/clips
+mixmatch-jax evaluate --model=runs/clips --table=clips/table.csv
 """
 
 from mixmatch_jax import Architecture, OptimizerConfig, TrainConfig

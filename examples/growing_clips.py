@@ -1,4 +1,4 @@
-"""Makes .mp4 clips whose label depends only on the order of their frames. See docs/video.md.
+"""Makes .mp4 clips whose label depends only on the order of their frames.
 
     python examples/growing_clips.py clips
 

@@ -1,4 +1,4 @@
-"""Simulates labelling by hand, for the walk-through in docs/your-data.md.
+"""Simulates labelling by hand, to try `suggest` and `fit` on a table that has all its labels.
 
 The first file is a fully labelled table, which is only read. The second is written:
 

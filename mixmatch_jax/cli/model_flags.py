@@ -70,7 +70,8 @@ class ModelFlags(_EncoderFlags, CodeFlags):
             path.
         text_towers: with --model, needed only if the folders of its text towers have moved: the new
             paths.
-        cross_modal: with --model, the same for its cross-modal models, if their folders have moved.
+        cross_modal: with --model, needed only if the folders of its cross-modal models have moved:
+            the new paths.
     """
 
     model: str | None = None

@@ -2,7 +2,7 @@
 
 The classifier is a blend (a weighted sum) of linear heads. They are added in three stages, and each
 stage starts from the blend of those before it: class names and frequencies, ridge regressions on
-the labelled rows, and Gaussian mixtures on all rows. docs/few-labels.md explains the method.
+the labelled rows, and Gaussian mixtures on all rows. docs/how-it-works.md has the method.
 """
 
 import copy

@@ -93,8 +93,9 @@ def compare(mixture: str, start: str, end: str) -> Measures:
     """Compares a mixture with the start and the end sentence.
 
     For each of the two, it gives the overlap in words and the fraction of each kind of fact that
-    the mixture keeps, or None if the sentence has no fact of that kind. docs/interpolation.md
-    defines the measures.
+    the mixture keeps, or None if the sentence has no fact of that kind. A count is a number with
+    its object, as in "two dogs". `new_objects` is the fraction of its objects that neither has, and
+    `objects_of_both` says whether it joins one that only the start has to one of only the end's.
     """
     own = facts(mixture)
     ends = {"start": facts(start), "end": facts(end)}

@@ -1,7 +1,7 @@
 """Semi-supervised methods and their baselines.
 
 "The paper" is Krishna and Suman, "Semi-Supervised Learning for Vision-and-Language Tasks using
-MixMatch". A guess is MixMatch's word for a pseudo-label. docs/methods.md gives each method's loss.
+MixMatch". A guess is MixMatch's word for a pseudo-label. docs/how-it-works.md gives each loss.
 """
 
 import copy

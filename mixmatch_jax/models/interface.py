@@ -51,4 +51,5 @@ def features_of(model: Model, inputs: Inputs, key: PRNGKeyArray | None = None) -
 
 
 def logits_of(model: Model, inputs: Inputs, key: PRNGKeyArray | None = None) -> Logits:
+    """Runs a model's three stages. With a key, dropout is on."""
     return model.classify(features_of(model, inputs, key))

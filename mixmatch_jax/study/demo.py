@@ -1,4 +1,4 @@
-"""The demo: `prepare` and `study` on a generated table, with no download. See docs/demo.md."""
+"""The demo: `prepare` and `study` on a generated table, with no download."""
 
 import logging
 from typing import Any

@@ -1,7 +1,7 @@
 """The demo's generated data: a shop's table with a vague title and a noisy picture of each product.
 
 Each class is one cluster with noise in many directions. A few labels cannot tell those directions
-from the ones that separate the classes, and many unlabelled rows can. See docs/demo.md.
+from the ones that separate the classes, and many unlabelled rows can.
 """
 
 import numpy as np

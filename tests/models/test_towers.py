@@ -71,7 +71,7 @@ def test_a_picture_tower_matches_transformers(tower, tmp_path, request):
     photos.picture((200, 30, 90), seed=1).resize((41, 90)).save(files[1])
     if name == SIGLIP:
         # On flat pictures a few of its tokens magnify float32's rounding past the tolerance, in
-        # transformers as well (docs/towers.md). Photographs of rooms have no such tokens.
+        # transformers as well (docs/models.md). Photographs of rooms have no such tokens.
         with zipfile.ZipFile(request.getfixturevalue("shared") / "data/tables/rooms.zip") as rooms:
             photograph = Image.open(rooms.open("rooms/images/image1.jpg"))
             photograph.save(files[0])

@@ -221,8 +221,8 @@ def test_the_recipe_for_nlvr2_runs_on_stand_in_pictures(blip, tmp_path, capsys):
         for index, slot in np.ndindex(20, 2):
             picture = photos.picture(COLOURS["red"], len(split) * 100 + 2 * index + slot)
             picture.save(tmp_path / f"{split}-{index}-0-img{slot}.png")
-    page = (processes.ROOT / "docs/blip.md").read_text().split("## NLVR2")[1]
-    script = page.split("```sh\n")[1].split("```")[0].replace("\\\n", "")
+    page = (processes.ROOT / "docs/training.md").read_text().split("## NLVR2")[1]
+    script = page.split("```text\n")[1].split("```")[0].replace("\\\n", "")
     places = {"data/corpora/nlvr2/data": tmp_path, "photographs": tmp_path}
     places |= {
         "Salesforce/blip-vqa-base": blip,

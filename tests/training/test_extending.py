@@ -1,4 +1,4 @@
-"""A researcher's own method, optimizer and backbone, as docs/python.md writes them."""
+"""A researcher's own method, optimizer and backbone, as docs/extending.md writes them."""
 
 import dataclasses
 import json
@@ -30,7 +30,7 @@ from mixmatch_jax.weights.saved_model import load_model
 from tests import processes, tiny
 
 EXAMPLES = re.findall(
-    r"(?s)```python\n# (\w+)\.py\n(.*?)```", (processes.ROOT / "docs/python.md").read_text()
+    r"(?s)```python\n# (\w+)\.py\n(.*?)```", (processes.ROOT / "docs/extending.md").read_text()
 )
 
 
