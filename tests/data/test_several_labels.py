@@ -99,6 +99,15 @@ def test_a_list_without_the_flag_names_it(cells, separator):
         corpus(cells)
 
 
+def test_answers_in_one_text_need_their_separator():
+    for cell, separator in (("red;pink", ";"), ("red|red", "|"), ("red, pink, red", ",")):
+        with pytest.raises(UserError, match=f"give --label_separator='[{separator}]'"):
+            corpus([cell, "blue"], soft_labels=True)
+        assert cell in corpus([cell, "blue"], soft_labels=True, literal_labels=True).task.classes
+    whole = ["1,000,000", "red, white"]
+    assert list(corpus(whole, soft_labels=True).task.classes) == whole
+
+
 def test_soft_answers_by_hand():
     ten = "|".join(["red"] * 4 + ["red and white"] * 3 + ["white"] * 2 + ["none"])
     cells = [ten, "red|red|white|red|red", "red|white", "red", {"red": 0.3, "white": 0}, [], ""]

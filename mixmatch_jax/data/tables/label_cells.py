@@ -73,6 +73,11 @@ class LabelCellReader:
             return []
         if text[0] + text[-1] in ("[]", "{}") and not self._literal:
             raise ValueError("the label is a list that cannot be read; remove its brackets")
+        if not (self.separator or self._literal) and (found := _likely_separator(text)):
+            raise ValueError(
+                f"the label {text[:80]!r} may be several answers; give "
+                f"--label_separator={found!r} if it is, or else --literal_labels"
+            )
         parts = text.split(self.separator) if self.separator else [text]
         if not any(map(str.strip, parts)):  # as a formula that joins empty columns gives
             raise ValueError(
@@ -125,6 +130,14 @@ def _separator(typed: str) -> str | None:
     if re.search(r"\w", separator):
         return separator
     return separator.strip(" ") or separator or None
+
+
+def _likely_separator(text: str) -> str | None:
+    """A comma counts only between parts that repeat, unlike in "red, white" or "1,000,000"."""
+    if match := re.search(r"[;|\n]", text):
+        return match[0]
+    parts = [each.strip() for each in text.split(",") if not re.fullmatch(r"\d{3}", each)]
+    return "," if len(set(parts)) < len(parts) else None
 
 
 def _number(text: str) -> float:
