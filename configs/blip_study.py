@@ -24,7 +24,7 @@ TAUGHT = {
     "methods.mixmatch.temperature": 1.0,
 }
 # With a rate of 0 the run keeps the head that it starts from, and has nothing to tune.
-FROZEN = {"optimizer.learning_rate": 0.0, "batch_size": 1}
+FROZEN = {"optimizer.learning_rate": 0.0, "batch_size": 8}
 ALL_LABELS = {"model.cross_layers": 4, "steps": 300, "eval_every": 100}
 
 

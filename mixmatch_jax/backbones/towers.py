@@ -88,6 +88,11 @@ class TowersBackbone(Backbone):
             "with one column of text and no feature columns.",
         )
         specs = _specs(start, data, towers)
+        require(
+            not (sizes.tuned_picture_layers and any(s.question and s.question.grid for s in specs)),
+            f"{start.name} reads the frozen picture tower's tokens, so that tower cannot be tuned; "
+            "leave init_from or model.tuned_picture_layers unset.",
+        )
         config = ModelConfig(sizes, 0, data.feature_size, data.task, data.extractor, specs)
         require(block_specs(config), f"{data.name} has no pictures, so name some text_towers.")
         if sizes.fusion:

@@ -26,7 +26,7 @@ from mixmatch_jax.runtime import folders
 from mixmatch_jax.runtime.precision import compute_dtype
 from mixmatch_jax.settings import Reasons
 from mixmatch_jax.training.loop import Job, job_of_objective, run_job
-from mixmatch_jax.training.records import run_folder
+from mixmatch_jax.training.records import run_folder, settings
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 from mixmatch_jax.weights.saved_model import SavedModel
@@ -108,7 +108,7 @@ def _noisy_bags(model: Gpt2, text: Packed, key: PRNGKeyArray) -> Float[Array, "r
 
 def finetune_gpt2(config: TextConfig, workdir: epath.PathLike) -> run_folder.Result:
     """Runs or resumes the fine-tuning in `workdir`, which `interpolate` then takes as a model."""
-    config.validate()
+    config = settings.validated(config, workdir)
     with run_folder.claimed(workdir, config) as folder:
         sentences, held_out = _sentences(config)
         logger.info(f"{len(sentences):,} distinct sentences, and {len(held_out):,} held out.")

@@ -20,7 +20,7 @@ from mixmatch_jax.methods.base import (
     with_guesses,
 )
 from mixmatch_jax.methods.views import LABELED_STRONG, UNLABELED_STRONG
-from mixmatch_jax.models.interface import Logits, Model
+from mixmatch_jax.models.interface import Logits, Model, logits_of
 
 WEAK_NOISE = 0.1
 
@@ -108,8 +108,12 @@ class Consistency(SemiSupervised):
             labeled = (labeled + labeled_loss(trained.labeled_strong, batch)) / 2
 
         guesser = teacher if self.averaged_guesses else model
-        guesses = self.guesses(self.guess_logits(guesser, batch, trained, guess_key), batch)
-        targets = self.targets_for_batch(batch, trained, guesses, state)
+        predicted = trained
+        if getattr(model, "trains_without_frozen_head", False):  # XLA drops what is not read
+            parts = batch.labeled, batch.unlabeled
+            predicted = TrainedLogits(*(logits_of(model, each) for each in parts))
+        guesses = self.guesses(self.guess_logits(guesser, batch, predicted, guess_key), batch)
+        targets = self.targets_for_batch(batch, predicted, guesses, state)
         unlabeled = self.unlabeled_loss(as_choices(trained.unlabeled, batch), targets)
         unlabeled -= self.correction(guesser, batch, trained, jax.random.fold_in(guess_key, 1))
         metrics = {"labeled_loss": labeled, "unlabeled_loss": unlabeled}

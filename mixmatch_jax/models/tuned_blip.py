@@ -132,6 +132,9 @@ class _TopLayers(nnx.Module):
 class TunedBlip(FusedTowers):
     """The `Model`. Its embeddings are the inputs of the lowest tuned layer."""
 
+    trains_without_frozen_head = True
+    """So a method must not take its guesses from the pass that it trains."""
+
     def __init__(self, config: ModelConfig, compute: Compute) -> None:
         super().__init__(config, compute)
         self.fusion = nnx.data(_TopLayers(config, compute))  # type: ignore[assignment]

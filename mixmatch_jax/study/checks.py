@@ -23,8 +23,9 @@ from mixmatch_jax.training.records import run_folder, seen_labels
 from mixmatch_jax.training.records.inputs import InputRecord
 from mixmatch_jax.training.starting_point import starting_classifier
 from mixmatch_jax.training.teacher import Teacher
-from mixmatch_jax.weights.saved_model import load_model
+from mixmatch_jax.weights.saved_model import is_model_folder, load_model
 
+_TEACHERS = "teachers.json"
 _CHANGES = {
     "start": "the model in init_from has changed",
     "data": "the data has changed: the rows or labels of a split changed",
@@ -48,6 +49,7 @@ def checked_inputs(grid: Grid) -> InputRecord:
     }
     inputs.check_data(grid.dataset)
     inputs.check(MANIFEST, lambda: manifest, _changes)
+    _check_teachers(grid, inputs)
     return inputs
 
 
@@ -55,8 +57,22 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     return [change for name, change in _CHANGES.items() if old[name] != new[name]]
 
 
+def _check_teachers(grid: Grid, inputs: InputRecord) -> None:
+    config = grid.config
+    runs = (
+        config.run_config(arm, candidate, fraction, config.seed)
+        for arm, fraction in config.cells()
+        for candidate in arm.candidates
+    )
+    paths = dict.fromkeys(folders.as_path(run.teacher) for run in runs if run.teacher)
+    saved = [load_model(path).fingerprint() for path in paths if is_model_folder(path)]
+    if saved or (grid.folder / _TEACHERS).exists():
+        inputs.check_equal(_TEACHERS, saved, "a teacher's model has changed")
+
+
 def require_same_start(grid: Grid, inputs: InputRecord) -> None:
-    """Each run loads `init_from` for itself, so all had one model only if that is still there."""
+    """Each run loads its start and teacher, so all had the same only if those are still there."""
+    _check_teachers(grid, inputs)
     path = grid.config.init_from
     if path and grid.start and load_model(path).fingerprint() != grid.start.fingerprint():
         inputs.refuse([_CHANGES["start"]])
@@ -69,6 +85,7 @@ def require_runnable(grid: Grid, stored: Dataset) -> None:
     """
     dataset, splits, starts, start_splits = grid.dataset, {}, {}, {}
     untraced: dict[str, tuple[TrainConfig, LabelSplit]] = {}
+    teachers: dict[str, Teacher] = {}
     for run in _runs_not_begun(grid):
         config, draw = grid.run_config(run), (run.fraction, run.seed)
         config.chosen_method.require_can_learn(dataset.task)
@@ -79,7 +96,8 @@ def require_runnable(grid: Grid, stored: Dataset) -> None:
                 logger.warning(f"At {run.fraction:.0%} of the labels, seed {run.seed}. {warning}")
         untraced.setdefault(run.arm.name, (config, splits[draw]))
         if config.teacher:
-            Teacher(config, stored, splits[draw], grid.towers).seen()
+            (teacher := Teacher(config, stored, splits[draw], grid.towers)).seen()
+            teachers.setdefault(config.teacher, teacher)
         if config.init_from:
             start_splits[config.init_from, draw] = splits[draw]
         start = config.init_from, config.from_bert, config.model, config.text_towers
@@ -90,13 +108,15 @@ def require_runnable(grid: Grid, stored: Dataset) -> None:
     for (init_from, _), split in start_splits.items():
         seen = seen_labels.seen_by(init_from, stored)
         seen_labels.require_no_leak(init_from, seen, dataset, split)
+    for teacher in teachers.values():
+        teacher.probabilities(teacher.split.labeled[:1])
     for config, split in untraced.values():
         _trace(grid, config, split)
 
 
 def _trace(grid: Grid, config: TrainConfig, split: LabelSplit) -> None:
     """Runs the step on shapes alone, so that a fault in a later arm's loss shows in seconds."""
-    dataset, size = grid.dataset, len(split.unlabeled or split.labeled)
+    dataset, size = grid.dataset, len(split.to_guess)
     blank = np.zeros((size, len(dataset.task.classes)), np.float32)
     model = starting_classifier(config, dataset, grid.towers)
     anchor = blank if config.chosen_method.anchor else None

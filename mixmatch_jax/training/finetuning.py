@@ -198,7 +198,7 @@ class _Run:
 
     def _train_with_anchor(self) -> Result:
         """Trains with the first round's logits for the unlabelled examples in `Batch.anchor`."""
-        first, examples = self._first_round(), self.split.unlabeled or self.split.labeled
+        first, examples = self._first_round(), self.split.to_guess
         model, precision = load_model(self.folder / _FIRST_ROUND), self.config.precision
         probabilities = predict_examples(model, self.dataset, examples, precision, self.towers)
         anchor = self.dataset.task.logits(probabilities)
@@ -208,8 +208,7 @@ class _Run:
         """Trains with the teacher's logits there, and also scores the teacher's guesses."""
         assert self.teacher
         start, task = self.checked_start(), self.dataset.task
-        examples = self.split.unlabeled or self.split.labeled
-        guesses = self.teacher.guesses(examples, self.folder / "teacher.json")
+        guesses = self.teacher.guesses(self.split.to_guess, self.folder / "teacher.json")
         scores = (
             accuracy_of(task.decide(guesses), withheld_labels(self.dataset, self.split.unlabeled))
             if self.split.unlabeled

@@ -97,10 +97,7 @@ class Round:
             blueprint.abstract_weights,
             loader.inputs(np.zeros(1, int), int(loader.lengths[0])),
         )
-        width, pool = (
-            sum(each.size for each in jax.tree.leaves(features)),
-            split.unlabeled or split.labeled,
-        )
+        width, pool = sum(each.size for each in jax.tree.leaves(features)), split.to_guess
         return Learner(
             blueprint=blueprint,
             objective=method,
@@ -154,7 +151,7 @@ class Round:
         )
 
     def _unlabeled(self) -> Sampler:
-        config, examples = self.config, self.split.unlabeled or self.split.labeled
+        config, examples = self.config, self.split.to_guess
         if not self.split.unlabeled:
             logger.warning(
                 "Every example has its label, so the same ones also serve as unlabelled."

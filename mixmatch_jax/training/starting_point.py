@@ -18,6 +18,7 @@ from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.models.blueprint import Blueprint, Weights
 from mixmatch_jax.models.config import (
     ENCODERS,
+    WHOLE_TOWER,
     Architecture,
     BlockSpec,
     Compute,
@@ -123,6 +124,8 @@ def _require_sizes(
 ) -> None:
     """Each of these sizes must be the starting model's, or have been left at one of `defaults`."""
     asked, actual = flat_settings(config.model), flat_settings(start.config.architecture)
+    if (whole := start.config.tuned_cross) and asked["cross_layers"] == WHOLE_TOWER:
+        asked["cross_layers"] = whole["num_layers"]
     conflicts = [
         f"model.{name} is {asked[name]}, not {actual[name]}"
         for name in names

@@ -50,13 +50,13 @@ class Teacher:
         self, examples: Sequence[Example], saved_in: epath.Path
     ) -> Float[np.ndarray, "examples classes"]:
         """Its probabilities. They are kept in a file, so the teacher is needed only once."""
-        kept = computed_once(saved_in, examples, lambda: self._probabilities(examples).tolist())
+        kept = computed_once(saved_in, examples, lambda: self.probabilities(examples).tolist())
         return np.array(kept, np.float32)
 
     def _is_saved(self) -> bool:
         return is_model_folder(folders.as_path(str(self.config.teacher)))
 
-    def _probabilities(self, examples: Sequence[Example]) -> Float[np.ndarray, "examples classes"]:
+    def probabilities(self, examples: Sequence[Example]) -> Float[np.ndarray, "examples classes"]:
         dataset, towers = self.dataset, self.towers.with_precision(self.config.precision)
         logger.info(f"Asking {self.config.teacher} about {len(examples):,} examples.")
         model = self._saved() if self._is_saved() else self._fitted(towers)

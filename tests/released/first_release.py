@@ -3,6 +3,7 @@
 from mixmatch_jax.config import DataConfig, OptimizerConfig, TrainConfig
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.inference.prediction import predict_table
+from mixmatch_jax.latent.finetuning import TextConfig, finetune_gpt2
 from mixmatch_jax.latent.interpolation import interpolate
 from mixmatch_jax.models.config import Architecture
 from mixmatch_jax.study.config import Arm, StudyConfig
@@ -41,6 +42,10 @@ def study_config(folder):
     )
 
 
+def text_config(folder):
+    return TextConfig(text=str(folder / "text.txt"), init_from=str(folder / "gpt2"), log_every=1)
+
+
 def table_probabilities(model, folder):
     return [list(row.probabilities.values()) for row in predict_table(model, folder / "table.csv")]
 
@@ -66,6 +71,10 @@ def write_everything(folder):
         prepare("table", folder / "table.csv", folder / name, options)
     with releases.interrupted("mixmatch_jax.training.journal.Journal", INTERRUPTED_AT):
         train(run_config(folder), folder / "interrupted")
+    lines = (f"the {number} dogs see {number % 7} cats" for number in range(400))
+    (folder / "text.txt").write_text("\n".join(lines))
+    with releases.interrupted("mixmatch_jax.training.journal.Journal", INTERRUPTED_AT):
+        finetune_gpt2(text_config(folder), folder / "interrupted_gpt2")
 
     dataset, model = open_store(folder / "features_store"), load_model(folder / "converted")
     return {
@@ -74,6 +83,7 @@ def write_everything(folder):
         "table": table_probabilities(folder / "finished", folder),
         "study": study(study_config(folder), folder / "study"),
         "interpolation": interpolate([PAIR], folder / "gpt2", latents=folder / "latents.json"),
+        "gpt2": finetune_gpt2(text_config(folder), folder / "tuned_gpt2"),
         "names": {
             name: interface.arguments(name) for name in interface.shown_names(folder / "code")
         },

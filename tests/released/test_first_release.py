@@ -68,6 +68,14 @@ def test_an_interrupted_run_ends_as_it_would_have(stored, tmp_path):
     assert_allclose(predicted, found(stored)["table"], atol=1e-3)
 
 
+def test_fine_tuning_gpt2_goes_on_with_the_defaults_that_it_had(stored, tmp_path):
+    config, wanted = first_release.text_config(stored), found(stored)["gpt2"]
+    assert mixmatch_jax.finetune_gpt2(config, stored / "tuned_gpt2") == wanted
+    folder = shutil.copytree(stored / "interrupted_gpt2", tmp_path / "run")
+    assert not (folder / "result.json").exists()
+    assert mixmatch_jax.finetune_gpt2(config, folder) == pytest.approx(wanted, rel=1e-4)
+
+
 def test_a_study_returns_its_results_without_training(stored):
     before = releases.logs(stored / "study")
     results = study(first_release.study_config(stored), stored / "study")

@@ -26,6 +26,7 @@ from mixmatch_jax.models.config import Compute
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.models.towers.picture import PictureTower
 from mixmatch_jax.training.finetuning import train
+from mixmatch_jax.training.metrics_log import read_rows
 from mixmatch_jax.training.starting_point import starting_classifier
 from mixmatch_jax.weights.mapping import name_in
 from mixmatch_jax.weights.saved_model import load_model
@@ -169,6 +170,24 @@ def test_it_learns_what_the_frozen_model_cannot_and_predicts_from_raw_rows(
     )
     picture = [data.pictures[name] for name in dev[0].images]
     assert np.isfinite(model.predict_proba([None, dev[0].sentence], [picture, None])).all()
+
+
+def test_a_run_of_all_layers_can_be_continued(stores, tmp_path):
+    train(config(stores[1], model__cross_layers=-1), tmp_path / "first")
+    again = config(stores[1], model__cross_layers=-1, init_from=str(tmp_path / "first"))
+    assert starting_classifier(again, open_store(stores[1]), Towers()).config.tuned_cross
+
+
+def test_pseudo_labels_are_guessed_with_the_frozen_head(stores, tmp_path):
+    """With a rate of 0, only that head has any confidence, and FixMatch reads it."""
+
+    def confidence(method):
+        settings = {f"methods__{method}__weak_noise": 0.0, "optimizer__learning_rate": 0.0}
+        train(config(stores[1], method=method, steps=1, **settings), tmp_path / method)
+        return read_rows(tmp_path / method)[-1]["guess_confidence"]
+
+    assert confidence("pseudo_label") == pytest.approx(wanted := confidence("fixmatch"), abs=1e-5)
+    assert wanted > 0.501
 
 
 def test_a_run_encodes_no_picture_and_needs_no_picture_file(blip, tmp_path, monkeypatch):

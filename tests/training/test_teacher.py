@@ -108,13 +108,32 @@ def test_a_teacher_that_would_go_unheard_is_refused(stores, saved_teacher, tmp_p
             train(config(stores[1], teacher=str(saved_teacher), method=method), tmp_path)
 
 
-def test_a_study_scores_the_teacher_beside_its_student(stores, blip, tmp_path):
-    shared = config(stores[1], optimizer__learning_rate=0.0)
-    student = {"method": "mixmatch", "methods.mixmatch.anchor": 3.0, "teacher": str(blip)}
+def study_of(store, teacher):
+    shared = config(store, optimizer__learning_rate=0.0)
+    student = {"method": "mixmatch", "methods.mixmatch.anchor": 3.0, "teacher": str(teacher)}
     arms = Arm("alone"), Arm("student", student)
     run = StudyConfig(model=shared.model, method="supervised", steps=1, batch_size=8, arms=arms)
     run.fractions, run.num_seeds, run.ceiling = (0.5,), 2, None
-    run = overridden(run, {"data.path": str(stores[1]), "optimizer.learning_rate": 0.0})
-    rows = study(run, tmp_path)["rows"]
+    return overridden(run, {"data.path": str(store), "optimizer.learning_rate": 0.0})
+
+
+def test_a_study_refuses_an_unusable_teacher_before_it_trains(stores, tmp_path):
+    with pytest.raises(UserError, match="does not exist"):
+        study(study_of(stores[1], tmp_path / "gone"), tmp_path / "study")
+    assert not (tmp_path / "study/runs").exists()
+
+
+def test_a_study_refuses_a_teacher_that_has_changed(stores, saved_teacher, tmp_path):
+    teacher = shutil.copytree(saved_teacher, tmp_path / "teacher")
+    run = overridden(study_of(stores[1], teacher), {"data.split_seed": 0})
+    study(run, tmp_path / "study")
+    shutil.rmtree(teacher)
+    train(config(stores[1], data__labeled_fraction=0.25), teacher)
+    with pytest.raises(UserError, match="a teacher's model has changed"):
+        study(run, tmp_path / "study")
+
+
+def test_a_study_scores_the_teacher_beside_its_student(stores, blip, tmp_path):
+    rows = study(study_of(stores[1], blip), tmp_path)["rows"]
     assert [row["name"] for row in rows] == ["alone", "student", "teacher of student"]
     assert rows[2]["test"] == rows[0]["test"]  # both are the head on frozen BLIP

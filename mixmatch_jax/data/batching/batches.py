@@ -15,11 +15,11 @@ from mixmatch_jax.digests import checksum
 Sampled = TypeVar("Sampled", bound=Sized)
 
 
-def bucket_length(*selections: tuple[Loader, Indices], step: int = 8) -> int:
-    """The length to pad these rows to: a multiple of `step`, as each length costs a compilation."""
+def bucket_length(*selections: tuple[Loader, Indices]) -> int:
+    """The length to pad these rows to: a multiple of 8, as each length costs a compilation."""
     needed = max(loader.lengths[rows].max() for loader, rows in selections)
     longest = max(loader.lengths.max() for loader, _ in selections)
-    return int(min(longest, -(-needed // step) * step))
+    return int(min(longest, -(-needed // 8) * 8))
 
 
 class Sampler(Generic[Sampled]):

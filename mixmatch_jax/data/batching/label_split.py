@@ -19,6 +19,11 @@ class LabelSplit(NamedTuple):
     labeled: list[Example]
     unlabeled: list[Example]
 
+    @property
+    def to_guess(self) -> list[Example]:
+        """A method's unlabelled data. If every example has its label, those serve as that too."""
+        return self.unlabeled or self.labeled
+
 
 def split_labels(
     examples: Sequence[Example],
