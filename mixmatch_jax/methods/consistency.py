@@ -110,7 +110,7 @@ class Consistency(SemiSupervised):
         guesser = teacher if self.averaged_guesses else model
         predicted = trained
         if getattr(model, "trains_without_frozen_head", False):  # XLA drops what is not read
-            parts = batch.labeled, batch.unlabeled
+            parts: tuple[Any, Any] = batch.labeled, batch.unlabeled
             predicted = TrainedLogits(*(logits_of(model, each) for each in parts))
         guesses = self.guesses(self.guess_logits(guesser, batch, predicted, guess_key), batch)
         targets = self.targets_for_batch(batch, predicted, guesses, state)

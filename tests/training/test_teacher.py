@@ -124,11 +124,12 @@ def test_a_study_refuses_an_unusable_teacher_before_it_trains(stores, tmp_path):
 
 
 def test_a_study_refuses_a_teacher_that_has_changed(stores, saved_teacher, tmp_path):
-    teacher = shutil.copytree(saved_teacher, tmp_path / "teacher")
-    run = overridden(study_of(stores[1], teacher), {"data.split_seed": 0})
-    study(run, tmp_path / "study")
+    model = dataclasses.replace(load_model(saved_teacher), records={})  # it has seen no labels
+    mixmatch_jax.save_model(model, teacher := tmp_path / "teacher")
+    study(run := study_of(stores[1], teacher), tmp_path / "study")
     shutil.rmtree(teacher)
-    train(config(stores[1], data__labeled_fraction=0.25), teacher)
+    model.weights["head/bias"] = model.weights["head/bias"] + 1
+    mixmatch_jax.save_model(model, teacher)
     with pytest.raises(UserError, match="a teacher's model has changed"):
         study(run, tmp_path / "study")
 
