@@ -2,7 +2,7 @@
 
     mixmatch-jax study --config=blip_study --config.data.path=data/entailment --workdir=runs/blip
 
-docs/results.md shows how to prepare the entailment table, and has the results.
+docs/results.md shows how to prepare the entailment table.
 """
 
 from mixmatch_jax import Architecture, Arm, StudyConfig

@@ -83,7 +83,7 @@ def test_an_override_for_another_method_is_refused(route, name):
         (PretrainConfig(data=DataConfig(labeled_count=9)), "reads no labels"),
         (PretrainConfig(objective="masked", grammar="nlvr"), "grammar"),
         (PretrainConfig(temperature=0.5), "no contrastive loss"),
-        (TextConfig(text="a.txt", steps=5, epochs=2), "epochs"),
+        (TextConfig(text="a.txt", steps=5, epochs=3), "epochs"),
         (TrainConfig(optimizer=OptimizerConfig(0.1, transformation=optax.sgd(1))), "learning_rate"),
         (
             TrainConfig(optimizer=OptimizerConfig(clip_norm=1, transformation=optax.sgd)),
