@@ -268,6 +268,14 @@ def test_mistakes_are_refused(stores, store, tmp_path):
             train(overridden(config(stores[1]), settings), tmp_path)
 
 
+def test_a_picture_tower_whose_stored_tokens_are_read_cannot_be_tuned(blip, stores, tmp_path):
+    towers = {"model__backbone": "two_towers", "model__cross_layers": 0}
+    train(config(stores[1], **towers, text_towers=str(blip)), tmp_path / "frozen")
+    tuned = {"init_from": str(tmp_path / "frozen"), "model__tuned_picture_layers": 1}
+    with pytest.raises(UserError, match="reads the frozen picture tower's tokens"):
+        train(config(stores[1], **towers, **tuned), tmp_path / "tuned")
+
+
 def lora_command(store, workdir):
     flags = {"data.path": store, "data.labeled_fraction": 0.5, "method": "mixmatch", "steps": 60}
     flags |= {"model.cross_layers": 2, "model.lora_rank": 2, "optimizer.learning_rate": 1e-3}
