@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -198,6 +199,13 @@ def test_every_config_is_still_valid(stored):
         runpy.run_path(path)["get_config"]().validate()
 
 
+def restored_by_upgrade_step(command, flag):
+    """A number's default may change only if the changelog says how to get the old one back."""
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
+    step = rf"(?m)^\| `{command}` .*--{re.escape(flag)}=([\d.e-]+)"
+    return [str(float(value)) for value in re.findall(step, changelog)]
+
+
 def test_every_command_keeps_its_flags_with_their_defaults_and_choices(stored):
     commands = found(stored)["flags"]
     assert len(commands) == 13 and commands["fit"]["seed"]["default"] == "(default: 0)"
@@ -209,5 +217,6 @@ def test_every_command_keeps_its_flags_with_their_defaults_and_choices(stored):
             if not old:
                 assert new["default"] != "(required)", (command, name)
             elif old["default"] != "(required)":
-                assert new["default"] == old["default"], (command, name)
+                if new["default"] != old["default"]:
+                    assert restored_by_upgrade_step(command, name) == [old["default"]], name
                 assert not new["choices"] or set(new["choices"]) >= set(old["choices"])
