@@ -7,7 +7,6 @@ import json
 import logging
 import os
 import re
-import signal
 import sys
 from collections.abc import Sequence
 
@@ -16,6 +15,7 @@ from absl import flags
 from mixmatch_jax.cli.help_text import command_help
 from mixmatch_jax.errors import UserError, require
 from mixmatch_jax.runtime.allocator import request_huge_pages
+from mixmatch_jax.runtime.termination import exit_on_sigterm
 
 COMMANDS = {
     "fit": "Make a classifier from a table with few labels, or with class names alone.",
@@ -49,14 +49,9 @@ def main() -> None:
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
-    signal.signal(signal.SIGTERM, _terminate)
+    exit_on_sigterm()
     gc.disable()  # until the command is imported
     sys.exit(run(sys.argv[1:]))
-
-
-def _terminate(number: int, _: object) -> None:
-    """Exits by raising an exception, so that half-written files are cleaned up."""
-    sys.exit(128 + number)
 
 
 def run(arguments: Sequence[str]) -> int:

@@ -5,12 +5,12 @@ import logging
 import multiprocessing
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
 from mixmatch_jax.few_labels.refitting import Findings, Refitting, Work
+from mixmatch_jax.runtime.termination import exit_on_sigterm
 from mixmatch_jax.training.compilation import cache_compilations
 from mixmatch_jax.web.hosting import ignoring
 
@@ -72,7 +72,7 @@ class Background:
 
 def _steps(pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Windows it is not inherited
-    _exit_on_sigterm()
+    exit_on_sigterm()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     if hasattr(os, "nice"):
         os.nice(5)
@@ -83,20 +83,6 @@ def _steps(pipe: Connection) -> None:
             pipe.send(refitting.step(pipe.recv()))
             # Any doubts about the towers have been logged, and each fit's would only repeat.
             logging.getLogger("mixmatch_jax").setLevel(logging.ERROR)
-
-
-def _exit_on_sigterm() -> None:
-    """Exits by an exception, which unwinds any unfinished save."""
-
-    def repeat_dropped_exit(dropped: "sys.UnraisableHookArgs") -> None:
-        # Python drops exceptions in the garbage collector's callbacks, and JAX has one.
-        if dropped.exc_type is SystemExit:
-            threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGTERM]).start()
-        else:
-            sys.__unraisablehook__(dropped)
-
-    sys.unraisablehook = repeat_dropped_exit
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
 
 
 def _end_with_parent() -> None:
