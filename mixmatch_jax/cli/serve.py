@@ -1,6 +1,7 @@
 """`mixmatch-jax serve`."""
 
 import functools
+import os
 
 from mixmatch_jax.cli.model_flags import AnsweringFlags
 from mixmatch_jax.cli.web_flags import ADDRESS_FLAGS, address_of
@@ -32,3 +33,5 @@ class Command(AnsweringFlags):
             hosting.run(service(batcher, address), listener, lambda: batcher.failure)
         if batcher.failure:
             raise batcher.failure
+        if batcher.is_running:  # Python's own shutdown would crash a thread that is inside XLA
+            os._exit(0)

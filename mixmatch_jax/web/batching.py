@@ -83,6 +83,10 @@ class Batcher:
         for thread in self._threads:
             thread.join(_SECONDS_TO_STOP)  # the requests are answered, but a download may take long
 
+    @property
+    def is_running(self) -> bool:
+        return any(thread.is_alive() for thread in self._threads)
+
     def submit(self, rows: Sequence[Row]) -> Future[list[dict[str, Any]]]:
         if not self.model:
             raise busy("The model is still being loaded")

@@ -5,6 +5,8 @@ import concurrent.futures
 import io
 import shutil
 import socket
+import subprocess
+import sys
 import threading
 import types
 
@@ -202,6 +204,31 @@ def test_waiting_requests_share_a_batch_until_the_queue_is_full(fitted):
         found = [list(each.result(60)[0]["probabilities"].values()) for each in waiting]
     assert batches == [1] + [64] * 16
     assert_allclose(found, model.predict_proba(words), atol=1e-5)
+
+
+STOPPED_WHILE_LOADING = """
+import os, signal, sys, time, jax
+from mixmatch_jax.cli.main import run
+from mixmatch_jax.inference.classifier import Classifier
+from mixmatch_jax.web import batching
+
+def for_ever(_):
+    step = jax.jit(lambda x: x @ x)
+    x = step(jax.numpy.eye(200))
+    while not callable(signal.getsignal(signal.SIGTERM)):  # until the server handles it
+        time.sleep(0.05)
+    os.kill(os.getpid(), signal.SIGTERM)
+    while True:
+        step(x).block_until_ready()
+
+Classifier.warmed_up, batching._SECONDS_TO_STOP = for_ever, 0.1
+sys.exit(run(sys.argv[1:]))
+"""
+
+
+def test_a_stop_during_a_long_load_is_clean(fitted):
+    command = [sys.executable, "-c", STOPPED_WHILE_LOADING, "serve", f"--model={fitted}/model"]
+    subprocess.run([*command, "--port=0"], env=processes.environment(), timeout=120, check=True)
 
 
 def test_a_model_that_cannot_be_loaded_ends_the_command(fitted, capsys, text_tower):
