@@ -1,7 +1,11 @@
 """`mixmatch-jax embed`."""
 
+from typing import Annotated
+
 from mixmatch_jax.cli.model_flags import ModelFlags, TowerFlags, table_flags
 from mixmatch_jax.inference.embedding import embed
+from mixmatch_jax.runtime.precision import ENCODER_PRECISIONS
+from mixmatch_jax.settings import OneOf
 
 
 class Command(ModelFlags, TowerFlags):
@@ -12,11 +16,12 @@ class Command(ModelFlags, TowerFlags):
         output: the .npz file to write, with the arrays `id` and `vectors`.
         model: the vectors are then the input of its classification head. Unset, they are the
             towers' own vectors, concatenated.
-        precision: without --model, auto is float32.
+        precision: unset, it is auto, but float32 on an accelerator without --model.
     """
 
     table: str
     output: str
+    precision: Annotated[str | None, OneOf(ENCODER_PRECISIONS)] = None  # type: ignore[assignment]
     borrowed = table_flags("features", labels=False)
 
     def run(self) -> None:

@@ -8,7 +8,7 @@ from mixmatch_jax.cli.declaring import Flag, Flags, flags_of
 from mixmatch_jax.cli.runtime import CodeFlags
 from mixmatch_jax.data.readers.corpus import COLUMNS, Columns, Options, table_settings
 from mixmatch_jax.heads.review import TARGET_ACCURACY, require_target
-from mixmatch_jax.runtime.precision import PRECISIONS
+from mixmatch_jax.runtime.precision import ENCODER_PRECISIONS
 from mixmatch_jax.settings import AtLeast, OneOf
 
 
@@ -24,14 +24,14 @@ class _EncoderFlags(Flags):
     """The towers mean one thing with a model and another without, so subclasses describe them.
 
     Attributes:
-        precision: the number type to compute in. auto is bfloat16 where the hardware supports it,
-            and float32 elsewhere.
+        precision: the number type to compute in. auto is the fastest that suits the hardware and
+            the model, and float32 is exact.
     """
 
     extractor: str | None = None
     text_towers: Sequence[str] | None = None
     cross_modal: Sequence[str] | None = None
-    precision: Annotated[str, OneOf(PRECISIONS)] = "auto"
+    precision: Annotated[str, OneOf(ENCODER_PRECISIONS)] = "auto"
 
     @property
     def encoders(self) -> dict[str, Any]:

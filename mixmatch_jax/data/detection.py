@@ -19,6 +19,7 @@ from mixmatch_jax.models.blueprint import Blueprint
 from mixmatch_jax.models.detr import Detections, Detr
 from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.runtime import folders
+from mixmatch_jax.runtime.precision import float_precision
 from mixmatch_jax.runtime.prefetch import prefetch
 from mixmatch_jax.weights.detr import is_detr, load_detr
 from mixmatch_jax.weights.hub import Repository
@@ -88,6 +89,7 @@ class Detector:
         loaded = Extractor(
             origin.name, POOLED, *checksums, origin.revision, whole_picture=True, objects=objects
         )
+        precision = float_precision(precision)  # convolutions have no int8 form here
         self.extractor = with_precision(loaded, precision, self.config.stage_widths[-1], recorded)
         self.width, self.num_regions = self.config.encoder.width, 1 + objects
         self.object_classes = self.config.classes

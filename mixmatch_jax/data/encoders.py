@@ -25,13 +25,12 @@ from mixmatch_jax.data.features.prose import pieces
 from mixmatch_jax.data.media.augmentation import Augmented, open_view
 from mixmatch_jax.data.media.pictures import Picture, content_digest
 from mixmatch_jax.errors import UserError, require
-from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS, TEXT_TOWERS
 from mixmatch_jax.models.towers.base import Encoded, Tower
 from mixmatch_jax.models.towers.picture import PictureConfig, Pixels, grid_boxes, regions_of
 from mixmatch_jax.ops import next_power_of_two
-from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.runtime.precision import encoder_precision, float_precision
 from mixmatch_jax.runtime.prefetch import one_ahead, prefetch
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.weights.towers import SavedTower, load_picture_tower, load_text_tower
@@ -81,12 +80,12 @@ class TowerRunner(abc.ABC, Generic[Item]):
             self.width = max(self.width, pooled_width)
         self._sharding = Sharding(devices=jax.local_devices())
         # A CPU is fastest on batches that stay in its caches.
-        self._tokens_per_device = 1024 if self._sharding.on_cpu else 16_384
+        self._tokens_per_device = 800 if self._sharding.on_cpu else 16_384
         # Reading the weights and starting a batch take as long as computing so many tokens.
         self._overhead = 64 if self._sharding.on_cpu else 8192
-        self._config, dtype = config, self.extractor.precision
-        weights = self._sharding.move(for_inference(saved.model.weights, dtype))
-        self._tower: Any = family.blueprint(config, dtype).bind(weights)
+        self._config, precision = config, self.extractor.precision
+        weights = self._sharding.move(saved.weights.rounded(precision))
+        self._tower: Any = family.blueprint(config, float_precision(precision)).bind(weights)
 
     def encoded(
         self, items: Mapping[str, Item], cache: VectorCache | None = None, *, quiet: bool = False
@@ -241,7 +240,8 @@ class TextEncoder(TowerRunner[str]):
 
     def __init__(self, source: str | Extractor, precision: str = "float32") -> None:
         saved = load_text_tower(source)
-        self.config, self.tokenizer = saved.config, saved.model.required_tokenizer()
+        assert saved.tokenizer
+        self.config, self.tokenizer = saved.config, saved.tokenizer
         recorded = source if isinstance(source, Extractor) else None
         super().__init__(saved, TEXT_TOWERS[saved.config.model_type], POOLED, precision, recorded)
 
@@ -308,13 +308,6 @@ class TextEncoder(TowerRunner[str]):
         return self.config.padded([self.token_ids(sentence) for sentence in items])
 
 
-def for_inference(weights: Weights, dtype: str) -> Weights:
-    """Casts the matrices once, in place, so that no product has to."""
-    for name in [name for name in weights if name.endswith("/kernel")]:
-        weights[name] = weights[name].astype(jax.numpy.dtype(dtype), copy=False)
-    return weights
-
-
 def with_precision(
     loaded: Extractor, precision: str, width: int, recorded: Extractor | None
 ) -> Extractor:
@@ -327,9 +320,10 @@ def with_precision(
         f"The model was trained on features from {recorded}, and that tower is now {loaded}; "
         "restore it, or train again.",
     )
-    if precision == "auto" and recorded and recorded.precision == "float32":
-        precision = "float32"
-    return dataclasses.replace(loaded, precision=compute_dtype(precision, width))
+    # Only for these vectors has int8's cost in accuracy been measured.
+    suits_int8 = (loaded.name, loaded.grid) == (DEFAULT_PICTURE_TOWER, POOLED)
+    at_least = recorded.precision if recorded else "int8" if suits_int8 else "bfloat16"
+    return dataclasses.replace(loaded, precision=encoder_precision(precision, width, at_least))
 
 
 def pixels_for(tower: PictureConfig, item: Picture | Augmented, dtype: str) -> Pixels:

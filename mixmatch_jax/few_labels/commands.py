@@ -50,7 +50,7 @@ def fit(
         teacher: cross-modal models that guess the unlabelled rows' labels for the saved model.
         use_unlabeled: whether to learn from the rows without a label.
         standalone: whether the folder also holds the towers, so that it loads without a network.
-        precision: the number type that the towers compute in: float32, bfloat16 or auto.
+        precision: the number type that the towers compute in: float32, bfloat16, int8 or auto.
         seed: the random seed of the cross-validation.
         **table_settings: the command's other flags, such as `label_column` or `cache`.
     """

@@ -275,7 +275,7 @@ def load(
         extractor: where its picture tower is now, if that was a folder and has moved.
         text_towers: the same for its text towers, in their order.
         cross_modal: the same for its cross-modal models.
-        precision: the number type to compute in: float32, bfloat16 or auto.
+        precision: the number type to compute in: float32, bfloat16, int8 or auto.
         max_tokens: cuts sentences to this many tokens. Unset, the limit that it was trained with.
     """
     saved = located_model(folder, extractor, text_towers, cross_modal, max_tokens)

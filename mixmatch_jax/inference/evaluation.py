@@ -63,7 +63,7 @@ def evaluate(
         mistakes: where to write an HTML page of the most confident mistakes.
         subsets: NLVR2's files of subsets, such as balanced_dev.json. Each is also scored by itself.
         phenomena: NLVR2's file of sentences tagged by linguistic phenomenon, to score each tag.
-        precision: float32, bfloat16 or auto.
+        precision: float32, bfloat16, int8 or auto.
         max_tokens: cuts sentences to this many tokens. Unset, the limit that it was trained with.
     """
     saved = with_token_limit(load_model(model), max_tokens)

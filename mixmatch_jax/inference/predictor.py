@@ -20,7 +20,7 @@ from mixmatch_jax.models.config import Compute, ModelConfig, require_same_featur
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.ops import next_power_of_two
 from mixmatch_jax.runtime import hosts
-from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.runtime.precision import compute_dtype, float_precision
 from mixmatch_jax.runtime.prefetch import one_ahead, prefetch
 from mixmatch_jax.runtime.progress import progress_bar
 from mixmatch_jax.runtime.sharding import Sharding
@@ -67,8 +67,8 @@ class Predictor:
     def of(
         cls, model: SavedModel, precision: str, sharding: Sharding, **settings: bool
     ) -> "Predictor":
-        compute = Compute(compute_dtype(precision, model.config.architecture.width), dropout=0)
-        blueprint = backbone_of(model.config).blueprint(model.config, compute)
+        dtype = compute_dtype(float_precision(precision), model.config.architecture.width)
+        blueprint = backbone_of(model.config).blueprint(model.config, Compute(dtype, dropout=0))
         return cls(blueprint, sharding, task_of(model), **settings)
 
     def outputs(self, weights: Weights, loader: Loader) -> Outputs:

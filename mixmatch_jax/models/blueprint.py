@@ -88,7 +88,7 @@ class Blueprint(Generic[Module]):
     def _state(self, weights: Mapping[str, AnyArray]) -> nnx.State:
         return nnx.from_flat_state(
             {
-                path: declared.replace(jnp.asarray(weights[name]))
+                path: declared.replace(jax.tree.map(jnp.asarray, weights[name]))
                 for name, (path, declared) in self._declared.items()
             }
         )

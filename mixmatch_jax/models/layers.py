@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from mixmatch_jax.models.blueprint import weight
 from mixmatch_jax.models.config import LayerSizes
+from mixmatch_jax.models.int8 import Int8Kernel
 from mixmatch_jax.models.normalization import layer_norm
 from mixmatch_jax.models.products import affine, product
 from mixmatch_jax.ops import Dropout
@@ -85,6 +86,10 @@ class Dense(nnx.Module):
 
     def weights(self) -> tuple[Float[Array, "inputs outputs"], Float[Array, " outputs"]]:
         return self.kernel[...], self.bias[...]
+
+    @property
+    def is_int8(self) -> bool:
+        return isinstance(self.kernel[...], Int8Kernel)
 
 
 class Embedding(nnx.Module):
@@ -169,7 +174,8 @@ class Attention(nnx.Module):
     def _heads(self, states: States, *layers: Dense) -> list[Heads]:
         """Each layer's projection of the states. On a GPU, one wide product is the faster."""
         # A subclass of `Dense` may compute something else from its weights.
-        if not on_gpu() or any(type(layer) is not Dense for layer in layers):
+        plain = all(type(each) is Dense and not each.is_int8 for each in layers)
+        if not (on_gpu() and plain):
             return [split_heads(layer(states), self.num_heads) for layer in layers]
         kernel = jnp.hstack([layer.kernel[...] for layer in layers])
         bias = jnp.hstack([layer.bias[...] for layer in layers])

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from mixmatch_jax.models.int8 import Int8Kernel
 from mixmatch_jax.runtime.precision import on_gpu
 
 Matrices = Float[Array, "*batch rows columns"]
@@ -38,6 +39,8 @@ def product(
     left: Matrices, right: Matrices, *, transposed: bool = False, dtype: DTypeLike = jnp.float32
 ) -> Matrices:
     """`left @ right`, or `left @ right.mT`, as `dtype`. Both factors get `left`'s dtype."""
+    if isinstance(right, Int8Kernel):
+        return right.applied_to(left).astype(dtype)
     batch = jnp.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     left, right = (jnp.broadcast_to(each, batch + each.shape[-2:]) for each in (left, right))
     multiply = _product if left.dtype == jnp.float32 else _low_precision_product

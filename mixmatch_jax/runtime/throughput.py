@@ -25,7 +25,8 @@ def in_words(seconds: float) -> str:
 def _operations_per_second(dtype: str) -> float:
     """The speed of a product of the size that a transformer's layers have."""
     left, right = jnp.ones((512, 768), dtype), jnp.ones((768, 3072), dtype)
-    multiply = jax.jit(functools.partial(jnp.matmul, preferred_element_type=jnp.float32))
+    sums = jnp.int32 if dtype == "int8" else jnp.float32
+    multiply = jax.jit(functools.partial(jnp.matmul, preferred_element_type=sums))
 
     def timed() -> float:
         start = time.perf_counter()

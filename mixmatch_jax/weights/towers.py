@@ -24,6 +24,7 @@ from mixmatch_jax.models.towers.picture import PictureConfig, PictureTower, with
 from mixmatch_jax.models.towers.text import TextConfig, TextTower
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights import hf_tokenizers
+from mixmatch_jax.weights.frozen import FrozenWeights
 from mixmatch_jax.weights.hub import Repository
 from mixmatch_jax.weights.mapping import mapped_weights, name_in
 from mixmatch_jax.weights.pytorch_files import Checkpoint, read_tensors
@@ -36,41 +37,48 @@ Config = TypeVar("Config", PictureConfig, TextConfig, CrossModalConfig)
 Family = TypeVar("Family", bound=type[Tower])
 
 
-@dataclasses.dataclass(frozen=True)
 class SavedTower(Generic[Config]):
     """A loaded tower and where it came from.
 
-    `name` is a Hub id or an absolute path, and `revision` is the commit that the Hub served.
+    Attributes:
+        name: a Hub id or an absolute path.
+        revision: the commit that the Hub served.
+        checksums: one of the weights, and one of everything else that decides the outputs.
     """
 
-    model: SavedModel[Config]
-    name: str
-    revision: str | None = None
+    def __init__(
+        self,
+        config: Config,
+        tokenizer: Tokenizer | None,
+        weights: FrozenWeights,
+        name: str,
+        revision: str | None = None,
+    ) -> None:
+        self.config: Config = config
+        self.tokenizer, self.weights, self.name, self.revision = tokenizer, weights, name, revision
+        tokenizing = tokenizer.to_str() if tokenizer else "{}"
+        fingerprint = weights.fingerprint(
+            f"fingerprint-{checksum(tokenizing):08x}", lambda _: self.model.fingerprint()
+        )
+        steps = map(json.loads(tokenizing).get, ("normalizer", "pre_tokenizer", "post_processor"))
+        settings = migrations.checksummed_settings(dataclasses.asdict(config))
+        self.checksums = fingerprint, checksum(json.dumps([settings, list(steps)], sort_keys=True))
 
     @property
-    def config(self) -> Config:
-        return self.model.config
-
-    @functools.cached_property
-    def checksums(self) -> tuple[int, int]:
-        """A checksum of the weights, and one of everything else that decides the outputs."""
-        tokenizer = json.loads(self.model.tokenizer.to_str()) if self.model.tokenizer else {}
-        steps = [tokenizer.get(step) for step in ("normalizer", "pre_tokenizer", "post_processor")]
-        config = migrations.checksummed_settings(dataclasses.asdict(self.config))
-        return self.model.fingerprint(), checksum(json.dumps([config, steps], sort_keys=True))
+    def model(self) -> SavedModel[Config]:
+        return SavedModel(self.config, self.weights.exact(), self.tokenizer)
 
 
 def load_picture_tower(source: str | Extractor) -> SavedTower[PictureConfig]:
     """Loads a picture tower from a Hub id, a Hugging Face or converted folder, or its record."""
     recorded = source if isinstance(source, Extractor) else None
     if is_model_folder(folder := folders.as_path(recorded.name if recorded else str(source))):
-        return SavedTower(load_model(folder, PictureConfig), str(folder))
+        model = load_model(folder, PictureConfig)
+        return SavedTower(model.config, None, FrozenWeights(lambda: model.weights), str(folder))
 
     def read(repository: Repository) -> SavedTower[PictureConfig]:
         config = _picture_config(repository, recorded)
-        family = PICTURE_TOWERS[config.model_type]
-        weights = _weights(family, config, _own_tensors(family, repository), repository.name)
-        return SavedTower(SavedModel(config, weights, None), repository.name, repository.revision)
+        return _saved(PICTURE_TOWERS[config.model_type], config, None, repository)
 
     return read_as_recorded(source, read)
 
@@ -99,9 +107,7 @@ def load_text_tower(source: str | Extractor) -> SavedTower[TextConfig]:
             )
         side = "left" if config.cuts_start else "right"
         tokenizer.enable_truncation(config.max_tokens, direction=side)
-        weights = _weights(family, config, _own_tensors(family, repository), repository.name)
-        model = SavedModel(config, weights, tokenizer)
-        return SavedTower(model, repository.name, repository.revision)
+        return _saved(family, config, tokenizer, repository)
 
     return read_as_recorded(source, read)
 
@@ -116,9 +122,7 @@ def load_cross_modal(source: str | Extractor) -> SavedTower[CrossModalConfig]:
         tokenizer.encode_special_tokens = True  # so that "<image>" in a sentence stays text
         _require_vocabulary_fits(tokenizer, config.vocab_size, repository)
         family.check_tokenizer(tokenizer)
-        tensors = read_tensors(repository.weight_files())
-        model = SavedModel(config, _weights(family, config, tensors, repository.name), tokenizer)
-        return SavedTower(model, repository.name, repository.revision)
+        return _saved(family, config, tokenizer, repository)
 
     return read_as_recorded(source, read)
 
@@ -188,11 +192,18 @@ def _tokenizer(family: type[TextTower], repository: Repository) -> Tokenizer:
     return hf_tokenizers.tokenizer_of(repository)
 
 
-def _own_tensors(family: type[Tower], repository: Repository) -> Tensors:
-    """Reads this tower's tensors, and skips the rest of a CLIP, SigLIP or BLIP checkpoint."""
-    parts = {"text_model.", "vision_model.", "text_encoder.", "text_decoder."}
-    others = tuple(parts - set(family.prefixes))
-    return read_tensors(repository.weight_files(), lambda name: not name.startswith(others))
+def _saved(
+    family: type[Tower], config: Config, tokenizer: Tokenizer | None, repository: Repository
+) -> SavedTower[Config]:
+    def read() -> dict[str, Any]:
+        """A tower skips the rest of a CLIP, SigLIP or BLIP checkpoint."""
+        parts = {"text_model.", "vision_model.", "text_encoder.", "text_decoder."}
+        others = () if family in CROSS_MODAL.values() else tuple(parts - set(family.prefixes))
+        tensors = read_tensors(repository.weight_files(), lambda name: not name.startswith(others))
+        return _weights(family, config, tensors, repository.name)
+
+    weights = FrozenWeights.of(repository, read, [family.__name__, dataclasses.asdict(config)])
+    return SavedTower(config, tokenizer, weights, repository.name, repository.revision)
 
 
 def _weights(family: type[Tower], config: Any, tensors: Tensors, source: object) -> dict[str, Any]:

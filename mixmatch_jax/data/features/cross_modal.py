@@ -13,7 +13,7 @@ from flax import nnx
 from jaxtyping import Float
 from scipy import special
 
-from mixmatch_jax.data.encoders import for_inference, pixels_for, with_precision
+from mixmatch_jax.data.encoders import pixels_for, with_precision
 from mixmatch_jax.data.features.cache import Uncached, VectorCache, Vectors, cached, missing
 from mixmatch_jax.data.features.questions import Asking, filled
 from mixmatch_jax.data.features.rows import Rows
@@ -26,11 +26,11 @@ from mixmatch_jax.models.cross_modal.base import (
     Answers,
     Context,
     CrossModal,
-    CrossModalConfig,
     Subject,
 )
 from mixmatch_jax.models.extractor import POOLED, Extractor
 from mixmatch_jax.models.towers import PICTURE_TOWERS
+from mixmatch_jax.runtime.precision import float_precision
 from mixmatch_jax.weights.saved_model import SavedModel
 from mixmatch_jax.weights.towers import load_cross_modal
 
@@ -51,15 +51,16 @@ class CrossModalEncoder:
 
     def __init__(self, source: str | Extractor, precision: str = "float32") -> None:
         saved = load_cross_modal(source)
-        self.config, self.tokenizer = saved.config, saved.model.required_tokenizer()
+        assert saved.tokenizer
+        self.config, self.tokenizer = saved.config, saved.tokenizer
         self.width = self.config.sizes.width
         loaded = Extractor(saved.name, POOLED, *saved.checksums, saved.revision)
         recorded = source if isinstance(source, Extractor) else None
         self.extractor = with_precision(loaded, precision, self.width, recorded)
-        self.picture_fingerprint = _picture_fingerprint(saved.model)
-        dtype = self.extractor.precision
-        blueprint = CROSS_MODAL[self.config.model_type].blueprint(self.config, dtype)
-        self._model: CrossModal = blueprint.bind(for_inference(saved.model.weights, dtype))
+        self.picture_fingerprint = saved.weights.fingerprint("pictures", self._picture_fingerprint)
+        family, precision = CROSS_MODAL[self.config.model_type], self.extractor.precision
+        blueprint = family.blueprint(self.config, float_precision(precision))
+        self._model: CrossModal = blueprint.bind(saved.weights.rounded(precision))
         self.temperature = self._model.temperature
         self._last: tuple[Rows, Question, np.ndarray] | None = None
 
@@ -143,6 +144,13 @@ class CrossModalEncoder:
             + of_token * tokens
         )
 
+    def _picture_fingerprint(self, weights: Weights) -> int:
+        """The one that its picture tower has on its own, or -1 if that cannot be used so."""
+        if self.config.picture.model_type not in PICTURE_TOWERS:
+            return -1
+        own = {name: each for name, each in weights.items() if name.startswith("pictures/")}
+        return SavedModel(self.config, own, None).fingerprint()
+
     def _answers(self, question: Question) -> Answers:
         return Answers([self._model.spellings(self.tokenizer, each) for each in question.answers])
 
@@ -194,14 +202,6 @@ class CrossModalEncoder:
         picture: Any = rows.pictures[name]
         pixels = pixels_for(self.config.picture, picture, self.extractor.precision)
         return np.asarray(self._model.pictures(pixels[None]).tokens[0])
-
-
-def _picture_fingerprint(model: SavedModel[CrossModalConfig]) -> int:
-    """The one that its picture tower has on its own, or -1 if that cannot be used on its own."""
-    if model.config.picture.model_type not in PICTURE_TOWERS:
-        return -1
-    weights = {name: each for name, each in model.weights.items() if name.startswith("pictures/")}
-    return SavedModel(model.config, weights, None).fingerprint()
 
 
 def _asked(rows: Rows, question: Question) -> tuple[list[str], dict[str, Subject]]:

@@ -12,7 +12,7 @@ from mixmatch_jax.data.features.cache import VectorCache
 from mixmatch_jax.data.media.augmentation import PictureViews
 from mixmatch_jax.errors import require, some_of
 from mixmatch_jax.models.extractor import Extractor
-from mixmatch_jax.runtime.precision import PRECISIONS
+from mixmatch_jax.runtime.precision import ENCODER_PRECISIONS
 from mixmatch_jax.settings import AtLeast, OneOf
 from mixmatch_jax.task import Task
 
@@ -113,9 +113,9 @@ class Options:
         views: also encode and store this many weakly and this many strongly augmented copies
             (views) of each training picture.
         change_hue: let the strong views shift hues too. Use it only if no label depends on colour.
-        precision: the number type that the extractor computes in. With float32, a store made on one
-            machine suits a model from another. auto is bfloat16 where the hardware supports it, and
-            float32 elsewhere.
+        precision: the number type that the extractor computes in. auto is the fastest that suits
+            the hardware and the model, and float32 is exact. Unset, it is auto on a CPU and float32
+            on an accelerator.
         store_dtype: the number type to store the features in. float16 halves the store's size.
     """
 
@@ -135,7 +135,7 @@ class Options:
     frames: Annotated[int | None, _INPUTS] = None
     views: int = 0
     change_hue: bool = False
-    precision: Annotated[str, OneOf(PRECISIONS)] = "float32"
+    precision: Annotated[str | None, OneOf(ENCODER_PRECISIONS)] = None
     store_dtype: Annotated[str, OneOf(DTYPES)] = "float32"
 
     def __post_init__(self) -> None:
