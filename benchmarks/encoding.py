@@ -2,8 +2,9 @@
 
     python -m benchmarks.encoding --table=table.csv --output=results.json
 
-The table has the columns `sentence` and `image`. Both sides start from the files. From start to
-exit, each run finds the weights downloaded, and no vector or compiled program in any cache.
+The table has the columns `sentence` and `image`. All sides start from the files, and ours has its
+default precision. From start to exit, each run finds the weights downloaded, and nothing else in
+any cache.
 """
 
 import contextlib
@@ -18,6 +19,7 @@ from typing import Any
 
 import numpy as np
 from absl import app, flags
+from huggingface_hub import constants
 
 from benchmarks.isolation import ROOT, Process, isolated
 from benchmarks.table_rows import read_rows, write_rows
@@ -37,6 +39,9 @@ _ROUNDS = flags.DEFINE_integer(
     "rounds", 5, "Timed turns per contender in steady state.", lower_bound=0
 )
 _COMPILE = flags.DEFINE_bool("compile", True, "In steady state, also time torch.compile.")
+_RUNTIMES = flags.DEFINE_list(
+    "runtimes", [], "In steady state, also these: onnxruntime:int8, openvino:bfloat16 or the like."
+)
 _PYTHONS = flags.DEFINE_list(
     "python", [sys.executable], "The Python executables to time this project under."
 )
@@ -58,6 +63,10 @@ def steady_state(rows: Rows, sides: Sides) -> dict[str, Times]:
                 target = f"benchmarks.encoding_{framework}:Siglip"
                 process.call(target, _MODEL.value, dtype, *compiled)
                 processes[name + " compiled" * len(compiled)] = process
+        for runtime, dtype in (each.split(":") for each in _RUNTIMES.value):
+            processes[f"{runtime} {dtype}"] = stack.enter_context(Process(_PEER_PYTHON.value))
+            target = "benchmarks.encoding_runtimes:Siglip"
+            processes[f"{runtime} {dtype}"].call(target, _MODEL.value, dtype, runtime)
         times = {}
         for kind, items in zip(("sentences", "pictures"), zip(*rows, strict=True), strict=True):
             turns = {
@@ -83,8 +92,7 @@ def start_to_exit(rows: Rows, sides: Sides) -> dict[str, Times]:
             if name.startswith("jax"):
                 command = ["mixmatch_jax", "embed", f"--table={table}", f"--output={output}"]
                 command += [f"--extractor={model}", f"--text_towers={model}"]
-                command += [f"--precision={dtype}", f"--cache={folder}/vectors"]
-            cold = os.environ | {"JAX_COMPILATION_CACHE_DIR": f"{folder}/compiled"}
+            cold = os.environ | {"XDG_CACHE_HOME": folder, "HF_HOME": constants.HF_HOME}
             seconds = timed(
                 lambda: subprocess.run([python, "-m", *command], cwd=ROOT, env=cold, check=True)
             )
@@ -99,9 +107,9 @@ def start_to_exit(rows: Rows, sides: Sides) -> dict[str, Times]:
 
 
 def summary(times: Times) -> dict[str, Any]:
-    peers = [seconds for name, seconds in times.items() if name.startswith("torch")]
-    ours = {name: speedup(each, *peers) for name, each in times.items() if name.startswith("jax")}
-    return {"seconds": times, "speedups": ours}
+    """Each contender's time over that of the first of ours."""
+    ours = next(iter(times.values()))
+    return {"seconds": times, "speedups": {name: speedup(ours, times[name]) for name in times}}
 
 
 def main(_: list[str]) -> None:
@@ -110,8 +118,7 @@ def main(_: list[str]) -> None:
     sides: Sides = {}
     for python in _PYTHONS.value:
         device = isolated("benchmarks.jax_side:describe_device", python=python)
-        dtype = device["default_dtype"]
-        sides[f"jax {device['version']} {dtype}"] = python, dtype
+        sides[f"jax {device['version']}"] = python, "auto"
     device = isolated("benchmarks.torch_side:describe_device", python=_PEER_PYTHON.value)
     for dtype in worthwhile_dtypes(device["matrix_flops"]):
         sides[f"torch {device['version']} {dtype}"] = _PEER_PYTHON.value, dtype
@@ -123,7 +130,7 @@ def main(_: list[str]) -> None:
         for kind, times in measure(rows[:count], sides).items() if turns else ():
             results[kind] = {"rows": len(rows[:count]), **summary(times)}
             for name, seconds in times.items():
-                ratio = results[kind]["speedups"].get(name, "")
+                ratio = results[kind]["speedups"][name]
                 print(f"| {kind} | {name} | {Spread.of(seconds)} | {ratio} |", flush=True)
             Path(_OUTPUT.value).write_text(json.dumps(results, indent=2) + "\n")
 

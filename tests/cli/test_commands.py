@@ -128,7 +128,7 @@ def test_help_says_which_flags_are_required_and_gives_defaults(capsys):
         "  --table=...  (required)",
         "  --seed=N  (default: 0)",
         "  --[no]use_unlabeled  (default: on)",
-        "  --precision=auto|float32|bfloat16  (default: auto)",
+        "  --precision=auto|float32|bfloat16|int8  (default: auto)",
         "  --text_towers=A,B,...",
         "  --drop_missing",
     } <= set(lines)

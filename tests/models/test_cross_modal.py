@@ -177,6 +177,12 @@ def test_bfloat16_is_close(encoder, files):
     assert 0 < np.abs(ours - exact).max() < 0.2
 
 
+def test_int8_is_close(encoder, files):
+    rounded = CrossModalEncoder(encoder.extractor.name, "int8")
+    ours, exact = (each.read(rows_of(files), ASKED) for each in (rounded, encoder))
+    assert 0 < np.linalg.norm(ours - exact) < 0.05 * np.linalg.norm(exact)
+
+
 def test_other_models_are_refused(blip, siglip, tmp_path):
     with pytest.raises(UserError, match="'siglip' model, which is not supported as a cross-modal"):
         CrossModalEncoder(str(siglip))
