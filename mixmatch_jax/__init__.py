@@ -64,6 +64,7 @@ with _epy.lazy_api_imports(globals()):
     from mixmatch_jax.methods.base import Outcome as Outcome
     from mixmatch_jax.methods.base import Trainable as Trainable
     from mixmatch_jax.methods.consistency import Consistency as Consistency
+    from mixmatch_jax.methods.consistency import Targets as Targets
     from mixmatch_jax.models.config import Architecture as Architecture
     from mixmatch_jax.models.config import Compute as Compute
     from mixmatch_jax.models.config import ModelConfig as ModelConfig

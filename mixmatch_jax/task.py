@@ -1,4 +1,4 @@
-"""`Task`, the classes and the kind of label, and all arithmetic that depends on that kind."""
+"""`Task`, the classes and the kind of label, and the arithmetic that depends on that kind."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence

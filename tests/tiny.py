@@ -163,3 +163,7 @@ def interrupted(config, workdir, dataset=None, at_step=12):
     with failing, contextlib.suppress(ConnectionError):
         train(config, workdir, dataset)
     assert not (workdir / "result.json").exists()
+
+
+def padded_ids(tokens):
+    return tokens.padded(np.arange(len(tokens.lengths)), tokens.lengths.max())[0]

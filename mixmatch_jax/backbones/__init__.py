@@ -1,6 +1,6 @@
 """Backbones. Each owns its settings, its starting model and its inputs.
 
-Everything above this package reaches a backbone through `backbone_of`, and never asks its name.
+Training and prediction get a backbone from `backbone_of`.
 """
 
 from mixmatch_jax.backbones.base import Backbone

@@ -301,7 +301,7 @@ class TrainConfig(PairedConfig):
         method: the name of one of `methods`, or a `Method` object, which is then added to them.
         methods: each method's hyperparameters.
         text_towers: for two towers, Hub ids or folders separated by commas. Unset, those of
-            `init_from`, or else SigLIP's and MiniLM. For BLIP, any to read besides it.
+            `init_from`, or else `fit`'s. For BLIP, any to read besides it.
         teacher: whose guesses are the method's anchor, in place of a labelled-only run's. It is a
             model's folder, or cross-modal models between commas, on which a head is then fitted.
     """

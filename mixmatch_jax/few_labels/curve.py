@@ -50,7 +50,7 @@ def on_random_rows(learned: Learned, table: Table, random: Indices) -> Point | N
 
 def point_of(learned: Learned, labels: int, random: Point | None) -> Point | None:
     """The accuracy that `fit` states, moved into the random rows' interval if it lies outside."""
-    if learned.accuracy is None or not learned.interval:
+    if not labels or learned.accuracy is None or not learned.interval:
         return None
     accuracy, (low, high) = learned.accuracy, learned.interval
     if random and not random.low <= accuracy <= random.high:

@@ -112,7 +112,11 @@ class Refitting:
         return self._findings._replace(finished=finished)
 
     def _is_stale(self, work: Work) -> bool:
-        return self._fitted_on != (work.labels, self._usable_reach(work))
+        return self._fitted_on != self._state(work)
+
+    def _state(self, work: Work) -> object:
+        """What the findings depend on. Skipping many rows would use up those with guesses."""
+        return work.labels, self._usable_reach(work), work.passed // (_RANKED // 2)
 
     def _usable_reach(self, work: Work) -> int:
         if self._findings.encoded == 1:
@@ -141,16 +145,18 @@ class Refitting:
         found = Findings(self._findings.encoded)
         labels = sum(entry.label is not None and entry.split == "train" for entry in table.usable)
         found = found._replace(curve=[p for p in self._findings.curve if p.labels < labels])
-        session.model = session.model if len(table.classes) > 1 else None
         if len(table.classes) > 1 and (labels or self._has_names()):
             found = self._with_model(found, labels, work)
+        else:
+            session.model = None
         free = (entry.label is None and entry.split == "train" for entry in table.usable)
         if not work.last and any(free):
             found = found._replace(ranking=session.suggest(_RANKED + work.passed, seed=self._seed))
         if not work.last and session.model:
-            doubts = [id for id, *_ in found.doubts]
-            found = found._replace(guesses=self._guesses([*found.ranking, *work.upcoming, *doubts]))
-        self._findings, self._fitted_on = found, (self._labels, session.reach)
+            # While this fit ran, the page drew its rows from the earlier ranking.
+            shown = [*found.ranking, *self._findings.ranking, *work.upcoming]
+            found = found._replace(guesses=self._guesses(shown + [id for id, *_ in found.doubts]))
+        self._findings, self._fitted_on = found, self._state(work)
 
     def _has_names(self) -> bool:
         session = self._session

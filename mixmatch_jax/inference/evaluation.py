@@ -10,6 +10,7 @@ from etils import epath
 from jaxtyping import Float
 
 from mixmatch_jax.data.dataset import Dataset, Example
+from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.readers.subsets import Parts, read_parts
 from mixmatch_jax.data.seen_labels import SeenLabels
@@ -73,7 +74,7 @@ def evaluate(
     parts = read_parts(examples, subsets, phenomena)
     relabeled_task = dataclasses.replace(dataset.task, classes=scorer.task.classes)
     dataset = dataclasses.replace(dataset, task=relabeled_task)
-    chunks = [predict_examples(saved, dataset, examples, precision)]
+    chunks = [predict_examples(saved, dataset, examples, precision, Towers(precision))]
     pictures, outlines = dataset.pictures, stored_outlines(dataset)
     return scorer.score(dataset, split, examples, classes, chunks, pictures, outlines, parts)
 

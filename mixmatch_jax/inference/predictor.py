@@ -129,6 +129,15 @@ def task_of(model: SavedModel[ModelConfig]) -> Task:
     return model.config.task
 
 
+def require_same_bits(model: SavedModel, dataset: Dataset) -> None:
+    scales = [(each or {}).get("bits") for each in (model.config.columns, dataset.columns)]
+    require(
+        None in scales or scales[0] == scales[1],
+        f"The model reads 16-bit pictures as {scales[0]} bits, and {dataset.name} was prepared "
+        f"with {scales[1]}; fit it on that data, or evaluate it with --table.",
+    )
+
+
 def predict_examples(
     model: SavedModel,
     dataset: Dataset,
@@ -143,12 +152,7 @@ def predict_examples(
         task.head_fits(dataset.task),
         f"The model's task ({task}) is not the data's ({dataset.task}); fine-tune it on this data.",
     )
-    scales = [(each or {}).get("bits") for each in (model.config.columns, dataset.columns)]
-    require(
-        None in scales or scales[0] == scales[1],
-        f"The model reads 16-bit pictures as {scales[0]} bits, and {dataset.name} was prepared "
-        f"with {scales[1]}; give the model the table itself, with --table.",
-    )
+    require_same_bits(model, dataset)
     predictor = Predictor.of(model, precision, sharding := Sharding())
     loader = loader_for(model, examples, dataset, "evaluated", towers)
     return predictor.outputs(sharding.move(model.weights), loader).probabilities

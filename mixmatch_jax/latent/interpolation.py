@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from etils import epath
-from tqdm.auto import tqdm
 
 from mixmatch_jax.data.batching.packing import Ids
 from mixmatch_jax.data.readers.annotations import sentence_text
@@ -18,6 +17,7 @@ from mixmatch_jax.latent.recovery import compiled_descent, fit_latents, projecti
 from mixmatch_jax.latent.settings import InterpolationSettings
 from mixmatch_jax.runtime import outputs
 from mixmatch_jax.runtime.precision import compute_dtype
+from mixmatch_jax.runtime.progress import progress_bar
 from mixmatch_jax.weights.gpt2 import DEFAULT_GPT2, load_gpt2
 
 MAX_TOKENS = 100
@@ -138,7 +138,7 @@ def _encode(
     )
     saved_at = time.monotonic()
     try:
-        for index, fit in tqdm(fits, "recover", len(new), unit=" sentences"):
+        for index, fit in progress_bar(fits, "recover", len(new), unit=" sentences"):
             known[new[index]] = Latent(np.asarray(fit.latent), int(fit.steps), bool(fit.reached))
             if file and time.monotonic() > saved_at + _SECONDS_BETWEEN_SAVES:
                 file.add(known)

@@ -9,7 +9,6 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 from tokenizers import Tokenizer
-from tqdm.auto import tqdm
 
 from mixmatch_jax.batch import PADDING, Packed
 from mixmatch_jax.data.batching.packing import Ids, assign_to_rows, packed_row
@@ -18,6 +17,7 @@ from mixmatch_jax.latent.measure import loops
 from mixmatch_jax.models.blueprint import Weights
 from mixmatch_jax.models.config import Compute
 from mixmatch_jax.models.gpt2 import Gpt2, Gpt2Config
+from mixmatch_jax.runtime.progress import progress_bar
 from mixmatch_jax.runtime.sharding import Sharding
 from mixmatch_jax.weights.saved_model import SavedModel
 
@@ -70,7 +70,8 @@ class LanguageModel:
         counts = np.array([len(ids) - 1 for ids in texts])
         length = min(ROW_LENGTH, self.config.max_positions)
         losses = [np.zeros(1)]
-        for row in tqdm(assign_to_rows(texts, length), "score", unit=" rows", leave=False, delay=5):
+        packed = assign_to_rows(texts, length)
+        for row in progress_bar(packed, "score", unit=" rows", leave=False, delay=5):
             text = packed_row(row, length)
             each = np.asarray(self._token_losses(self.weights, text), float)
             losses.append(each[text.sentences != PADDING])
@@ -100,7 +101,7 @@ class LanguageModel:
         by_limit = np.argsort(limits, kind="stable")
         decoded = {}
         batches = np.pad(by_limit, (0, -len(limits) % size), "edge").reshape(-1, size)
-        for rows in tqdm(batches, "decode", unit=" batches", leave=False, delay=5):
+        for rows in progress_bar(batches, "decode", unit=" batches", leave=False, delay=5):
             each = steering[rows], limits[rows], guarded[rows]
             written = self._search(self.weights, *each, length, beams)
             for row, ids in zip(rows, written.tolist(), strict=True):

@@ -203,6 +203,18 @@ class SemiSupervised(Guessing):
         ramped = ops.ramp_up(progress - self.warmup, self.ramp)
         return jnp.where(progress >= self.warmup, self.unlabeled_weight * ramped, 0)
 
+    def outcome(
+        self,
+        labeled: Float[Array, ""],
+        unlabeled: Float[Array, ""],
+        state: Any,
+        progress: Float[Array, ""],
+        **metrics: Float[Array, ""],
+    ) -> Outcome:
+        """The total of the two losses, with each as a metric."""
+        metrics = {"labeled_loss": labeled, "unlabeled_loss": unlabeled, **metrics}
+        return Outcome(labeled + self.weight_at(progress) * unlabeled, state, metrics)
+
 
 def mixing_site() -> Any:
     """The dataclass field for `site`, which says at which stage of the model mixup acts."""

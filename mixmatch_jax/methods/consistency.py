@@ -116,8 +116,7 @@ class Consistency(SemiSupervised):
         targets = self.targets_for_batch(batch, predicted, guesses, state)
         unlabeled = self.unlabeled_loss(as_choices(trained.unlabeled, batch), targets)
         unlabeled -= self.correction(guesser, batch, trained, jax.random.fold_in(guess_key, 1))
-        metrics = {"labeled_loss": labeled, "unlabeled_loss": unlabeled}
-        outcome = Outcome(labeled + self.weight_at(progress) * unlabeled, targets.state, metrics)
+        outcome = self.outcome(labeled, unlabeled, targets.state, progress)
         return with_guesses(outcome, guesses, targets.weights, targets.distributions)
 
     def _trained_logits(self, model: Model, batch: Batch, key: PRNGKeyArray) -> TrainedLogits:

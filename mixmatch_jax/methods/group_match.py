@@ -9,7 +9,6 @@ from jaxtyping import PRNGKeyArray
 
 from mixmatch_jax import ops
 from mixmatch_jax.batch import NO_GROUP, Batch
-from mixmatch_jax.methods import views
 from mixmatch_jax.methods.consistency import TrainedLogits
 from mixmatch_jax.methods.thresholded import FixMatch
 from mixmatch_jax.models.interface import Logits, Model
@@ -40,8 +39,8 @@ class GroupMatch(FixMatch):
     def guess_logits(
         self, model: Model, batch: Batch, trained: TrainedLogits, key: PRNGKeyArray
     ) -> Logits:
-        assert batch.unlabeled is not None and batch.groups is not None
+        assert batch.groups is not None
         groups = jnp.asarray(batch.groups)
-        logits = views.guess_logits(model, batch.unlabeled, self.weak_noise, key)
+        logits = FixMatch.guess_logits(self, model, batch, trained, key)
         bias = jnp.where(groups[:, None] == NO_GROUP, 0, ops.group_means(logits, groups))
         return logits - self.centering * bias

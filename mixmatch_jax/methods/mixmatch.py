@@ -93,8 +93,7 @@ class MixMatch(SemiSupervised):
         labeled, unlabeled = ops.mixmatch_losses(
             labeled_logits, labeled_targets, unlabeled_logits, unlabeled_targets
         )
-        metrics = {"labeled_loss": labeled, "unlabeled_loss": unlabeled}
-        outcome = Outcome(labeled + self.weight_at(progress) * unlabeled, state, metrics)
+        outcome = self.outcome(labeled, unlabeled, state, progress)
         return with_guesses(outcome, guesses)
 
     def reads_unlabeled_at(self, progress: float) -> bool:

@@ -148,13 +148,9 @@ class Similarity(SemiSupervised):
         unlabeled += self.similarity_weight * similarity
         supervised = labeled_loss(model.classify(labeled), batch)
         kept = kept | {"mean_guess": mean_guess, "memory": memory.including(self.remembered(seen))}
-        metrics = {
-            "labeled_loss": supervised,
-            "unlabeled_loss": unlabeled,
-            "similarity_loss": similarity,
-        }
-        total = supervised + self.weight_at(progress) * unlabeled
-        return with_guesses(Outcome(total, Trainable(head, kept), metrics), plain, weights, guesses)
+        state = Trainable(head, kept)
+        outcome = self.outcome(supervised, unlabeled, state, progress, similarity_loss=similarity)
+        return with_guesses(outcome, plain, weights, guesses)
 
 
 def _projected(head: dict[str, Array], features: Features) -> Points:

@@ -62,8 +62,7 @@ class Vat(SemiSupervised):
         guesses = self.guesses(plain, batch)
         labeled = labeled_loss(logits, batch)
         unlabeled = ops.row_mean(ops.kl_divergence(as_choices(trained, batch), guesses))
-        metrics = {"labeled_loss": labeled, "unlabeled_loss": unlabeled}
-        outcome = Outcome(labeled + self.weight_at(progress) * unlabeled, state, metrics)
+        outcome = self.outcome(labeled, unlabeled, state, progress)
         return with_guesses(outcome, guesses)
 
     def _search(self, model: Model, batch: Batch, key: PRNGKeyArray) -> tuple[Logits, Vectors]:

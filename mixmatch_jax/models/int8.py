@@ -1,7 +1,8 @@
 """Products with a frozen kernel in 8-bit integers, which a recent CPU does twice as fast.
 
 The kernel has a scale for each output, and the inputs get one for each row. So nothing is
-calibrated, and a row's result does not depend on its batch.
+calibrated, and a row's result does not depend on its batch. Cached weights and vectors rest on this
+arithmetic, so see `weights/frozen.py` before changing it.
 """
 
 import dataclasses

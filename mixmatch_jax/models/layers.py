@@ -1,4 +1,4 @@
-"""The layers of a transformer. Each computes in the dtype of its input."""
+"""The layers of a transformer. Their products are in the dtype of their input."""
 
 import functools
 import math

@@ -2,7 +2,7 @@
 
 It is fusion whose layers are pre-trained. The linear head reads frozen BLIP's states and answers,
 and the paper's head reads the tuned layers' first token for each picture. The logits are their sum,
-but only the second takes part in training. The layers below the tuned ones are not part of the
+but in training the first gives only its bias. The layers below the tuned ones are not part of the
 model, as the loader gives their output.
 """
 

@@ -1,4 +1,4 @@
-"""Self-contained HTML pages, which run no script and load nothing. Templates escape all values."""
+"""HTML for self-contained reports and for the servers' pages. Templates escape all values."""
 
 import base64
 import io

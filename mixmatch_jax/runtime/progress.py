@@ -8,7 +8,7 @@ from tqdm.auto import tqdm
 
 
 def progress_bar(
-    items: Iterable[Any] | None, title: str, total: int | None, **settings: Any
+    items: Iterable[Any] | None, title: str, total: int | None = None, **settings: Any
 ) -> Any:
     quiet = not logging.getLogger("mixmatch_jax").isEnabledFor(logging.INFO)
     return tqdm(

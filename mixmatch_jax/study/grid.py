@@ -62,6 +62,11 @@ class Grid:
             self.dev and self.test,
             f"A study needs labels in dev and in {config.test_split}; label some rows of each.",
         )
+        require(
+            self._rules.is_lenient or len({each.group for each in self.test}) > 1,
+            f"The rows of {config.test_split} are all in one group, and a study's intervals need "
+            "two or more; add rows of another group.",
+        )
         self._results: dict[epath.Path, run_folder.Result] = {}
 
     def train_unless_busy(self, arm: Arm, fraction: float) -> bool:

@@ -133,7 +133,7 @@ def _no_unlabeled_warning(method: Method, result: Result, folder: epath.Path) ->
         reason = "training had not begun; no later step did better on dev"
     elif not method.reads_unlabeled_at((kept - 1) / steps):
         reason = "the method was still warming up, or its unlabeled_weight is 0"
-    elif used and not any(used):
+    elif used and not any(used) and not getattr(method, "similarity_weight", 0):
         reason = "no guess had passed the method's threshold"
     else:
         return None

@@ -19,7 +19,7 @@ from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.seen_labels import SeenLabels
 from mixmatch_jax.errors import require
 from mixmatch_jax.inference.classifier import Classifier
-from mixmatch_jax.inference.predictor import loader_for, task_of
+from mixmatch_jax.inference.predictor import loader_for, require_same_bits, task_of
 from mixmatch_jax.models.config import same_features
 from mixmatch_jax.models.two_towers import linear_architecture
 from mixmatch_jax.runtime import folders
@@ -76,6 +76,7 @@ class Teacher:
     def _saved(self) -> Model:
         folder, wanted = folders.as_path(str(self.config.teacher)), self.dataset.task
         model, _ = from_one_version(folder, lambda: (load_model(folder), self.seen()))
+        require_same_bits(model, self.dataset)
         task = task_of(model)
         require(
             set(task.classes) == set(wanted.classes)

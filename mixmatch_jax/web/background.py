@@ -41,7 +41,7 @@ class Background:
         self._thread.start()
 
     def notify(self) -> None:
-        """Says that the labels have changed."""
+        """Says that a row has been labelled or skipped."""
         self._changed.set()
 
     def finish(self) -> Findings:

@@ -43,7 +43,7 @@ class Desk:
     """
 
     def __init__(self, session: Session, labels: epath.Path, output: epath.Path, seed: int) -> None:
-        self._session, self._output, self.table = session, output, session.table
+        self._session, self.table = session, session.table
         self._entries = {entry.id: entry for entry in self.table.usable}
         self._file = LabelFile(labels, self.table, session.options)
         self._hands, self._skipped, self._confirmed = dict[str, _Hand](), set[str](), set[tuple]()
@@ -97,6 +97,7 @@ class Desk:
 
     def skip(self, id: str) -> None:
         self._skipped.add(self._known(id))
+        self.background.notify()
 
     def unskip(self, id: str | None) -> None:
         """Takes one skipped row back, or all."""

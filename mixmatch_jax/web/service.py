@@ -44,7 +44,9 @@ class Prediction(BaseModel):
     prediction: str = Field(description="The class. Several are joined by the label separator.")
     confidence: float = Field(description="The model's estimate of the chance that it is right.")
     review: bool = Field(description="Whether a person should check it.")
-    probabilities: dict[str, float] = Field(description="Each class's probability.")
+    probabilities: dict[str, float] = Field(
+        description="Each class's probability. With over 100 soft answers, only the likeliest's."
+    )
 
 
 class Predictions(BaseModel):

@@ -21,6 +21,8 @@ from mixmatch_jax.weights.hub import Repository
 
 Arrays = dict[str, np.ndarray]
 _SCALES = "/scales"
+_FORMAT = 1
+"""Raise it after any change to how weights are converted or rounded."""
 
 
 class FrozenWeights:
@@ -29,21 +31,24 @@ class FrozenWeights:
     Args:
         read: gives them in float32.
         cache: a folder for this checkpoint alone. Unset, nothing is kept.
+        stamp: changes with the checkpoint's files, which outdates what is kept.
     """
 
-    def __init__(self, read: Callable[[], Weights], cache: Path | None = None) -> None:
-        self.exact, self._cache = functools.cache(read), cache
+    def __init__(
+        self, read: Callable[[], Weights], cache: Path | None = None, stamp: str = ""
+    ) -> None:
+        self.exact, self._cache, self._stamp = functools.cache(read), cache, stamp
 
     @classmethod
     def of(cls, repository: Repository, read: Callable[[], Weights], how: Any) -> "FrozenWeights":
-        """`how` is a JSON value of all that the result depends on, besides the weights' files.
+        """`how` is a JSON value that tells apart the ways to read one checkpoint.
 
         Only a Hub commit is cached. A user's own folders may change often, and fill the disk.
         """
         if not repository.revision:
             return cls(read)
-        files = [(str(each), folders.stamp(each)) for each in repository.weight_files()]
-        return cls(read, folders.user_cache("weights") / digest([files, how]))
+        folder = folders.user_cache("weights") / digest([repository.name, repository.revision, how])
+        return cls(read, folder, digest([_FORMAT, *map(folders.stamp, repository.weight_files())]))
 
     def fingerprint(self, name: str, compute: Callable[[Weights], int]) -> int:
         """A number that is computed from the exact weights, and kept under this name."""
@@ -62,20 +67,24 @@ class FrozenWeights:
         return arrays
 
     def _kept(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
-        """A file that is missing or damaged is made again, unless the cache cannot be written."""
+        """A missing, outdated or damaged file is made again, if the cache can be written."""
         if not self._cache:
             return compute()
         path, unusable = self._cache / f"{name}.safetensors", (OSError, safetensors.SafetensorError)
         with contextlib.suppress(*unusable), safetensors.safe_open(path, "numpy") as file:
             arrays = {key: file.get_tensor(key) for key in sorted(file.keys())}
-            if file.metadata() == _metadata(arrays):
+            if file.metadata() == self._metadata(arrays):
                 return arrays
         arrays = compute()
         with contextlib.suppress(*unusable):
             path.parent.mkdir(parents=True, exist_ok=True)
             with folders.replacing(epath.Path(path)) as draft:
-                safetensors.numpy.save_file(arrays, draft, _metadata(arrays))
+                safetensors.numpy.save_file(arrays, draft, self._metadata(arrays))
         return arrays
+
+    def _metadata(self, arrays: Arrays) -> dict[str, str]:
+        parts = (part for name in sorted(arrays) for part in (name, arrays[name].view("B").data))
+        return {"checksum": str(checksum(self._stamp, *parts))}
 
 
 def _rounded(weights: dict[str, Any], precision: str) -> Arrays:
@@ -86,8 +95,3 @@ def _rounded(weights: dict[str, Any], precision: str) -> Arrays:
         else:
             weights[name] = weights[name].astype(jnp.dtype(float_precision(precision)))
     return weights
-
-
-def _metadata(arrays: Arrays) -> dict[str, str]:
-    parts = (part for name in sorted(arrays) for part in (name, arrays[name].view("B").data))
-    return {"checksum": str(checksum(*parts))}

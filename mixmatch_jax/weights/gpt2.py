@@ -3,14 +3,13 @@
 import functools
 import re
 
-import numpy as np
 from etils import epath
 
 from mixmatch_jax.errors import require
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.config import LayerSizes
 from mixmatch_jax.models.gpt2 import EPSILON, Gpt2, Gpt2Config
-from mixmatch_jax.models.towers.base import layer_key_map, require_settings
+from mixmatch_jax.models.towers.base import QKV, layer_key_map, require_settings, split_qkv
 from mixmatch_jax.runtime import folders
 from mixmatch_jax.weights.hf_tokenizers import read_tokenizer
 from mixmatch_jax.weights.mapping import mapped_weights, name_in
@@ -27,8 +26,7 @@ _SUPPORTED = {
     "scale_attn_by_inverse_layer_idx": (False,),
     "tie_word_embeddings": (True,),
 }
-_QKV = ("query", "key", "value")
-_PROJECTIONS = [f"attn.c_attn.{part}" for part in _QKV]
+_PROJECTIONS = [f"attn.c_attn.{part}" for part in QKV]
 # Stored attention masks, and the output layer, which is a copy of the word embeddings.
 _NOT_WEIGHTS = re.compile(r"\.attn\.(masked_)?bias$|^lm_head\.")
 _MODULES = {
@@ -90,8 +88,7 @@ def _as_linear_layers(tensors: Tensors) -> Tensors:
         name = name.removeprefix("transformer.")
         array = array.T if ".c_" in name else array
         if ".c_attn." in name:
-            for part, third in zip(_QKV, np.array_split(array, 3), strict=True):
-                plain[name.replace("c_attn", f"c_attn.{part}")] = third
+            plain |= split_qkv(name.replace("c_attn", "c_attn.{}"), array)
         elif not _NOT_WEIGHTS.search(name):
             plain[name] = array
     return plain

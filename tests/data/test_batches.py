@@ -56,7 +56,7 @@ def test_examples_without_labels_join_the_unlabeled():
 def test_cutting_keeps_the_closing_token():
     whole, cut = (tokenize(TOKENIZER, tiny.SENTENCES, limit) for limit in (None, 6))
     assert (whole.lengths.tolist(), whole.cut.sum(), cut.cut.sum()) == ([6, 8], 0, 1)
-    words = [TOKENIZER.id_to_token(token) for token in cut.ids[1]]
+    words = [TOKENIZER.id_to_token(token) for token in tiny.padded_ids(cut)[1]]
     assert words == ["[CLS]", "two", "dogs", "sit", "on", "[SEP]"]
 
 

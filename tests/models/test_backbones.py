@@ -124,7 +124,7 @@ def test_without_regions_a_single_stream_is_real_bert():
     saved = from_pytorch(
         name, around_bert=LayersAroundBert(None, tiny.FEATURE_SIZE, "single_stream")
     )
-    ids = tokenize(saved.tokenizer, ["Two café dogs, unbelievably, sit.", "No."]).ids
+    ids = tiny.padded_ids(tokenize(saved.tokenizer, ["Two café dogs, unbelievably, sit.", "No."]))
     inputs = tiny.random_inputs(2)._replace(token_ids=ids, token_mask=ids > 0)
     difference = bert_difference(saved, transformers.BertModel.from_pretrained(name), inputs)
     print("BERT:", difference)

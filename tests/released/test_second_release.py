@@ -200,10 +200,10 @@ def test_every_config_is_still_valid(stored):
 
 
 def restored_by_upgrade_step(command, flag):
-    """A number's default may change only if the changelog says how to get the old one back."""
+    """A default may change only if the changelog says how to get the old one back."""
     changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text("utf-8")
-    step = rf"(?m)^\| `{command}` .*--{re.escape(flag)}=([\d.e-]+)"
-    return [str(float(value)) for value in re.findall(step, changelog)]
+    step = rf"(?m)^\| `{command}` .*--{re.escape(flag)}=([\w.-]+)"
+    return [each if each[0].isalpha() else str(float(each)) for each in re.findall(step, changelog)]
 
 
 def test_every_command_keeps_its_flags_with_their_defaults_and_choices(stored):

@@ -157,3 +157,9 @@ def test_the_shipped_study_runs_on_a_partly_labelled_table_without_a_test_split(
     )
     assert result["unlabeled"] > 20 and 0 < len(tested) == results["examples"] < 20
     assert not set(trained["labeled"]) & set(tested) and len(trained["labeled"]) + len(tested) == 45
+
+
+def test_a_test_split_of_one_group_is_refused(tmp_path):
+    data = tiny.clusters(group=lambda index: "shop", rows={"train": 60, "dev": 9, "test": 9})
+    with pytest.raises(UserError, match="test are all in one group"):
+        Grid(StudyConfig(arms=ARMS), folders.as_path(tmp_path), data)

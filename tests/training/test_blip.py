@@ -16,13 +16,15 @@ from mixmatch_jax.backbones import backbone_of
 from mixmatch_jax.cli.main import run as run_command
 from mixmatch_jax.config.overrides import overridden
 from mixmatch_jax.configs import blip as blip_config
+from mixmatch_jax.data.features.cache import VectorCache
+from mixmatch_jax.data.features.rows import Rows
 from mixmatch_jax.data.features.sources import Towers
 from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.inference.predictor import loader_for, predict_examples
-from mixmatch_jax.models.config import Compute
+from mixmatch_jax.models.config import Compute, Question
 from mixmatch_jax.models.interface import features_of
 from mixmatch_jax.models.towers.picture import PictureTower
 from mixmatch_jax.training.finetuning import train
@@ -312,3 +314,18 @@ def test_two_hosts_match_one_device(stores, unbroken, tmp_path):
     assert_allclose(ours, wanted, atol=1e-4)
     results = (json.loads((f / "result.json").read_text()) for f in (tmp_path / "run", unbroken))
     assert next(results) == next(results)
+
+
+def test_results_from_a_rounded_store_are_cached_apart(stores, blip, tmp_path):
+    options = Options(extractor=str(blip), precision="bfloat16")
+    prepare("table", stores[1].parent / "table.csv", tmp_path / "rounded", options)
+
+    def states(store, towers):
+        data, encoder = open_store(store), towers.cross_modal(str(blip))
+        question = Question("{sentence}", grid=data.extractor.grid)
+        return encoder.read(Rows.of_store(data.split("dev"), data), question, towers.cache)
+
+    towers = Towers(cache=VectorCache(tmp_path / "cache"))
+    rounded, exact = states(tmp_path / "rounded", towers), states(stores[1], towers)
+    assert_array_equal(exact, states(stores[1], Towers(cache=None)))
+    assert (exact != rounded).any()

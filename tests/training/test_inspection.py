@@ -18,7 +18,7 @@ from mixmatch_jax.data.prepare import prepare
 from mixmatch_jax.data.readers.corpus import Options
 from mixmatch_jax.data.store import open_store
 from mixmatch_jax.errors import UserError
-from mixmatch_jax.methods import FixMatch, IterativeSelfTraining, SoftMatch, Supervised
+from mixmatch_jax.methods import FixMatch, IterativeSelfTraining, SimMatch, SoftMatch, Supervised
 from mixmatch_jax.training.finetuning import train
 from mixmatch_jax.training.inspection import warnings_of
 from tests import photos, processes, tiny
@@ -58,6 +58,7 @@ def test_far_more_labels_than_were_asked_for_are_refused(tmp_path):
         (SoftMatch(warmup=0.5), "from step 5 of 20, when the method was still warming up"),
         (FixMatch(threshold=1), "no guess had passed"),
         (SoftMatch(warmup=0.1), None),
+        (SimMatch(threshold=1), None),
     ],
 )
 def test_the_result_says_if_the_kept_model_saw_no_unlabelled_row(tmp_path, method, reason):

@@ -138,3 +138,14 @@ def test_a_study_scores_the_teacher_beside_its_student(stores, blip, tmp_path):
     rows = study(study_of(stores[1], blip), tmp_path)["rows"]
     assert [row["name"] for row in rows] == ["alone", "student", "teacher of student"]
     assert rows[2]["test"] == rows[0]["test"]  # both are the head on frozen BLIP
+
+
+def test_a_teacher_that_scales_16_bit_pictures_otherwise_is_refused(
+    stores, saved_teacher, tmp_path
+):
+    manifest = shutil.copytree(saved_teacher, tmp_path / "teacher") / "model.json"
+    content, data = json.loads(manifest.read_text()), open_store(stores[1])
+    manifest.write_text(json.dumps(content | {"columns": content["columns"] | {"bits": 12}}))
+    scans = dataclasses.replace(data, columns=data.columns | {"bits": 16})
+    with pytest.raises(UserError, match="16-bit pictures as 12 bits"):
+        train(taught(stores[1], manifest.parent), tmp_path / "run", scans)

@@ -177,3 +177,57 @@ def test_dev_rows_are_neither_counted_nor_asked_for(open_desk):
     desk.label(desk.turn("tab")["row"]["id"], ["x"], None)
     turn = open_desk(table, id_column=None).turn("tab")
     assert (turn["row"], turn["status"]["labeled"], turn["status"]["rows"]) == (None, 1, 1)
+
+
+def settled(desk, refitting):
+    while not (found := refitting.step(desk._work())).finished:
+        pass
+    desk.background.findings = found
+    return found
+
+
+@pytest.fixture
+def colors(open_desk, siglip, tmp_path):
+    """Opens a desk on pictures whose last 15 rows are labelled dev rows, with its refits."""
+
+    def opened(**settings):
+        table = pd.read_csv(photos.color_table(tmp_path, 90))[["image"]]
+        table["split"] = ["train"] * 75 + ["dev"] * 15
+        table["label"] = [None] * 75 + list(photos.COLORS) * 5
+        desk = open_desk(table, id_column=None, **{"extractor": siglip} | settings)
+        return desk, Refitting(desk._session, epath.Path(tmp_path / "model"))
+
+    return opened
+
+
+def test_the_curve_leaves_out_a_fit_without_labels(colors):
+    desk, refitting = colors()
+    assert settled(desk, refitting).saved == 0 and desk._session.model.accuracy is not None
+    for row in range(21):
+        desk.label(str(row + 1), [list(photos.COLORS)[row % 3]], None)
+    assert [point.labels for point in settled(desk, refitting).curve] == [21]
+    assert 0 <= desk.status("tab")["forecast"]["gain"] <= 1
+
+
+def test_rows_keep_their_guesses_through_refits_and_many_skips(colors):
+    desk, refitting = colors()
+    earlier = settled(desk, refitting).ranking
+    for row in range(3):
+        desk.label(str(row + 1), [list(photos.COLORS)[row]], None)
+    found = settled(desk, refitting)
+    assert set(found.ranking) != set(earlier) and set(earlier) <= found.guesses.keys()
+    for _ in range(65):
+        row = desk.turn("tab")["row"]
+        assert row["guesses"]
+        desk.background._changed.clear()
+        desk.skip(row["id"])
+        assert desk.background._changed.is_set()
+        settled(desk, refitting)
+
+
+def test_undoing_the_only_label_drops_the_model(colors, vit):
+    desk, refitting = colors(extractor=vit[1])
+    desk.label("1", ["another class"], None)
+    assert settled(desk, refitting).guesses
+    desk.label("1", None, "another class")
+    assert not settled(desk, refitting).guesses

@@ -140,8 +140,9 @@ def test_real_bert_from_the_hub():
     sentences = ["Two café dogs, unbelievably, sit.", "No."]
     tokens = tokenize(saved.tokenizer, sentences)
     expected = transformers.AutoTokenizer.from_pretrained(name)(sentences, padding=True)
-    assert tokens.ids.tolist() == expected["input_ids"]
-    inputs = tiny.random_inputs(2)._replace(token_ids=tokens.ids, token_mask=tokens.ids > 0)
+    ids = tiny.padded_ids(tokens)
+    assert ids.tolist() == expected["input_ids"]
+    inputs = tiny.random_inputs(2)._replace(token_ids=ids, token_mask=ids > 0)
     assert bert_error(saved, transformers.BertModel.from_pretrained(name), inputs) < 1e-3
 
 

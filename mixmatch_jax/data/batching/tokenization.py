@@ -27,13 +27,8 @@ class Tokens(NamedTuple):
     lengths: Int[np.ndarray, " sentences"]
     cut: Bool[np.ndarray, " sentences"]
 
-    @property
-    def ids(self) -> Int[np.ndarray, "sentences tokens"]:
-        """The ids of all sentences, padded with 0 to the longest."""
-        return self.padded(slice(None), self.lengths.max())[0]
-
     def padded(
-        self, rows: Int[np.ndarray, " batch"] | slice, length: int
+        self, rows: Int[np.ndarray, " batch"], length: int
     ) -> tuple[Int[np.ndarray, "batch length"], Bool[np.ndarray, "batch length"]]:
         """These rows' ids padded with 0 to `length`, and their mask. No row may be longer."""
         mask = np.arange(length) < self.lengths[rows, None]

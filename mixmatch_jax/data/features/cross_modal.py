@@ -88,7 +88,7 @@ class CrossModalEncoder:
         keys, asked = _asked(rows, question)
         width = 2 * self.width + len(question.answers)
         compute = functools.partial(self._answered, rows, question, cache)
-        reader = self._reader(question)
+        reader = self._reader(rows, question)
         found = dict(cached(reader, asked, compute, width, cache, progress_label="rows"))
         result = np.zeros((len(rows), width), np.float32)
         for row, key in enumerate(keys):
@@ -111,7 +111,7 @@ class CrossModalEncoder:
         ]
         subjects = {_key((s, depth)): s for own in by_row for s in own if s.question and any(s[0])}
         compute = functools.partial(self._contexts, rows, question, depth=depth)
-        reader = self._reader(question)
+        reader = self._reader(rows, question)
         computed = cached(reader, subjects, compute, self.width, cache, progress_label="words")
         found = {subjects[key]: states for key, states in computed}
         blank = np.zeros((0, self.width), np.float32)
@@ -154,9 +154,11 @@ class CrossModalEncoder:
     def _answers(self, question: Question) -> Answers:
         return Answers([self._model.spellings(self.tokenizer, each) for each in question.answers])
 
-    def _reader(self, question: Question) -> Extractor:
-        """The record under which results are cached, since each grid gives other ones."""
-        return dataclasses.replace(self.extractor, grid=question.grid)
+    def _reader(self, rows: Rows, question: Question) -> Extractor:
+        """The record that results are cached under. A store's grid and rounding change them."""
+        rounding = rows.features.rounding if question.grid and rows.features else ""
+        precision = self.extractor.precision + rounding
+        return dataclasses.replace(self.extractor, grid=question.grid, precision=precision)
 
     def _answered(
         self, rows: Rows, question: Question, cache: VectorCache | None, asked: Uncached[Subject]
@@ -164,7 +166,7 @@ class CrossModalEncoder:
         answers = self._answers(question)
         contexts_of = functools.partial(
             cached,
-            self._reader(question),
+            self._reader(rows, question),
             compute=functools.partial(self._contexts, rows, question),
             width=self.width,
             cache=cache,

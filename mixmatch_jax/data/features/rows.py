@@ -33,12 +33,14 @@ class Features(NamedTuple):
     Attributes:
         rows: the row of `images` for each id of a picture or of one of its `views`.
         whole_picture: whether a picture's first region is its pooled vector.
+        rounding: names the number types besides float32 that a store's features went through.
     """
 
     images: ImageSource
     rows: Mapping[str, int]
     whole_picture: bool = False
     views: PictureViews = PictureViews()
+    rounding: str = ""
 
     @classmethod
     def in_memory(
@@ -95,7 +97,9 @@ class Rows:
     def of_store(cls, examples: Sequence[Example], data: Dataset) -> Self:
         files = {id: CheckedPicture(id, location) for id, location in data.pictures.items()}
         whole_picture = has_whole_picture(data.extractor)
-        features = Features(data.images, data.image_rows, whole_picture, data.views)
+        types = data.extractor.precision if data.extractor else "float32", data.stored_dtype
+        rounding = "".join(f"-from-{each}" for each in types if each != "float32")
+        features = Features(data.images, data.image_rows, whole_picture, data.views, rounding)
         return cls(*_inputs(examples), files, features)
 
     @classmethod

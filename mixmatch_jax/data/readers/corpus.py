@@ -174,7 +174,7 @@ class Options:
         """Refuses the settings for encoding pictures, when `reason` says why none is encoded."""
         for name in ("grid", "objects", "views", "precision", "frames"):
             require(
-                getattr(self, name) == getattr(Options, name),
+                getattr(self, name) in (getattr(Options, name), "float32"),
                 f"--{name} is for pictures, and {reason}; leave it out.",
             )
 

@@ -17,6 +17,7 @@ from decimal import Decimal
 from etils import epath
 
 from mixmatch_jax.data.tables.cells import unescaped
+from mixmatch_jax.data.tables.labels import decimal_of
 from mixmatch_jax.data.tables.picture_cells import path_parts, resolve_path
 from mixmatch_jax.data.tables.table import Entry, Table, words_of
 from mixmatch_jax.data.tables.values import are_alike
@@ -87,7 +88,7 @@ class _RowFinder:
         for row, entry in enumerate(table.entries):
             self._by_id[entry.id].append(row)
         numbers = filter(_NUMBER.fullmatch, self._by_id)
-        self._numbers = sorted((_value(id), id) for id in numbers)
+        self._numbers = sorted((decimal_of(id), id) for id in numbers)
         self._ranks = {id: rank for rank, (_, id) in enumerate(self._numbers)}
         self._ids_are_intact = any(_INTACT.fullmatch(entry.id) for entry in later.entries)
 
@@ -131,7 +132,7 @@ class _RowFinder:
         """The ranks of the ids that are this number, to the digits that it shows."""
         if not _NUMBER.fullmatch(id):
             return range(0)
-        value, margin = _value(id), Decimal(0)
+        value, margin = decimal_of(id), Decimal(0)
         if is_rounded(id):  # spreadsheets keep 15 digits
             margin = max(Decimal(1).scaleb(int(value.as_tuple().exponent)), value.scaleb(-14))
         start = bisect.bisect_left(self._numbers, value - margin, key=lambda pair: pair[0])
@@ -178,10 +179,6 @@ def _ends_alike(new: str, old: str, known: epath.Path) -> bool:
     """Compares the paths of a picture that cannot be opened, as when its table has been moved."""
     parts, old_parts = path_parts(new), path_parts(old)
     return parts[-len(old_parts) :] == old_parts or path_parts(str(known))[-len(parts) :] == parts
-
-
-def _value(number: str) -> Decimal:
-    return Decimal(number.replace(",", "."))
 
 
 def _words(entry: Entry) -> str:

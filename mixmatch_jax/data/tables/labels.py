@@ -144,7 +144,7 @@ def _spelling(name: str) -> Decimal | str:
     text = unicodedata.normalize("NFKC", html.unescape(name)).casefold().translate(_TO_ASCII)
     text = _MARKUP.sub("", text).rstrip(" .,;:!?。、").strip(" '\"") or text
     if _ANY_NUMBER.fullmatch(text):
-        return _value(text)
+        return decimal_of(text)
     return re.sub(r"(?<=[^\W\d_])[-_ ]+(?=[^\W\d_])", "", text)
 
 
@@ -153,7 +153,7 @@ def quoted(names: Iterable[str], limit: int = 5) -> str:
     return some_of([repr(name[:80]) for name in names], limit)
 
 
-def _value(number: str) -> Decimal:
+def decimal_of(number: str) -> Decimal:
     return Decimal(number.replace(",", "."))
 
 
@@ -162,7 +162,7 @@ def _are_measurements(counts: collections.Counter[str]) -> bool:
 
     Ratings in half stars and numbered categories count as classes.
     """
-    values = {_value(name) for name in counts if _ANY_NUMBER.fullmatch(name)}
+    values = {decimal_of(name) for name in counts if _ANY_NUMBER.fullmatch(name)}
     if len(values) <= max(2, 0.9 * len(counts)):
         return False
     seldom_repeat, many = 2 * len(values) > counts.total(), len(values) > _MAX_NUMERIC_CLASSES

@@ -37,8 +37,8 @@ from mixmatch_jax.models.layers import (
     States,
     gelu,
 )
-from mixmatch_jax.models.towers.base import HubConfig, run_stage
-from mixmatch_jax.models.towers.blip import QKV, BlipPictureTower
+from mixmatch_jax.models.towers.base import QKV, HubConfig, run_stage
+from mixmatch_jax.models.towers.blip import BlipPictureTower
 from mixmatch_jax.ops import Dropout, next_power_of_two
 
 

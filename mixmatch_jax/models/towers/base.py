@@ -19,6 +19,7 @@ from mixmatch_jax.runtime.sharding import compiler_options
 
 HubConfig = dict[str, Any]
 """The content of a Hugging Face JSON file."""
+QKV = ("query", "key", "value")
 
 
 def _quick_gelu(inputs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -139,9 +140,14 @@ def layer_key_map(layer: str, *modules: str) -> dict[str, str]:
 
     They are the attention's norm, query, key, value and output, and the MLP's norm and two layers.
     """
-    ours = [f"attention/{part}" for part in ("norm", "query", "key", "value", "output")]
+    ours = [f"attention/{part}" for part in ("norm", *QKV, "output")]
     ours += [f"feed_forward/{part}" for part in ("norm", "expand", "output")]
     return {f"layers/#/{a}": f"{layer}.#.{b}" for a, b in zip(ours, modules, strict=True)}
+
+
+def split_qkv(name: str, fused: np.ndarray) -> Tensors:
+    """The thirds of a fused projection, each under `name` with its part in place of "{}"."""
+    return dict(zip(map(name.format, QKV), np.array_split(fused, 3), strict=True))
 
 
 def run_stage(stage: Callable[..., Any], *arguments: Any) -> Any:

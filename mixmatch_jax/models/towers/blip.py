@@ -2,14 +2,10 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
-
 from mixmatch_jax.models.blueprint import Tensors
-from mixmatch_jax.models.towers.base import HubConfig, layer_key_map
+from mixmatch_jax.models.towers.base import QKV, HubConfig, layer_key_map, split_qkv
 from mixmatch_jax.models.towers.picture import PROCESSORS
 from mixmatch_jax.models.towers.vit import ClassTokenTower
-
-QKV = ("query", "key", "value")
 
 
 class BlipPictureTower(ClassTokenTower):
@@ -33,9 +29,6 @@ class BlipPictureTower(ClassTokenTower):
     @classmethod
     def adapt_tensors(cls, tensors: Tensors, config: Any) -> Tensors:
         """Splits the fused projections."""
-        return tensors | {
-            name.replace(".qkv.", f".{part}."): third
-            for name, fused in tensors.items()
-            if ".qkv." in name
-            for part, third in zip(QKV, np.array_split(fused, 3), strict=True)
-        }
+        for name in [name for name in tensors if ".qkv." in name]:
+            tensors |= split_qkv(name.replace(".qkv.", ".{}."), tensors.pop(name))
+        return tensors

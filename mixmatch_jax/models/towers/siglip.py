@@ -6,7 +6,6 @@ import string
 from typing import ClassVar
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array
 from sentencepiece import sentencepiece_model_pb2
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors
@@ -14,14 +13,20 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, pr
 from mixmatch_jax.errors import UserError
 from mixmatch_jax.models.blueprint import Tensors
 from mixmatch_jax.models.layers import Attention, Embedding, FeedForward, States
-from mixmatch_jax.models.towers.base import ACTIVATIONS, Encoded, HubConfig, require_settings
+from mixmatch_jax.models.towers.base import (
+    ACTIVATIONS,
+    QKV,
+    Encoded,
+    HubConfig,
+    require_settings,
+    split_qkv,
+)
 from mixmatch_jax.models.towers.clip import LAYERS, TEXT_KEY_MAP, ProjectedTextTower
 from mixmatch_jax.models.towers.picture import PROCESSORS, PictureConfig, PictureTower, Pixels
 from mixmatch_jax.models.towers.text import Ids, Mask, ReadJson, TextConfig
 from mixmatch_jax.ops import Dropout
 
 _DEFAULTS: HubConfig = {"layer_norm_eps": 1e-6, "hidden_act": "gelu_pytorch_tanh"}
-_QKV = ("query", "key", "value")
 
 
 class SiglipPictureTower(PictureTower):
@@ -34,7 +39,7 @@ class SiglipPictureTower(PictureTower):
         "positions": "embeddings.position_embedding",
         "attention/norm": "post_layernorm",
         "probe": "head.probe",
-        **{f"attention/{part}": f"head.attention.{part}" for part in _QKV},
+        **{f"attention/{part}": f"head.attention.{part}" for part in QKV},
         "attention/output": "head.attention.out_proj",
         "feed_forward/norm": "head.layernorm",
         "feed_forward/expand": "head.mlp.fc1",
@@ -68,13 +73,10 @@ class SiglipPictureTower(PictureTower):
     @classmethod
     def adapt_tensors(cls, tensors: Tensors, config: PictureConfig) -> Tensors:
         """Splits the pooling attention's fused projection into query, key and value."""
-        return tensors | {
-            f"head.attention.{part}.{leaf}": third
-            for leaf in ("weight", "bias")
-            for part, third in zip(
-                _QKV, np.array_split(tensors[f"head.attention.in_proj_{leaf}"], 3), strict=True
-            )
-        }
+        for leaf in ("weight", "bias"):
+            fused = tensors[f"head.attention.in_proj_{leaf}"]
+            tensors |= split_qkv("head.attention.{}." + leaf, fused)
+        return tensors
 
 
 class SiglipTextTower(ProjectedTextTower):

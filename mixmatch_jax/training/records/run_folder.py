@@ -15,7 +15,7 @@ from mixmatch_jax.training.records.settings import CONFIG, record_of, require_sa
 RESULT = "result.json"
 START = "start.json"
 
-# The files that a run writes before its first step. This module deletes nothing else.
+# The files that a run writes before its first step.
 _WRITTEN_BEFORE_TRAINING = re.compile(
     r"(label_split|seen_labels|teacher|text|data|start|optimizer|model|tokenizer)\.json|metrics\.jsonl"
     r"|(method|backbone)_code\.json"
