@@ -19,7 +19,7 @@ from mixmatch_jax.inference.classifier import load
 from mixmatch_jax.migrations import VECTORS_MARK
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.runtime import outputs
-from mixmatch_jax.runtime.precision import precision_of_features
+from mixmatch_jax.runtime.precision import default_precision
 
 _ROWS_PER_CHUNK = 2048
 
@@ -37,12 +37,12 @@ def embed(
     model: epath.PathLike | None = None,
     text_towers: Sequence[epath.PathLike] | None = None,
     cross_modal: Sequence[epath.PathLike] | None = None,
-    precision: str | None = None,
+    precision: str = "auto",
 ) -> None:
     """Writes the arrays `id` and `vectors`.
 
     With a `model`, the vectors are the input of its head. Without one, they are the towers' pooled
-    vectors side by side, and `precision` has the default of `prepare`.
+    vectors side by side, and on an accelerator `precision` "auto" is float32.
     """
     options = options or Options()
     path = outputs.output_file(output, VECTORS, [path_of(table), options.features])
@@ -55,15 +55,16 @@ def embed(
     )
     require(model or not cross_modal, "--cross_modal needs --model; name one that `fit` made.")
     choice: dict[str, Any] = {"extractor": options.extractor, "text_towers": text_towers}
-    classifier = None
-    if model:
-        classifier = load(model, cross_modal=cross_modal, precision=precision or "auto", **choice)
+    classifier = (
+        load(model, cross_modal=cross_modal, precision=precision, **choice) if model else None
+    )
     opened = open_table(table, options, classifier, labels=False)
     chunks: Chunks
     if classifier:
         chunks = (each.features for each in classifier.table_outputs(opened, options))
     else:
-        towers = Towers(precision_of_features(precision), options.prediction_cache())
+        precision = default_precision() if precision == "auto" else precision
+        towers = Towers(precision, options.prediction_cache())
         rows = Rows.of_table(opened)
         chunks = _tower_vectors(rows, towers.linear_model(opened, **choice), towers)
     _write_vectors(path, [entry.id for entry in opened.usable], chunks)

@@ -49,9 +49,9 @@ def float_precision(precision: str) -> str:
     return "bfloat16" if precision == "int8" else precision
 
 
-def precision_of_features(precision: str | None) -> str:
-    """That of `prepare` and `embed`. Unset, an accelerator keeps to float32."""
-    return precision or ("auto" if jax.default_backend() == "cpu" else "float32")
+def default_precision() -> str:
+    """That of `prepare` and `embed`. No other has been measured for them on an accelerator."""
+    return "auto" if jax.default_backend() == "cpu" else "float32"
 
 
 def on_gpu() -> bool:

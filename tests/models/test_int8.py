@@ -91,6 +91,6 @@ def test_int8_is_no_default_where_it_is_not_known_to_be_faster(
 
 
 def test_prepare_and_embed_keep_to_float32_on_an_accelerator(recent_cpu, monkeypatch):
-    assert precision.precision_of_features(None) == "auto"
+    assert precision.default_precision() == "auto"
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert [precision.precision_of_features(each) for each in (None, "auto")] == ["float32", "auto"]
+    assert precision.default_precision() == "float32"

@@ -218,5 +218,6 @@ def test_every_command_keeps_its_flags_with_their_defaults_and_choices(stored):
                 assert new["default"] != "(required)", (command, name)
             elif old["default"] != "(required)":
                 if new["default"] != old["default"]:
-                    assert restored_by_upgrade_step(command, name) == [old["default"]], name
+                    was = old["default"].removeprefix("(default: ").removesuffix(")")
+                    assert restored_by_upgrade_step(command, name) == [was], name
                 assert not new["choices"] or set(new["choices"]) >= set(old["choices"])

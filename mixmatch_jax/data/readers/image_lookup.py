@@ -36,7 +36,7 @@ from mixmatch_jax.errors import Problems, require, some_of
 from mixmatch_jax.models.config import ModelConfig
 from mixmatch_jax.models.extractor import FASTER_RCNN, Extractor
 from mixmatch_jax.runtime import folders
-from mixmatch_jax.runtime.precision import precision_of_features
+from mixmatch_jax.runtime.precision import default_precision
 from mixmatch_jax.task import Task
 
 RowsByImage = Mapping[str, list[str]]
@@ -133,7 +133,7 @@ def encoded_corpus(
     require(train_ids or not views.count, "--views needs a train split, and the data has none.")
     augmented = views.of({id: file for id, file in files.items() if id in train_ids})
     name = options.extractor or DEFAULT_VIT
-    precision = precision_of_features(options.precision)
+    precision = options.precision or default_precision()
     encoder = picture_encoder(name, options.grid, precision, options.objects)
     # Pooled vectors are small enough for the user's cache, which `fit` shares.
     vector_cache = VectorCache(options.cache or (None if encoder.num_regions == 1 else cache))
