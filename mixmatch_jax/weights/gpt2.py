@@ -83,7 +83,7 @@ def _as_linear_layers(tensors: Tensors) -> Tensors:
 
     They store their weights transposed, and `c_attn` fuses the query, key and value.
     """
-    plain = {}
+    plain: Tensors = {}
     for name, array in tensors.items():
         name = name.removeprefix("transformer.")
         array = array.T if ".c_" in name else array

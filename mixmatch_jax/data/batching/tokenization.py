@@ -28,7 +28,7 @@ class Tokens(NamedTuple):
     cut: Bool[np.ndarray, " sentences"]
 
     def padded(
-        self, rows: Int[np.ndarray, " batch"], length: int
+        self, rows: Int[np.ndarray, " batch"] | slice, length: int
     ) -> tuple[Int[np.ndarray, "batch length"], Bool[np.ndarray, "batch length"]]:
         """These rows' ids padded with 0 to `length`, and their mask. No row may be longer."""
         mask = np.arange(length) < self.lengths[rows, None]
