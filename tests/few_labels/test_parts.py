@@ -121,3 +121,10 @@ def test_the_verdict_follows_the_rows_that_changed(rows, wins, losses, said):
     gain, interval = Sample(numbers).gain(numbers < rows - losses, numbers >= wins)
     assert gain == pytest.approx((wins - losses) / rows)
     assert verdict(interval) == said
+
+
+def test_three_cross_validated_rows_count_as_two_fresh_ones():
+    numbers = np.arange(150)
+    low, high = Sample(numbers).interval(numbers < 120, cross_validated=True)
+    fresh = stats.binomtest(80, 100).proportion_ci(method="wilson")
+    assert high == pytest.approx(fresh.high) and low < fresh.low

@@ -132,6 +132,24 @@ def test_states_and_gradients_match_transformers(
     assert worst < 1e-4 and count == (20 if rank else 52) + (32 if picture_layers else 0)
 
 
+def test_dropout_of_attention_scales_the_values_bias_too(stores):
+    """A stand-in for dropout that doubles each chance must double the weighted sum of values."""
+    start = starting_classifier(config(stores[1]), open_store(stores[1]), Towers())
+    blueprint = backbone_of(start.config).blueprint(start.config, Compute())
+    weights = blueprint.initial_weights(0, start.weights)
+    weights["fusion/cross/0/cross/value/bias"] += 1
+    [layer], width = blueprint.bind(weights).fusion.cross, start.config.architecture.width
+    words, regions = (
+        np.random.default_rng(0).normal(size=(2, 3, each)).astype("f")
+        for each in (width, layer.cross.value.kernel.shape[0])
+    )
+    plain, doubled = (
+        layer._attend(words, regions, np.zeros((2, 3), "f"), lambda x, by=by: by * x)
+        for by in (1, 2)
+    )
+    assert_allclose(doubled, 2 * plain, atol=1e-5)
+
+
 @pytest.mark.parametrize("pictures", [1, 2])
 def test_it_starts_with_the_answers_of_fit(blip, stores, pictures, tmp_path):
     data, table = open_store(stores[pictures]), stores[pictures].with_name("table.csv")

@@ -65,6 +65,17 @@ def test_a_saved_teachers_guesses_reach_each_batch_and_outlive_it(
     assert train(run, tmp_path / "run") == result
 
 
+def test_a_teachers_classes_are_matched_by_name(stores, saved_teacher, tmp_path):
+    manifest = shutil.copytree(saved_teacher, tmp_path / "teacher") / "model.json"
+    content, data = json.loads(manifest.read_text()), open_store(stores[1])
+    content["task"]["classes"].reverse()
+    manifest.write_text(json.dumps(content))
+    train(run := taught(stores[1], manifest.parent), tmp_path / "run")
+    unlabeled = label_split(run, data).unlabeled
+    wanted = predict_examples(load_model(saved_teacher), data, unlabeled)[:, ::-1]
+    assert_allclose(guesses_in(tmp_path / "run", unlabeled), wanted, atol=1e-6)
+
+
 def test_a_fitted_teacher_is_fit_on_the_runs_labels_alone(stores, blip, smolvlm, tmp_path):
     run, data = taught(stores[1], f"{blip}, {smolvlm}"), open_store(stores[1])
     train(run, tmp_path / "run")
