@@ -75,7 +75,11 @@ def test_other_data_is_refused_by_name(finished, data, change):
 @pytest.mark.parametrize(
     ("data", "arm", "message"),
     [
-        (tiny.clusters(group=lambda index: "shop"), Arm("b"), r"would use 60 \(100%\)"),
+        (
+            tiny.edited(DATA, "train", lambda example: {"group": "shop"}),
+            Arm("b"),
+            r"would use 60 \(100%\)",
+        ),
         (DATA, Arm("b", {"init_from": "typo"}), "is not a model"),
     ],
 )
