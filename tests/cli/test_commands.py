@@ -26,6 +26,7 @@ def _in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_from_pytorch_weights_through_the_papers_config_and_back(tmp_path, capsys):
     small_lxmert(l_layers=1, r_layers=0, x_layers=1).save_pretrained("theirs")
     (tmp_path / "theirs/vocab.txt").write_text(

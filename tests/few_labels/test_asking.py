@@ -177,6 +177,7 @@ def test_settings_that_cannot_work_are_refused(table, towers, settings, message)
         mixmatch_jax.fit(rows, **towers | settings)
 
 
+@pytest.mark.slow
 def test_every_command_takes_such_a_model(table, towers, smolvlm, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(smolvlm, "here")

@@ -19,6 +19,7 @@ from mixmatch_jax.weights.gpt2 import load_gpt2
 from tests.latent.test_gpt2 import greedy_without_cache
 
 
+@pytest.mark.slow
 def test_the_command_recovers_other_scripts_and_reuses_its_latents(
     small_gpt2, tmp_path, capsys, monkeypatch
 ):

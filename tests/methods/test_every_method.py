@@ -17,13 +17,13 @@ from mixmatch_jax.weights.saved_model import load_model
 from tests import tiny
 
 SEMI_SUPERVISED = [name for name in methods.NAMES if methods.Methods()[name].uses_unlabeled]
+# Each kind of method on some backbone, and each backbone.
+QUICK = list(
+    zip(tiny.QUICK_METHODS, ("lxmert", "single_stream", "co_attention", "lxmert"), strict=True)
+)
 
 
-def on_every_backbone(names):
-    """Each kind of method on some backbone, and each backbone, is quick to check."""
-    quick = set(
-        zip(tiny.QUICK_METHODS, ("lxmert", "single_stream", "co_attention", "lxmert"), strict=True)
-    )
+def on_every_backbone(names, quick=QUICK):
     cases = [
         pytest.param(*case, marks=[pytest.mark.slow] * (case not in quick))
         for case in itertools.product(names, tiny.BACKBONES)
@@ -61,7 +61,7 @@ def test_the_unlabeled_loss_alone_reaches_the_encoder(name, backbone):
         assert 0 < np.abs(gradients[f"encoder/{weight}"]).max() < np.inf, weight
 
 
-@on_every_backbone(methods.NAMES)
+@on_every_backbone(methods.NAMES, quick=[("mixmatch", "single_stream")])
 def test_it_learns_and_never_sees_withheld_labels(store, tmp_path, name, backbone):
     def train_on(store, workdir):
         model = tiny.BACKBONES[backbone]

@@ -59,6 +59,7 @@ def test_outputs(shared, inputs, expected, file):
         assert_within(1e-4, "logits_with_region_mask", jax.jit(logits_of)(model, masked), expected)
 
 
+@pytest.mark.slow
 def test_ten_training_steps(shared, inputs, expected):
     saved = from_pytorch(shared / "reference/BEST.pth", num_heads=4)
     blueprint = EncoderClassifier.blueprint(saved.config, Compute(dropout=0))

@@ -61,6 +61,7 @@ def facts(tmp_path_factory):
     return inspect_step(tmp_path_factory.mktemp("facts"), "copied", "sharded", *PMAP_METHODS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["copied", "sharded"])
 def test_no_region_features_pass_between_devices(facts, mode):
     print(facts[mode])
@@ -68,6 +69,7 @@ def test_no_region_features_pass_between_devices(facts, mode):
     assert not facts[mode]["sent_per_region"]
 
 
+@pytest.mark.slow
 def test_sharded_state_takes_an_eighth(facts):
     assert facts["copied"]["share_per_device"] == 1
     assert facts["sharded"]["share_per_device"] == pytest.approx(1 / 8, rel=0.02)
@@ -80,6 +82,7 @@ def assert_right_under_pmap(facts, names):
             np.testing.assert_allclose(facts[name]["pmap"], facts[name]["jit"], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_step_runs_under_pmap(facts):
     assert_right_under_pmap(facts, PMAP_METHODS)
 

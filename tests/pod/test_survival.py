@@ -59,12 +59,14 @@ def stopped(_stopped, tmp_path):
     return shutil.copytree(_stopped, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_and_the_run_resumes_exactly(store, stopped, unbroken):
     assert last_state(stopped)["step"] == processes.logged_steps(stopped) > 20
     train(get_config(store), stopped)
     assert_identical(stopped, unbroken)
 
 
+@pytest.mark.slow
 def test_self_training_resumes_in_its_second_round(store, tmp_path):
     config = tiny.config(store, method="batch_self_training")
     train(config, tmp_path / "unbroken")

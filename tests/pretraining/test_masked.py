@@ -36,6 +36,7 @@ def test_a_neighbour_with_the_same_sentence_is_no_mismatch():
     assert MaskedPairs(99, 50).corrupt(same, jax.random.key(0)).matched.all()
 
 
+@pytest.mark.slow
 def test_it_learns_words_without_labels_and_keeps_no_head(store, tmp_path):
     def remove_labels(splits):
         for row in [*splits["train"], *splits["dev"]]:

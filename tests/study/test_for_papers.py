@@ -48,6 +48,7 @@ def test_a_list_of_ids_decides_the_labels_and_a_callback_gets_the_metrics(store,
         train(config, tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_a_study_compares_all_arms_and_writes_tables_beside_a_users_own(store, tmp_path):
     runs = set()
     results = run_study(

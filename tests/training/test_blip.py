@@ -167,6 +167,7 @@ def test_it_starts_with_the_answers_of_fit(blip, stores, pictures, tmp_path):
     assert ours[:, 0].std() > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pictures", "rank"), [(1, 0), (2, 4)])
 def test_it_learns_what_the_frozen_model_cannot_and_predicts_from_raw_rows(
     stores, pictures, rank, tmp_path
@@ -198,6 +199,7 @@ def test_a_run_of_all_layers_can_be_continued(stores, tmp_path):
     assert starting_classifier(again, open_store(stores[1]), Towers()).config.tuned_cross
 
 
+@pytest.mark.slow
 def test_pseudo_labels_are_guessed_with_the_frozen_head(stores, tmp_path):
     """With a rate of 0, only that head has any confidence, and FixMatch reads it."""
 
@@ -246,6 +248,7 @@ def test_init_from_goes_on_from_the_tuned_layers(stores, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_recipe_for_nlvr2_runs_on_stand_in_pictures(blip, tmp_path, capsys):
     for split in ("train", "dev", "test1"):
         rows = [

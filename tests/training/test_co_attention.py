@@ -38,6 +38,7 @@ def test_masked_pretraining_reads_the_regions_and_may_have_it():
     PretrainConfig(model=IDLE, objective="masked").validate()
 
 
+@pytest.mark.slow
 def test_a_stored_run_that_has_it_resumes_loads_and_can_be_started_from(store, tmp_path):
     config = tiny.config(store, model=IDLE, method="supervised", checkpoint_every=5)
     with mock.patch.object(Architecture, "require_co_attention_has_effect", create=True):

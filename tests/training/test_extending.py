@@ -93,6 +93,7 @@ def test_a_method_whose_hyperparameters_cannot_be_recorded_is_refused():
         TrainConfig(method=Undecorated()).validate()
 
 
+@pytest.mark.slow
 def test_an_optimizer_freezes_weights_and_resumes(store, tmp_path):
     config = small("lion", store)
     assert assert_resumes_exactly(config, tmp_path)["dev"]["accuracy"] > 0.85
@@ -172,6 +173,7 @@ def test_running_statistics_are_refused():
         tiny.blueprint(bag_config("norm"))
 
 
+@pytest.mark.slow
 def test_a_study_compares_all_three(tmp_path, monkeypatch):
     runpy.run_path("bag.py")
     method = runpy.run_path("entropy.py")["MinimumEntropy"]

@@ -89,9 +89,8 @@ def test_it_starts_with_the_answers_of_fit(table, siglip, text_tower, tmp_path):
         train(leaky, tmp_path / "dev", dataclasses.replace(data, splits=splits))
 
 
-@pytest.mark.parametrize(
-    "fusion", ["lxmert", pytest.param("single_stream", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("fusion", ["lxmert", "single_stream"])
 def test_it_relates_words_to_pictures_and_serves_raw_rows(data, text_tower, tmp_path, fusion):
     model = dataclasses.replace(FUSION, fusion=fusion)
     settings = config(text_tower, model, rate=0.003, steps=300, dropout=0.0, log_every=100)

@@ -119,6 +119,7 @@ def test_a_changed_start_is_refused(tmp_path, finish):
         train(config, tmp_path / "run", DATA)
 
 
+@pytest.mark.slow
 def test_finished_pretraining_refuses_other_pairs(tmp_path):
     def swap(splits):
         splits["dev"][0]["sentence"] = tiny.SENTENCES[1]

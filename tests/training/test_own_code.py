@@ -172,6 +172,7 @@ def test_the_digest_is_the_same_in_another_process(method_from):
     assert there.split() == here
 
 
+@pytest.mark.slow
 def test_a_study_refuses_edited_code_before_it_trains_more(method_from, tmp_path):
     def study(method, **settings):
         arms = (Arm("mine", {"method": method}),)

@@ -61,6 +61,7 @@ def test_a_prediction_does_not_depend_on_its_batch(run, store):
     np.testing.assert_allclose(together[7:8], alone, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_step_is_traced_once_per_bucket(tmp_path, monkeypatch):
     def lengthen_one(splits):
         splits["train"][0]["sentence"] *= 3
@@ -140,6 +141,7 @@ def test_a_run_says_that_it_cuts_sentences_and_predicts_one_class(run, store, tm
     assert load_model(tmp_path / "run").max_tokens == 6
 
 
+@pytest.mark.slow
 def test_pretraining_learns_and_fine_tuning_starts_from_it(store, tmp_path, messages):
     config = PretrainConfig(steps=60, batch_size=32, log_every=10, model=tiny.ARCHITECTURE)
     pretrain(config, tmp_path / "pretrained")

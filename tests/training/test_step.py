@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 from mixmatch_jax.batch import Batch
@@ -44,6 +45,7 @@ def test_microbatches_give_the_whole_batch_its_gradient():
     assert_same_metrics(states(3, microbatches=4), states(3))
 
 
+@pytest.mark.slow
 def test_rematerialisation_repeats_the_dropout_masks():
     assert_same_metrics(states(3, dropout=0.1, rematerialize=True), states(3, dropout=0.1))
 

@@ -134,6 +134,7 @@ def test_a_study_refuses_an_unusable_teacher_before_it_trains(stores, tmp_path):
     assert not (tmp_path / "study/runs").exists()
 
 
+@pytest.mark.slow
 def test_a_study_refuses_a_teacher_that_has_changed(stores, saved_teacher, tmp_path):
     model = dataclasses.replace(load_model(saved_teacher), records={})  # it has seen no labels
     mixmatch_jax.save_model(model, teacher := tmp_path / "teacher")

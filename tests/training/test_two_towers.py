@@ -108,6 +108,7 @@ def incomplete(request, vit, tmp_path_factory):
     return folder / "store"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["two_towers", "lxmert"])
 def test_rows_without_a_picture_or_a_sentence_are_learned(
     incomplete, text_tower, tmp_path, backbone
