@@ -49,6 +49,7 @@ _PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "A Python that
 
 Rows = list[tuple[str, str]]
 Times = dict[str, list[float]]
+Vectors = dict[str, np.ndarray]
 Sides = dict[str, tuple[str, str]]
 """Each contender's Python and dtype, by its name, which starts with its framework's."""
 
@@ -80,8 +81,8 @@ def steady_state(rows: Rows, sides: Sides) -> dict[str, Times]:
     return times | {"rows": both}
 
 
-def start_to_exit(rows: Rows, sides: Sides) -> dict[str, Times]:
-    vectors = {}
+def start_to_exit(rows: Rows, sides: Sides, vectors: Vectors) -> dict[str, Times]:
+    """Also puts each contender's vectors into `vectors`."""
 
     def run(name: str) -> float:
         (python, dtype), model = sides[name], _MODEL.value
@@ -100,10 +101,17 @@ def start_to_exit(rows: Rows, sides: Sides) -> dict[str, Times]:
         return seconds
 
     times = take_turns({name: functools.partial(run, name) for name in sides}, _RUNS.value)
-    first, *others = (each / np.linalg.norm(each, axis=1)[:, None] for each in vectors.values())
-    if (cosine := min((first * other).sum(1).min() for other in others)) < 0.99:
-        raise SystemExit(f"The contenders' vectors differ: one cosine is {cosine:.3f}.")
     return {"start to exit": times}
+
+
+def check_alike(vectors: Vectors) -> None:
+    first, *others = (each / np.linalg.norm(each, axis=1)[:, None] for each in vectors.values())
+    cosines = np.min([(first * other).sum(1) for other in others], axis=0)
+    if unlike := np.flatnonzero(cosines < 0.99).tolist():
+        raise SystemExit(
+            f"The contenders' vectors differ in rows {unlike}: the lowest cosine is "
+            f"{cosines.min():.3f}, and the mean {cosines.mean():.4f}."
+        )
 
 
 def summary(times: Times) -> dict[str, Any]:
@@ -123,9 +131,10 @@ def main(_: list[str]) -> None:
     for dtype in worthwhile_dtypes(device["matrix_flops"]):
         sides[f"torch {device['version']} {dtype}"] = _PEER_PYTHON.value, dtype
     rows, results = read_rows(_TABLE.value), {}
+    vectors: Vectors = {}
     for measure, count, turns in (
         (steady_state, _TURN_ROWS.value, _ROUNDS.value),
-        (start_to_exit, _ROWS.value, _RUNS.value),
+        (functools.partial(start_to_exit, vectors=vectors), _ROWS.value, _RUNS.value),
     ):
         for kind, times in measure(rows[:count], sides).items() if turns else ():
             results[kind] = {"rows": len(rows[:count]), **summary(times)}
@@ -133,6 +142,8 @@ def main(_: list[str]) -> None:
                 ratio = results[kind]["speedups"][name]
                 print(f"| {kind} | {name} | {Spread.of(seconds)} | {ratio} |", flush=True)
             Path(_OUTPUT.value).write_text(json.dumps(results, indent=2) + "\n")
+    if vectors:  # last, so that the times are not lost
+        check_alike(vectors)
 
 
 if __name__ == "__main__":
