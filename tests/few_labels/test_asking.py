@@ -60,6 +60,7 @@ def towers(siglip, text_tower, blip, smolvlm, monkeypatch):
     return {"extractor": siglip, "text_towers": [text_tower]}
 
 
+@pytest.mark.slow
 def test_without_labels_a_model_gives_its_own_answers(table, towers, smolvlm):
     rows = with_labels(table, 0)
     model = mixmatch_jax.fit(rows, classes=["no", "yes"], cross_modal=smolvlm, **towers)
@@ -68,6 +69,7 @@ def test_without_labels_a_model_gives_its_own_answers(table, towers, smolvlm):
     assert asked_of(mixmatch_jax.fit(rows, classes=["no", "yes"], **towers)) == {"blip", "smolvlm"}
 
 
+@pytest.mark.slow
 def test_auto_keeps_only_the_model_that_earns_its_cost(table, towers, messages, tmp_path):
     model = mixmatch_jax.fit(with_labels(table, 200), cache=tmp_path, **towers)
     assert asked_of(model) == {"smolvlm"} and accuracy(model, table[200:]) > 0.85

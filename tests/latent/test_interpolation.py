@@ -182,6 +182,7 @@ def test_fine_tuning_lowers_perplexity_and_never_trains_on_held_out_lines(small_
     assert load_gpt2(tmp_path / "run").config == wanted
 
 
+@pytest.mark.slow
 def test_a_steered_model_writes_sentences_from_their_words_alone(small_gpt2, tmp_path):
     lines = [f"{count} {animal}" for count in "123456" for animal in ("dog", "cat", "hen", "ox")]
     (tmp_path / "text.txt").write_text("\n".join(lines))

@@ -79,6 +79,7 @@ def bar(shapes_features):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [name for name in methods.NAMES if methods.Methods()[name].uses_unlabeled]
 )

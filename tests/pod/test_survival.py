@@ -183,6 +183,7 @@ def test_a_checkpoint_that_is_out_of_reach_is_not_taken_for_damaged(store, stopp
     assert sorted(stopped.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_a_signal_during_the_last_save_is_not_lost(store, stopped, unbroken):
     save = Checkpoints.save
 
@@ -207,6 +208,7 @@ def test_with_no_whole_checkpoint_nothing_is_deleted(store, stopped):
     assert sorted(stopped.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_a_failed_write_keeps_the_last_good_checkpoint(store, stopped, unbroken):
     """A limit on file size stands in for a full disk: writes fail part of the way through."""
     import resource
@@ -228,6 +230,7 @@ def test_a_second_live_run_is_refused(store, stopped):
         train(get_config(store), stopped)
 
 
+@pytest.mark.slow
 def test_a_bucket_needs_no_append_rename_or_file_lock(store, stopped, unbroken, monkeypatch):
     """Our own writes. Orbax and ArrayRecord have their own ways with gs:// paths."""
     kind = type(epath.Path(stopped))

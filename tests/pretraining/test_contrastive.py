@@ -66,6 +66,7 @@ def test_it_learns_which_sentence_goes_with_which_images(tmp_path, settings, met
     assert pretrain(config, tmp_path / "run")["dev"][metric] > 0.6  # chance is 1 in 9
 
 
+@pytest.mark.slow
 def test_a_new_object_encoder_gets_a_gradient_of_ordinary_size():
     sizes = dataclasses.replace(tiny.ARCHITECTURE, object_layers=2)
     blueprint = EncoderClassifier.blueprint(ModelConfig(sizes, 50, tiny.FEATURE_SIZE))

@@ -82,6 +82,7 @@ def test_an_unfair_or_malformed_study_is_refused(arms, message):
         StudyConfig(arms=arms).validate()
 
 
+@pytest.mark.slow
 def test_a_study_chooses_on_dev_resumes_and_scores_test_once(tmp_path, monkeypatch):
     source = tiny.write_corpus(
         tmp_path / "source", *tiny.corpus({"train": 20, "dev": 8, "test1": 8})
@@ -138,6 +139,7 @@ def test_the_test_split_chooses_neither_the_candidate_nor_the_checkpoint(tmp_pat
     assert (row["chosen"], row["dev"], row["test"]) == ({}, 1, 0)
 
 
+@pytest.mark.slow
 def test_the_shipped_study_runs_on_a_partly_labelled_table_without_a_test_split(tmp_path):
     data = tiny.clusters(rows={"train": 90, "dev": 12})
     data = tiny.edited(data, "train", lambda each: {"label": None} if int(each.id) % 2 else {})

@@ -193,6 +193,7 @@ def test_it_learns_what_the_frozen_model_cannot_and_predicts_from_raw_rows(
     assert np.isfinite(model.predict_proba([None, dev[0].sentence], [picture, None])).all()
 
 
+@pytest.mark.slow
 def test_a_run_of_all_layers_can_be_continued(stores, tmp_path):
     train(config(stores[1], model__cross_layers=-1), tmp_path / "first")
     again = config(stores[1], model__cross_layers=-1, init_from=str(tmp_path / "first"))
@@ -212,6 +213,7 @@ def test_pseudo_labels_are_guessed_with_the_frozen_head(stores, tmp_path):
     assert wanted > 0.501
 
 
+@pytest.mark.slow
 def test_a_run_encodes_no_picture_and_needs_no_picture_file(blip, tmp_path, monkeypatch):
     (tmp_path / "files").mkdir()
     options = Options(extractor=str(blip), grid=2, views=1)

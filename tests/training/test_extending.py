@@ -135,6 +135,7 @@ def test_a_single_step_has_the_peak_rate():
     assert rate_schedule(OptimizerConfig(0.5), steps=1, width=8)(0) == 0.5
 
 
+@pytest.mark.slow
 def test_a_backbone_resumes_and_opens_again_only_where_it_is_registered(store, tmp_path, capsys):
     result = assert_resumes_exactly(small("bag", store), tmp_path)
     assert result["dev"]["accuracy"] > 0.85

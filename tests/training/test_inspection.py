@@ -123,6 +123,7 @@ def test_a_run_that_keeps_its_start_says_so_for_a_method_without_a_warm_up(tmp_p
     assert "step 0 of 20, when training had not begun" in warning
 
 
+@pytest.mark.slow
 def test_dev_rows_related_to_labelled_ones_are_named_in_the_result(tmp_path):
     rows = [["id", "sentence", "label", "group", "split"]]
     rows += [[f"t{i}", f"word {i}", "ab"[i % 2], f"g{i}", "train"] for i in range(8)]

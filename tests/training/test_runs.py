@@ -32,6 +32,7 @@ def run(store, tmp_path_factory):
     return workdir
 
 
+@pytest.mark.slow
 def test_the_best_weights_on_dev_are_kept_and_evaluate_agrees(run, store, tmp_path):
     result = json.loads((run / "result.json").read_text())
     scores = {
@@ -129,6 +130,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_checkpoint(store, tmp_pat
     assert not (tmp_path / "result.json").exists()
 
 
+@pytest.mark.slow
 def test_a_run_says_that_it_cuts_sentences_and_predicts_one_class(run, store, tmp_path, messages):
     model = load_model(run)
     model.weights["head/output/bias"] = np.array([0, 50], np.float32)

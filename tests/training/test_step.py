@@ -41,6 +41,7 @@ def assert_same_metrics(one, other):
         jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-4), first, second)
 
 
+@pytest.mark.slow
 def test_microbatches_give_the_whole_batch_its_gradient():
     assert_same_metrics(states(3, microbatches=4), states(3))
 
