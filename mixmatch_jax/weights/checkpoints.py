@@ -42,6 +42,8 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
         # Orbax finds the parts of its default format with a glob that does not escape the folder.
         # Under a path such as "runs [old]" it finds none, and writes a checkpoint that cannot load.
         context.array.saving.use_ocdbt = not re.search(r"[\[*?]", str(folder))
+        # A run saves to two folders at once, and their hosts must not meet at one barrier.
+        context.multiprocessing.barrier_sync_key_prefix = folder.name
         logging.getLogger().addFilter(_is_no_false_alarm)
         self._orbax = ocp.training.Checkpointer(
             folder,

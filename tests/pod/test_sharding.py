@@ -96,3 +96,9 @@ def test_every_methods_step_runs_under_pmap(tmp_path):
 def test_pmap_refuses_a_method_with_a_state_for_each_row():
     with pytest.raises(UserError, match="pmap cannot average"):
         learner("flexmatch").step(SimpleNamespace(seed=0, step=0), None, axis_name="i")
+
+
+@pytest.mark.slow
+def test_saves_to_two_folders_share_no_barrier(tmp_path):
+    """They overlap in a run, and JAX ends a host that waits twice at one barrier."""
+    processes.finish("tests.pod.two_folders", [tmp_path], logs=tmp_path, hosts=2)
