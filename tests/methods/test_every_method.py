@@ -24,10 +24,12 @@ QUICK = list(
 
 
 def on_every_backbone(names, quick=QUICK):
-    cases = [
-        pytest.param(*case, marks=[pytest.mark.slow] * (case not in quick))
-        for case in itertools.product(names, tiny.BACKBONES)
-    ]
+    """The slow tests run each method on one backbone, and the exhaustive ones on the others."""
+    slow = list(zip(names, itertools.cycle(tiny.BACKBONES)))
+    cases = []
+    for case in itertools.product(names, tiny.BACKBONES):
+        mark = pytest.mark.slow if case in slow else pytest.mark.exhaustive
+        cases.append(pytest.param(*case, marks=[mark] * (case not in quick)))
     return pytest.mark.parametrize(("name", "backbone"), cases)
 
 
